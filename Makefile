@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+REQUIREMENTS := $(wildcard tests/requirements.txt tests/*/requirements.txt)
+
+.PHONY: demo test lint docs bench
+
+demo: $(VENV)/.product
+	$(BIN)/otel-deadline demo $(ARGS)
+
+test: $(VENV)/.tests
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/.tests
+	$(BIN)/python -m docs.tables
+
+bench: $(VENV)/.tests
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/.product: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[processor]'
+	touch $@
+
+$(VENV)/.tests: $(VENV)/.product $(REQUIREMENTS)
+	$(BIN)/pip install --quiet --editable '.[postgres]' $(addprefix --requirement ,$(REQUIREMENTS))
+	touch $@

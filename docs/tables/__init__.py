@@ -1,0 +1,25 @@
+"""The reference tables in the docs, generated from the code's own definitions: `make docs`.
+
+A page marks a table with `<!-- table: module.function -->` and `<!-- end -->`. The function, in a module of this
+package, yields the header and then the rows.
+"""
+
+import importlib
+import re
+from pathlib import Path
+
+PAGES = sorted(Path(__file__).parents[1].glob("*.md"))
+_MARKED = re.compile(r"(<!-- table: (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(match: re.Match[str]) -> str:
+    opening, module, function, closing = match.groups()
+    header, *rows = getattr(importlib.import_module(f"{__name__}.{module}"), function)()
+    lines = (
+        " | ".join(str(cell).replace("|", r"\|") for cell in row) for row in (header, ["---"] * len(header), *rows)
+    )
+    return opening + "".join(f"| {line} |\n" for line in lines) + closing
+
+
+def refreshed(page: Path) -> str:
+    return _MARKED.sub(_table, page.read_text(encoding="utf-8"))

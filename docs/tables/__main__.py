@@ -1,0 +1,9 @@
+"""Rewrite the generated tables of the pages named, or of every page."""
+
+import sys
+from pathlib import Path
+
+from docs.tables import PAGES, refreshed
+
+for page in [*map(Path, sys.argv[1:])] or PAGES:
+    page.write_text(refreshed(page), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Deadlines, receipts and verified outcomes for agent runs."""

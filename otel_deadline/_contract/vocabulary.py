@@ -1,0 +1,127 @@
+"""The names that a receipt may carry. Validation and the reference tables in the docs both come from here."""
+
+from typing import Final, Literal, NamedTuple
+
+SCOPE: Final = "otel_deadline"
+"""The instrumentation scope of receipts. No other span may use it."""
+
+PREFIX: Final = "agent_run."
+"""Stands before every event and attribute name on the wire."""
+
+SECOND: Final = 1_000_000_000
+"""Once read, every instant and duration is a whole number of nanoseconds."""
+
+LABEL_LIMIT: Final = 128
+
+NOTHING_EXPECTED: Final = "none"
+
+STOP_CAUSES: Final = (
+    "tool_error",
+    "error",
+    "approval_required",
+    "retrying",
+    "timeout",
+    "cancelled",
+    "budget_refused",
+    "token_limit",
+    "step_limit",
+    "done_tool",
+    "natural_finish",
+)
+"""Strongest first, should a writer report several."""
+
+Kind = Literal["id32", "id16", "count", "flag", "instant", "seconds", "label", "digest", "choice"]
+
+
+class Attribute(NamedTuple):
+    kind: Kind
+    meaning: str
+    choices: tuple[str, ...] = ()
+
+
+class Event(NamedTuple):
+    writer: str
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+ATTRIBUTES: Final = {
+    "operation.id": Attribute("id32", "The job that a user was promised"),
+    "execution.id": Attribute("id16", "One stretch of work by one writer"),
+    "sequence": Attribute("count", "0, 1, 2… within the execution"),
+    "handoff.id": Attribute("id16", "The handoff that the receipt is about; absent for the run"),
+    "task": Attribute("label", "The kind of work"),
+    "deadline": Attribute("instant", "When the result is due"),
+    "estimate": Attribute("seconds", "Work left"),
+    "estimate.version": Attribute("label", "Where the estimate came from"),
+    "margin": Attribute("seconds", "Time held back for cleanup and verification"),
+    "stall_after": Attribute("seconds", "The longest healthy time without movement"),
+    "verify_within": Attribute("seconds", "How soon after finishing the check must come"),
+    "accept_within": Attribute("seconds", "How soon a recipient must accept"),
+    "outcome.expected": Attribute("label", "What must exist at the end, or `none` if there is nothing to check"),
+    "policy.version": Attribute("label", "Where the terms came from"),
+    "handoff.parent_id": Attribute("id16", "The handoff that delegated this one; absent if the run did"),
+    "handoff.replaces": Attribute("id16", "The earlier sibling that this handoff retries"),
+    "handoff.inline": Attribute("flag", "The sender runs it itself and takes its result"),
+    "reason": Attribute("label", "Why the handoff was rejected, or the check failed"),
+    "progress.changed": Attribute("flag", "False for a fingerprint seen before"),
+    "progress.fingerprint": Attribute("digest", "Of the state that the work has reached"),
+    "wait.id": Attribute("label", "Names one wait; never reused"),
+    "wait.kind": Attribute("choice", "What is waited for", ("approval", "dependency")),
+    "wait.name": Attribute("label", "The thing waited for"),
+    "wait.owner": Attribute("label", "Who must decide"),
+    "wait.until": Attribute("instant", "When the answer is due"),
+    "wait.resume_ref": Attribute("digest", "Of whatever lets the work go on"),
+    "stop.cause": Attribute("choice", "Why the loop ended, from the code that ran it", STOP_CAUSES),
+    "stop.condition": Attribute("label", "The stop condition that fired"),
+    "steps.count": Attribute("count", "Steps taken"),
+    "steps.limit": Attribute("count", "Steps allowed"),
+    "steps.done_at": Attribute("count", "The step that called the done tool"),
+    "outcome.verified": Attribute("flag", "Whether the check passed"),
+    "outcome.source": Attribute("choice", "Who was asked", ("destination", "validator", "human")),
+    "outcome.evidence": Attribute("digest", "Of what the check saw"),
+    "effect.key": Attribute("digest", "Of the side effect's idempotency key"),
+    "effect.state": Attribute("choice", "How far the effect got", ("started", "committed", "absent")),
+    "effect.idempotent": Attribute("flag", "Doing it twice is harmless"),
+}
+
+IDENTITY: Final = ("operation.id", "execution.id", "sequence")
+"""On every receipt. A second receipt with the same identity changes nothing."""
+
+TERMS: Final = (
+    "deadline",
+    "estimate",
+    "estimate.version",
+    "margin",
+    "stall_after",
+    "verify_within",
+    "outcome.expected",
+    "policy.version",
+)
+
+DEFAULT_TERMS: Final = {
+    "margin": 0,
+    "stall_after": 600 * SECOND,
+    "verify_within": 30 * SECOND,
+    "accept_within": 120 * SECOND,
+}
+
+EVENTS: Final = {
+    "started": Event("the run", ("task",), TERMS),
+    "delegated": Event(
+        "the sender",
+        ("handoff.id", "task"),
+        (*TERMS, "accept_within", "handoff.parent_id", "handoff.replaces", "handoff.inline"),
+    ),
+    "accepted": Event("the recipient", ("handoff.id",), ("deadline", "estimate")),
+    "rejected": Event("the recipient", ("handoff.id",), ("reason",)),
+    "progress": Event("the worker", ("progress.changed",), ("progress.fingerprint", "estimate")),
+    "waiting": Event(
+        "the worker", ("wait.id", "wait.kind"), ("wait.name", "wait.owner", "wait.until", "wait.resume_ref")
+    ),
+    "resumed": Event("anyone", ("wait.id",)),
+    "stopped": Event("the worker", (), ("stop.cause", "stop.condition", "steps.count", "steps.limit", "steps.done_at")),
+    "outcome_checked": Event("a verifier", ("outcome.verified", "outcome.source"), ("outcome.evidence", "reason")),
+    "cancel_requested": Event("the sender"),
+    "effect": Event("the worker", ("effect.key", "effect.state"), ("effect.idempotent",)),
+}

@@ -1,0 +1,1 @@
+"""The stage: OTLP in, receipts stored, operations judged, verdicts out."""
