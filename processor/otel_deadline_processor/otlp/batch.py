@@ -1,0 +1,31 @@
+"""What a request yields, and the limits on what it may hold."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from otel_deadline._contract.receipt import Receipt
+
+MAX_RECEIPTS: Final = 250_000
+"""In one request, and as many resources and scopes. 64 MiB of the smallest real receipts are fewer."""
+
+MAX_ATTRIBUTES: Final = 256
+"""On one receipt or its resource: twice what an OpenTelemetry SDK allows a span by default."""
+
+
+class BadRequest(ValueError):
+    """The body as a whole cannot be read, and sending it again would not help."""
+
+
+@dataclass(slots=True)
+class Batch:
+    receipts: dict[str, list[Receipt]] = field(default_factory=dict)
+    """By operation ID, as they came: not sorted, and with any duplicates."""
+    refused: Counter[str] = field(default_factory=Counter)
+    """Malformed receipts by cause. Causes come from a fixed set and hold nothing that the sender wrote."""
+    skipped: int = 0
+    """The exact number of ordinary spans."""
+    pulses: list[int] = field(default_factory=list)
+    """The start times of the stage's own pulses."""
+    pinned: dict[str, dict[str | None, dict[str, Any]]] = field(default_factory=dict)
+    """The terms that an export carries, by operation and handoff. Always empty for a request from the network."""

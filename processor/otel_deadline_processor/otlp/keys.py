@@ -1,0 +1,89 @@
+"""The keys that receipts may be signed with, and what each may write."""
+
+import hmac
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final, Self
+
+from otel_deadline._contract.signing import KEY_ID, SIGNATURE, signature
+from otel_deadline._contract.vocabulary import EVENTS
+
+_SETTINGS: Final = ("secret_env", "secret_file", "events")
+
+
+class BadKeys(ValueError):
+    """The key file cannot be used. The message quotes no value, since a secret may stand where its name should."""
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    secret: bytes = field(repr=False)
+    events: frozenset[str] = frozenset(EVENTS)
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    by_id: Mapping[str, Key]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a TOML file with a `[keys.ID]` table for each key."""
+        path = Path(path)
+        try:
+            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise BadKeys(f"{path}: {error.strerror}") from None
+        except (UnicodeDecodeError, RecursionError):
+            raise BadKeys(f"{path}: not a TOML file in UTF-8") from None
+        except tomllib.TOMLDecodeError as error:
+            raise BadKeys(f"{path}: not valid TOML: {error}") from None
+        tables = document.pop("keys", None)
+        if document:
+            raise BadKeys(f"{path}: {next(iter(document))!r} is unknown; each key goes in a table [keys.ID]")
+        if not isinstance(tables, dict) or not tables:
+            raise BadKeys(f"{path}: no keys; each key goes in a table [keys.ID]")
+        return cls({name: _read_key(table, path.parent, f"{path}: key {name!r}") for name, table in tables.items()})
+
+    def trust(self, event: str, time: int, attributes: Mapping[str, object]) -> bool:
+        """Whether a key that may write this event signed it. `attributes` are as sent, without their prefix."""
+        key_id, claimed = attributes.get(KEY_ID), attributes.get(SIGNATURE)
+        key = self.by_id.get(key_id) if isinstance(key_id, str) else None
+        if key is None or event not in key.events or not isinstance(claimed, str) or not claimed.isascii():
+            return False
+        return hmac.compare_digest(claimed, signature(key.secret, event, time, attributes))
+
+
+def _read_key(table: object, folder: Path, place: str) -> Key:
+    if not isinstance(table, dict):
+        raise BadKeys(f"{place} must be a table, with secret_env or secret_file")
+    for setting in table:
+        if setting not in _SETTINGS:
+            raise BadKeys(f"{place}: {setting!r} is unknown; the settings are {', '.join(_SETTINGS)}")
+    events = table.get("events", list(EVENTS))
+    if not isinstance(events, list) or not events:
+        raise BadKeys(f"{place}: events must be a list of one or more of {', '.join(EVENTS)}")
+    for number, event in enumerate(events, 1):
+        if not isinstance(event, str) or event not in EVENTS:
+            raise BadKeys(f"{place}: item {number} of events is not one of {', '.join(EVENTS)}")
+    return Key(_read_secret(table, folder, place), frozenset(events))
+
+
+def _read_secret(table: dict[str, object], folder: Path, place: str) -> bytes:
+    match table.get("secret_env"), table.get("secret_file"):
+        case str(variable), None:
+            secret = os.fsencode(os.environ.get(variable, "")).strip()
+            lack = "the variable that secret_env names is not set, or is empty"
+        case None, str(file) if "\0" not in file:
+            try:
+                secret = (folder / file).read_bytes().strip()
+            except OSError as error:
+                raise BadKeys(f"{place}: cannot read secret_file: {error.strerror}") from None
+            lack = "secret_file is empty"
+        case _:
+            raise BadKeys(f"{place} needs either secret_env or secret_file, as a string")
+    if not secret:
+        raise BadKeys(f"{place}: {lack}")
+    return secret
