@@ -17,6 +17,13 @@ class BadRequest(ValueError):
     """The body as a whole cannot be read, and sending it again would not help."""
 
 
+class NotJson(BadRequest):
+    """A fault of syntax, as opposed to JSON of the wrong shape."""
+
+    offset: int
+    """Of the byte at fault, or the body's length if it is cut short."""
+
+
 @dataclass(slots=True)
 class Batch:
     receipts: dict[str, list[Receipt]] = field(default_factory=dict)

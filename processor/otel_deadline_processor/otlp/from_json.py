@@ -1,18 +1,21 @@
 """OTLP/JSON, read by msgspec into structures cut down to what a receipt needs. Whatever is `Raw` goes unparsed."""
 
+import codecs
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from otel_deadline._contract.vocabulary import SCOPE
-from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, BadRequest, Batch
-from otel_deadline_processor.otlp.export import NOTES
+from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, BadRequest, Batch, NotJson
 from otel_deadline_processor.otlp.keys import Keys
 from otel_deadline_processor.otlp.spans import NOT_A_SCALAR, Encoding, Pair, Reader, Span
+
+_T = TypeVar("_T")
 
 
 class _Message(Struct, rename="camel", gc=False):
@@ -68,27 +71,47 @@ class _Request(_Message):
     resource_spans: list[_ResourceSpans] | None = None
 
 
+class _SavedRequest(_Request):
+    """One file exporter may serve the pipelines of every signal."""
+
+    resource_metrics: list[_Message] | None = None
+    resource_logs: list[_Message] | None = None
+    resource_profiles: list[_Message] | None = None
+
+
+_saved_requests = msgspec.json.Decoder(_SavedRequest | list[_SavedRequest]).decode_lines
 _request = msgspec.json.Decoder(_Request).decode
 _span = msgspec.json.Decoder(_Span).decode
 _key_value = msgspec.json.Decoder(_KeyValue).decode
 _key = msgspec.json.Decoder(_Key).decode
 
-_ESCAPES = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.I)
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_OFFSET = re.compile(r"\(byte (\d+)\)")
+_EMPTY = re.compile(rb"[\s\[\]{},]*")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 
 
 def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
     """Read an `ExportTraceServiceRequest` from the network."""
-    return _decode(body, Reader(_ENCODING, arrived, keys), noted=False)
+    request = _parse(_request, body.removeprefix(codecs.BOM_UTF8))
+    return _read(request.resource_spans or [], Reader(_ENCODING, arrived, keys))
 
 
 def decode_saved(body: bytes, keys: Keys | None = None) -> Batch:
-    """Read a request from the operator's own file, believing the notes that `encode_json` leaves."""
-    return _decode(body, Reader(_ENCODING, None, keys, saved=True), noted=NOTES.encode() in body)
+    """Read requests, or arrays of them, from the operator's own file, believing the notes of `encode_json`."""
+    resources = []
+    for value in _parse(_saved_requests, body):
+        for request in value if isinstance(value, list) else [value]:
+            if request == _SavedRequest() and not _EMPTY.fullmatch(body):
+                raise BadRequest("the JSON is not an OTLP request: it has no resourceSpans")
+            resources += request.resource_spans or []
+    return _read(resources, Reader(_ENCODING, None, keys, saved=True))
 
 
-def _decode(body: bytes, reader: Reader, *, noted: bool) -> Batch:
-    resources = _parse_request(body).resource_spans or []
+def _read(resources: list[_ResourceSpans], reader: Reader) -> Batch:
     reader.expect(len(resources), "resources")
     for resource in resources:
         service = None
@@ -100,32 +123,46 @@ def _decode(body: bytes, reader: Reader, *, noted: bool) -> Batch:
                 continue
             reader.expect(len(spans), "receipts")
             if service is None:
-                service = _ENCODING.service(_encoded(resource.resource and resource.resource.attributes))
-            reader.take(_parse_spans(spans, reader.batch.refused), service, noted=noted)
+                service = _ENCODING.service(_encoded(resource.resource.attributes) if resource.resource else [])
+            reader.take(_parse_spans(spans, reader.batch.refused), service)
     return reader.batch
 
 
-def _parse_request(body: bytes) -> _Request:
+def _parse(decode: Callable[[bytes], _T], body: bytes) -> _T:
     try:
         try:
-            return _request(body)
+            return decode(body)
         except msgspec.DecodeError:
-            # A JavaScript SDK that cuts a prompt in the middle of an emoji sends half a surrogate pair, which msgspec
-            # will not even skip. The receipts beside it must not be lost for that.
-            return _request(_ESCAPES.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], body))
+            if not _SURROGATE.search(body):
+                raise
+        return decode(_mend_surrogates(body))
     except msgspec.ValidationError as error:
-        raise BadRequest(f"the JSON is not an ExportTraceServiceRequest: {error}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadRequest(f"the body is not valid JSON: {error}") from None
+        raise BadRequest(f"the JSON is not an OTLP request: {error}") from None
+    except msgspec.DecodeError as error:
+        fault = NotJson(f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}")
+        fault.offset = int(place[1]) if (place := _OFFSET.search(str(error))) else len(body)
+        raise fault from None
+    except UnicodeDecodeError:
+        raise BadRequest("the JSON is not in UTF-8") from None
     except RecursionError:
         raise BadRequest("the JSON is nested too deeply") from None
+
+
+def _mend_surrogates(body: bytes) -> bytes:
+    """Replace each half of a surrogate pair that stands alone, which msgspec will not even skip.
+
+    A JavaScript SDK sends one when it cuts a prompt in the middle of an emoji, and the receipts beside it must not be
+    lost for that. Escaped backslashes are put aside meanwhile, as bytes that UTF-8 never uses.
+    """
+    mended = _LONE_SURROGATE.sub(rb"\\ufffd", body.replace(rb"\\", b"\xfe\xff"))
+    return mended.replace(b"\xfe\xff", rb"\\")
 
 
 def _parse_spans(spans: list[Raw], refused: Counter[str]) -> Iterator[Span]:
     for encoded in spans:
         try:
             span = _span(encoded)
-        except (ValueError, RecursionError):
+        except _UNREADABLE:
             refused["the span is not an OTLP/JSON span: a field has the wrong type"] += 1
             continue
         time = _integer(span.start_time_unix_nano or 0)
@@ -146,10 +183,10 @@ def _encoded(attributes: list[Raw] | None) -> list[bytes]:
 def _parse_attribute(encoded: bytes) -> Pair:
     try:
         pair = _key_value(encoded)
-    except (ValueError, RecursionError):
+    except _UNREADABLE:
         try:
             return _key(encoded).key or "", NOT_A_SCALAR
-        except (ValueError, RecursionError):
+        except _UNREADABLE:
             return "", None
     return pair.key or "", pair.value and _scalar(pair.value)
 

@@ -10,12 +10,9 @@ from typing import Final, Self
 
 from otel_deadline._contract.signing import KEY_ID, SIGNATURE, signature
 from otel_deadline._contract.vocabulary import EVENTS
+from otel_deadline_processor.errors import SetupError
 
 _SETTINGS: Final = ("secret_env", "secret_file", "events")
-
-
-class BadKeys(ValueError):
-    """The key file cannot be used. The message quotes no value, since a secret may stand where its name should."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,21 +27,24 @@ class Keys:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a TOML file with a `[keys.ID]` table for each key."""
+        """Read a TOML file with a `[keys.ID]` table for each key.
+
+        A `SetupError` quotes no value, since a secret may have been pasted where its name should stand.
+        """
         path = Path(path)
         try:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except OSError as error:
-            raise BadKeys(f"{path}: {error.strerror}") from None
+            raise SetupError(f"{path}: {error.strerror}") from None
         except (UnicodeDecodeError, RecursionError):
-            raise BadKeys(f"{path}: not a TOML file in UTF-8") from None
+            raise SetupError(f"{path}: not a TOML file in UTF-8") from None
         except tomllib.TOMLDecodeError as error:
-            raise BadKeys(f"{path}: not valid TOML: {error}") from None
+            raise SetupError(f"{path}: not valid TOML: {error}") from None
         tables = document.pop("keys", None)
         if document:
-            raise BadKeys(f"{path}: {next(iter(document))!r} is unknown; each key goes in a table [keys.ID]")
+            raise SetupError(f"{path}: {next(iter(document))!r} is unknown; each key goes in a table [keys.ID]")
         if not isinstance(tables, dict) or not tables:
-            raise BadKeys(f"{path}: no keys; each key goes in a table [keys.ID]")
+            raise SetupError(f"{path}: no keys; each key goes in a table [keys.ID]")
         return cls({name: _read_key(table, path.parent, f"{path}: key {name!r}") for name, table in tables.items()})
 
     def trust(self, event: str, time: int, attributes: Mapping[str, object]) -> bool:
@@ -58,16 +58,16 @@ class Keys:
 
 def _read_key(table: object, folder: Path, place: str) -> Key:
     if not isinstance(table, dict):
-        raise BadKeys(f"{place} must be a table, with secret_env or secret_file")
+        raise SetupError(f"{place} must be a table, with secret_env or secret_file")
     for setting in table:
         if setting not in _SETTINGS:
-            raise BadKeys(f"{place}: {setting!r} is unknown; the settings are {', '.join(_SETTINGS)}")
+            raise SetupError(f"{place}: {setting!r} is unknown; the settings are {', '.join(_SETTINGS)}")
     events = table.get("events", list(EVENTS))
     if not isinstance(events, list) or not events:
-        raise BadKeys(f"{place}: events must be a list of one or more of {', '.join(EVENTS)}")
+        raise SetupError(f"{place}: events must be a list of one or more of {', '.join(EVENTS)}")
     for number, event in enumerate(events, 1):
         if not isinstance(event, str) or event not in EVENTS:
-            raise BadKeys(f"{place}: item {number} of events is not one of {', '.join(EVENTS)}")
+            raise SetupError(f"{place}: item {number} of events is not one of {', '.join(EVENTS)}")
     return Key(_read_secret(table, folder, place), frozenset(events))
 
 
@@ -80,10 +80,10 @@ def _read_secret(table: dict[str, object], folder: Path, place: str) -> bytes:
             try:
                 secret = (folder / file).read_bytes().strip()
             except OSError as error:
-                raise BadKeys(f"{place}: cannot read secret_file: {error.strerror}") from None
+                raise SetupError(f"{place}: cannot read secret_file: {error.strerror}") from None
             lack = "secret_file is empty"
         case _:
-            raise BadKeys(f"{place} needs either secret_env or secret_file, as a string")
+            raise SetupError(f"{place} needs either secret_env or secret_file, as a string")
     if not secret:
-        raise BadKeys(f"{place}: {lack}")
+        raise SetupError(f"{place}: {lack}")
     return secret

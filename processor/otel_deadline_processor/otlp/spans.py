@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 from otel_deadline._contract.reading import MalformedReceipt, assemble, read_attribute, read_receipt, read_service
+from otel_deadline._contract.receipt import Receipt
 from otel_deadline._contract.vocabulary import ATTRIBUTES, EVENTS, PREFIX
 from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch
-from otel_deadline_processor.otlp.export import read_notes
+from otel_deadline_processor.otlp.export import NOTES, read_notes
 from otel_deadline_processor.otlp.keys import Keys
 
 PULSE: Final = PREFIX + "pulse"
@@ -54,7 +55,7 @@ class Encoding:
             key, value = parse(encoded)
             if (name := _NAMES.get(key)) and (value := read_attribute(name, value)) is not None:
                 return name, value
-            return _DROPPED
+            return (NOTES, True) if key.startswith(NOTES) else _DROPPED
 
         def service(encoded: bytes) -> Pair:
             key, value = parse(encoded)
@@ -86,11 +87,11 @@ class Reader:
         if self._counts[of] > MAX_RECEIPTS and not self._saved:
             raise BadRequest(f"the request holds more than {MAX_RECEIPTS:,} {of}; send smaller batches")
 
-    def take(self, spans: Iterable[Span], service: str, *, noted: bool = False) -> None:
-        """Read spans of the receipts' scope. If `noted`, they may carry an export's notes."""
+    def take(self, spans: Iterable[Span], service: str) -> None:
+        """Read spans of the receipts' scope."""
         batch, arrived, validated = self.batch, self._arrived, self._encoding.validated
         receipts = batch.receipts
-        plain = self._keys is None and not noted
+        unsigned = self._keys is None
         for name, time, attributes, context in spans:
             event = _EVENTS.get(name)
             if event is None or not time or len(attributes) > MAX_ATTRIBUTES:
@@ -98,15 +99,15 @@ class Reader:
                 continue
             if len(context) not in (24, 32):  # A receipt without usable IDs is still evidence.
                 context = b""
-            found = None
-            if plain:
-                try:
-                    found = assemble(event, time, dict(map(validated, attributes)), service, context, arrived)
-                except MalformedReceipt:  # Perhaps in an attribute that this event drops, so look again.
-                    found = None
+            try:
+                found = None
+                if unsigned and NOTES not in (values := dict(map(validated, attributes))):
+                    found = assemble(event, time, values, service, context, arrived)
+            except MalformedReceipt:
+                pass  # The fault may lie in an attribute that this event drops, so look again.
             if found is None:
                 try:
-                    found = self._read_as_sent(event, time, attributes, service, context, noted)
+                    found = self._read_as_sent(event, time, attributes, service, context)
                 except MalformedReceipt as error:
                     batch.refused[str(error)] += 1
                     continue
@@ -117,13 +118,13 @@ class Reader:
                 receipts[operation] = [receipt]
 
     def _read_as_sent(
-        self, event: str, time: int, attributes: list[bytes], service: str, context: bytes, noted: bool
-    ) -> tuple[str, Any]:
+        self, event: str, time: int, attributes: list[bytes], service: str, context: bytes
+    ) -> tuple[str, Receipt]:
         """The facts come from the very values that the signature was checked against."""
         sent = dict(map(self._encoding.as_sent, attributes))
         operation, receipt = read_receipt(event, time, sent)
         arrived, trusted = self._arrived, self._keys is None or self._keys.trust(event, time, sent)
-        if noted:
+        if self._saved:
             arrived, authentic, pinned = read_notes(sent)
             trusted = trusted and authentic
             if pinned:
