@@ -1,0 +1,184 @@
+"""The blocks inside a run: a step, a wait and a side effect. Each works under `with` and `async with`."""
+
+import math
+from contextlib import suppress
+from contextvars import ContextVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from otel_deadline._alarm import Alarm
+from otel_deadline._causes import BudgetExhausted, RunCancelled
+from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline._values import Facts, after, earliest
+from otel_deadline._writer import new_id
+
+if TYPE_CHECKING:
+    from otel_deadline._run import Run
+
+_innermost: ContextVar["Step | None"] = ContextVar("otel_deadline.step", default=None)
+
+
+class Block:
+    def __enter__(self) -> Self:
+        raise NotImplementedError
+
+    def _leave(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave(error)
+
+
+class Step(Block):
+    """One call's share of the budget. Made by `Run.step`; its time starts when it is entered."""
+
+    def __init__(
+        self,
+        run: "Run",
+        name: str | None,
+        *,
+        timeout: int | None,
+        needs: int,
+        margin: int | None,
+        attempts: int,
+        backoff: int,
+        enforce: bool,
+    ) -> None:
+        self.name = name
+        self._run = run
+        self._asked = timeout
+        self._needs = needs
+        self._margin = margin
+        self._attempts = attempts
+        self._backoff = backoff
+        self._enforce = enforce
+        self._open = False
+        self._ends: int | None = None
+        self._outer: Step | None = None
+        self._alarm: Alarm | None = None
+
+    timeout: float | None = None
+    """Seconds to give the client for one attempt, fixed on entry. None if nothing limits it."""
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the step's time ends; infinite if it has no limit."""
+        return math.inf if self._ends is None else max(self._ends - self._run._clock.now(), 0) / SECOND
+
+    def __enter__(self) -> Self:
+        if self._open:
+            raise RuntimeError(f"step {self.name!r} is already open: call run.step() again for each block")
+        run, now = self._run, self._run._clock.now()
+        self._outer = open_step(run)
+        pauses = self._backoff * (self._attempts - 1)
+        limit = None
+        if self._enforce:
+            limit = run._cutoff
+            if self._margin is not None and run._unit.deadline is not None:
+                limit = run._unit.deadline - self._margin
+            limit = earliest(limit, self._outer and self._outer._ends)
+            self._admit(None if limit is None else limit - now, pauses)
+        self._ends = earliest(limit, after(now, self._asked))
+        self.timeout = None if self._ends is None else max(self._ends - now - pauses, 0) / self._attempts / SECOND
+        self._open = True
+        self._token = _innermost.set(self)
+        return self
+
+    def _admit(self, available: int | None, pauses: int) -> None:
+        refusal: BudgetExhausted
+        if self._run.cancelled and self._margin is None:
+            refusal = RunCancelled(f"step {self.name!r} was refused: its run is cancelled")
+        elif available is not None and (available <= pauses or available < self._needs):
+            needed = max(self._needs, pauses)
+            needs = f"needs {needed / SECOND:g} s, and " if needed else "was refused: "
+            refusal = BudgetExhausted(f"step {self.name!r} {needs}{max(available, 0) / SECOND:g} s are available")
+        else:
+            return
+        refusal.step = self.name
+        raise refusal
+
+    def _leave(self, error: BaseException | None) -> None:
+        self._open = False
+        if _innermost.get() is self:
+            with suppress(ValueError):  # Left from another context, where `open_step` passes over it.
+                _innermost.reset(self._token)
+
+    async def __aenter__(self) -> Self:
+        self.__enter__()
+        if self._enforce:
+            self._alarm = Alarm(self._run._clock, self._ends)
+            if self._margin is None:
+                self._run._alarms.add(self._alarm)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave(error)
+        alarm, self._alarm = self._alarm, None
+        if alarm:
+            self._run._alarms.discard(alarm)
+            if alarm.close(error):
+                raise interruption(alarm, f"step {self.name!r}") from error
+
+
+def interruption(alarm: Alarm, what: str) -> Exception:
+    """What a block raises in place of the cancellation that its own alarm caused."""
+    return TimeoutError(f"{what} outlived its budget") if alarm.expired() else RunCancelled(f"{what} was cancelled")
+
+
+def open_step(run: "Run") -> Step | None:
+    """The innermost step of this run that the calling code is in."""
+    step = _innermost.get()
+    while step is not None and not step._open:
+        step = step._outer
+    return step if step is not None and step._run is run else None
+
+
+class Wait(Block):
+    """Time in which the run is not expected to move. Made by `Run.waiting`."""
+
+    def __init__(self, run: "Run", facts: Facts) -> None:
+        self._run = run
+        self._facts = facts
+        self._ids: list[str] = []
+
+    def __enter__(self) -> Self:
+        self._ids.append(wait_id := new_id(8))
+        self._run._writer.write("waiting", {"wait.id": wait_id, **self._facts})
+        self._run._progress.waits(+1)
+        return self
+
+    def _leave(self, error: BaseException | None) -> None:
+        self._run._progress.waits(-1)
+        self._run._writer.write("resumed", {"wait.id": self._ids.pop()})
+
+
+class Effect(Block):
+    """A side effect that must not happen twice unnoticed. Made by `Run.effect`."""
+
+    def __init__(self, run: "Run", key: str, idempotent: bool) -> None:
+        self._run = run
+        self._facts: Facts = {"effect.key": key, "effect.idempotent": idempotent}
+        self._settled = False
+
+    def __enter__(self) -> Self:
+        self._settled = False
+        self._write("started")
+        return self
+
+    def settle(self, *, committed: bool) -> None:
+        """Say what the destination answered, where leaving the block would not show it: a declined card, say."""
+        self._settled = True
+        self._write("committed" if committed else "absent")
+
+    def _leave(self, error: BaseException | None) -> None:
+        if error is None and not self._settled:  # After an exception nobody knows whether it happened.
+            self.settle(committed=True)
+
+    def _write(self, state: str) -> None:
+        self._run._writer.write("effect", {**self._facts, "effect.state": state})

@@ -1,0 +1,165 @@
+"""The life of one execution: how it begins, how a cancel spreads from it, and how it ends."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+from weakref import WeakValueDictionary
+
+from otel_deadline._alarm import Alarm
+from otel_deadline._causes import Stop, stop_shown_by
+from otel_deadline._clock import Clock
+from otel_deadline._context import current
+from otel_deadline._progress import Progress
+from otel_deadline._sink import Sink, active
+from otel_deadline._span import RunSpan
+from otel_deadline._terms import Terms
+from otel_deadline._ticket import Ticket, Unit
+from otel_deadline._values import Facts, earliest
+from otel_deadline._writer import Draft, Writer, new_id, new_number
+
+if TYPE_CHECKING:
+    from otel_deadline._run import Run
+
+live: WeakValueDictionary[tuple[str, str | None], "Execution"] = WeakValueDictionary()
+"""The open executions of this process, by operation and handoff, so that a cancel reaches them."""
+
+
+def sink_and_clock(unit: Unit) -> tuple[Sink, Clock]:
+    """Inside a run of the same operation, that run's: its receipts keep their order if the wall clock steps."""
+    run = current()
+    if run is not None and run._unit.operation == unit.operation:
+        return run._writer.sink, run._clock
+    sink = active()
+    return sink, sink.clock()
+
+
+class Execution:
+    def __init__(
+        self,
+        sink: Sink,
+        clock: Clock,
+        unit: Unit,
+        opening: Draft,
+        *,
+        enforce: bool,
+        outer: "Run | None" = None,
+        inline: bool = False,
+        cutoff: int | None = None,
+        new_trace: bool = False,
+        fresh: bool = True,
+    ) -> None:
+        self._clock = clock
+        self._key = bytes.fromhex(unit.key)
+        self._enforce = enforce
+        self._cutoff = earliest(cutoff, None if unit.deadline is None else unit.deadline - unit.margin)
+        self._parent = outer if inline else None
+        self._successor = outer
+        """Current in its place once it has ended."""
+        self._closed = self._cancelled = False
+        self._stop: Stop | None = None
+        self._handoffs: dict[str, None] = {}
+        """Those that are open as far as this process knows."""
+        self._alarms: set[Alarm] = set()
+        self._on_cancel: set[Callable[[], None]] = set()
+
+        self._span = RunSpan(unit, clock)
+        self._span.start(self, sink, opening.link, new_trace)
+        own = self._span.span.get_span_context()
+        trace_id = own.trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
+        self._writer = Writer(sink, clock, unit, trace_id, own.span_id)
+        self._progress = Progress(self._writer, opening.time, unit.stall_after, fresh)
+        self._opening_id = span_id = self._writer.open(opening)
+        self._unit = unit if unit.origin else unit._replace(trace=f"{trace_id:032x}", span=f"{span_id:016x}")
+        live[unit.operation, unit.handoff] = self
+        if self._parent and unit.handoff:
+            with self._parent._writer.lock:
+                self._parent._handoffs[unit.handoff] = None
+                self._cancelled = self._parent._cancelled
+
+    def _delegate(self, terms: Terms, more: Facts) -> Unit:
+        unit, facts = terms.fix(self._clock.now(), self._unit, new_id(8))
+        span_id = self._writer.write(
+            "delegated", {"handoff.id": unit.handoff, "handoff.parent_id": self._unit.handoff, **facts, **more}
+        )
+        return unit._replace(trace=f"{self._writer.trace_id:032x}", span=f"{span_id:016x}")
+
+    def cancel(self) -> None:
+        """Cancel this run and its inline children, and ask its open handoffs to cancel.
+
+        `run.cancelled` turns true, further steps are refused, and `async with` blocks raise `RunCancelled`.
+        """
+        with self._writer.lock:
+            self._cancelled = True
+            handoffs = list(self._handoffs)
+        for handoff in handoffs:
+            self._cancel_handoff(handoff)
+        for alarm in self._alarms.copy():
+            alarm.interrupt()
+        for callback in self._on_cancel.copy():
+            callback()
+
+    def _cancel_handoff(self, handoff: str) -> None:
+        with self._writer.lock:
+            self._handoffs.pop(handoff, None)
+            self._writer.write("cancel_requested", {"handoff.id": handoff})
+        if child := live.get((self._unit.operation, handoff)):
+            child.cancel()
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End a run that was begun with `open`, by the exception that ended its work, if any. Only the first counts."""
+        self._close(error, stop_shown_by(error))
+
+    def _close(self, error: BaseException | None, shown: Stop, *, lingers: bool = False) -> None:
+        """`lingers` says that the run may have been left behind in the context of the code around it."""
+        writer, unit = self._writer, self._unit
+        with writer.lock:
+            if self._closed:
+                return
+            if not (self._parent or lingers):
+                self._successor = None  # A task that outlasts the run belongs to no other operation.
+            self._closed = True
+        if live.get((unit.operation, unit.handoff)) is self:
+            live.pop((unit.operation, unit.handoff), None)
+        if self._cancelled and self._enforce and shown.cause == "natural_finish":
+            shown = Stop("cancelled")
+        stop = self._stop or shown
+        if not writer.inherited and {stop.cause, shown.cause} & {"timeout", "cancelled"}:
+            self.cancel()
+        if writer.opened or writer.held:  # A forked child that only unwinds its parent's block has nothing to say.
+            writer.write(
+                "stopped",
+                {
+                    "stop.cause": stop.cause,
+                    "stop.condition": stop.condition,
+                    "steps.count": stop.steps,
+                    "steps.limit": stop.limit,
+                    "steps.done_at": stop.done_at,
+                },
+            )
+        if self._parent and stop.cause not in ("approval_required", "retrying"):
+            self._parent._handoffs.pop(cast(str, unit.handoff), None)
+        if not writer.inherited:
+            self._span.end(stop, error)
+
+
+class Handoff:
+    """One attempt to delegate part of the work. Made by `Run.delegate`."""
+
+    def __init__(self, sender: Execution, unit: Unit) -> None:
+        self._sender = sender
+        self._unit = unit
+
+    @property
+    def id(self) -> str:
+        return cast(str, self._unit.handoff)
+
+    @property
+    def ticket(self) -> Ticket:
+        """Put it in the message for the recipient. Whoever holds it can write for this handoff."""
+        return self._unit.ticket()
+
+    def cancel(self) -> None:
+        """Record that the recipient is asked to stop. One in another process must be told by the application."""
+        self._sender._cancel_handoff(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Handoff {self._unit.task!r} id={self.id}>"

@@ -1,0 +1,184 @@
+"""The ways into a run: `run`, `accept` and `resume`, as blocks and as decorators."""
+
+import asyncio
+import hashlib
+import hmac
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar, Unpack
+
+from opentelemetry import trace
+
+from otel_deadline import _sink
+from otel_deadline import _values as values
+from otel_deadline._alarm import Alarm
+from otel_deadline._blocks import interruption, open_step
+from otel_deadline._causes import Stop, stop_shown_by
+from otel_deadline._context import Attachment, current
+from otel_deadline._decorate import decorate
+from otel_deadline._digest import digest
+from otel_deadline._execution import sink_and_clock
+from otel_deadline._guard import warn_once
+from otel_deadline._run import Run
+from otel_deadline._terms import Stated, Terms
+from otel_deadline._ticket import Carrier, Unit, read
+from otel_deadline._values import Duration, Facts
+from otel_deadline._writer import Draft, new_id
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Scope:
+    """A run that has not begun: enter it with `with` or `async with`, or decorate a function with it.
+
+    Its timeout counts from entry. It may be entered again once it has been left, for a new run.
+    """
+
+    def __init__(self, begin: Callable[[], Run]) -> None:
+        self._begin = begin
+        self._entered: tuple[Run, Attachment] | None = None
+        self._alarm: Alarm | None = None
+
+    def open(self) -> Run:
+        """Begin the run without making it current, for callbacks: see `Run.use` and `Run.close`."""
+        return self._begin()
+
+    def __call__(self, function: _Function) -> _Function:
+        return decorate(function, lambda: Scope(self._begin))
+
+    def __enter__(self) -> Run:
+        if self._entered:
+            raise RuntimeError("this run is already open: call run() again for each block")
+        run = self._begin()
+        self._entered = run, Attachment(run, run._span.context_for(run))
+        return run
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave(error, stop_shown_by(error))
+
+    async def __aenter__(self) -> Run:
+        run = self.__enter__()
+        if run._enforce:
+            self._alarm = Alarm(run._clock, run._cutoff, run._unit.deadline)
+            run._alarms.add(self._alarm)
+            if run._cancelled:
+                self._alarm.interrupt()
+        return run
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        alarm, self._alarm = self._alarm, None
+        if alarm and self._entered:
+            run = self._entered[0]
+            run._alarms.discard(alarm)
+            if alarm.close(error):
+                raised = interruption(alarm, f"run {run.task!r}")
+                self._leave(raised, stop_shown_by(raised))
+                raise raised from error
+        expired = alarm and isinstance(error, asyncio.CancelledError) and alarm.expired()
+        self._leave(error, Stop("timeout") if expired else stop_shown_by(error))
+
+    def _leave(self, error: BaseException | None, shown: Stop) -> None:
+        if self._entered:
+            (run, attachment), self._entered = self._entered, None
+            run._close(error, shown, lingers=not attachment.undo())
+
+
+def run(
+    task: str,
+    *,
+    expect: str | None,
+    key: object = None,
+    detached: bool = False,
+    enforce: bool | None = None,
+    **terms: Unpack[Stated],
+) -> Scope:
+    """Begin an operation or, inside a run, an inline handoff that shares its operation and deadline.
+
+    `expect` names what must exist at the end, or is None if there is nothing to check. `detached` begins a new
+    operation even inside a run. So does `key`, from which the operation's ID is derived, so that a restart finds it.
+    """
+    checked = Terms.check(task, expect, terms)
+
+    def begin() -> Run:
+        outer = current()
+        if outer is None or detached or key is not None:
+            return _start(checked, key, enforce is not False, outer)
+        return _inline(checked, outer._enforce if enforce is None else enforce, outer)
+
+    return Scope(begin)
+
+
+def accept(
+    ticket: Carrier, *, timeout: Duration | None = None, estimate: Duration | None = None, enforce: bool = True
+) -> Scope:
+    """Take on the handoff that a ticket stands for. A `timeout` can shorten its deadline, and nothing extends it.
+
+    If the ticket is missing or damaged, the work goes ahead as an operation of its own, named `unreadable-ticket`.
+    """
+    return _continue(ticket, timeout, estimate, enforce, fresh=True)
+
+
+def resume(
+    ticket: Carrier, *, timeout: Duration | None = None, estimate: Duration | None = None, enforce: bool = True
+) -> Scope:
+    """Go on with a run or a handoff after a pause or a restart: a new execution, under the same deadline."""
+    return _continue(ticket, timeout, estimate, enforce, fresh=False)
+
+
+def _start(terms: Terms, key: object, enforce: bool, outer: Run | None) -> Run:
+    sink = _sink.active()
+    clock = sink.clock()
+    now = clock.now()
+    unit, facts = terms.fix(now, _operation(terms.task, key, sink))
+    link = (outer._writer.trace_id, _span_id_in(outer)) if outer else None
+    opening = Draft("started", now, facts, link)
+    return Run(sink, clock, unit, opening, enforce=enforce, outer=outer, new_trace=bool(outer), fresh=key is None)
+
+
+def _span_id_in(run: Run) -> int:
+    span = trace.get_current_span().get_span_context()
+    return span.span_id if span.trace_id == run._writer.trace_id else run._opening_id
+
+
+def _operation(task: str, key: object, sink: _sink.Sink) -> Unit:
+    if key is not None:
+        if secret := sink.secret():
+            name = digest(hashlib.sha256(secret).digest(), b"operation", (task, key)).encode()
+            operation, digest_key = (hmac.digest(secret, use + name, "sha256").hex() for use in (b"id", b"key"))
+            return Unit(operation[:32], digest_key, task)
+        if sink is not _sink.NOWHERE:
+            # Without a secret, anyone who can guess the key could derive the ID and undo the digests.
+            warn_once("key= needs OTEL_DEADLINE_SECRET. Until it is set, each restart is a new operation.")
+    return Unit(new_id(16), new_id(32), task)
+
+
+def _inline(terms: Terms, enforce: bool, parent: Run) -> Run:
+    unit = parent._delegate(terms, {"handoff.inline": True})
+    step = open_step(parent)
+    cutoff = step._ends if step and step._enforce else parent._cutoff
+    opening = Draft("accepted", parent._clock.now(), {}, unit.origin)
+    sink, clock = parent._writer.sink, parent._clock
+    return Run(sink, clock, unit, opening, enforce=enforce, outer=parent, inline=True, cutoff=cutoff)
+
+
+def _continue(
+    ticket: Carrier, timeout: Duration | None, estimate: Duration | None, enforce: bool, *, fresh: bool
+) -> Scope:
+    fallback = Terms.check("unreadable-ticket", None, {"timeout": timeout, "estimate": estimate})
+    stated = read(ticket)
+
+    def begin() -> Run:
+        outer = current()
+        if stated is None:
+            return _start(fallback, None, enforce, outer)
+        sink, clock = sink_and_clock(stated)
+        now = clock.now()
+        shortened, _ = fallback.fix(now, stated)
+        unit = stated._replace(deadline=shortened.deadline, margin=shortened.margin)
+        facts: Facts = {"deadline": values.rfc3339(unit.deadline), "estimate": fallback.facts["estimate"]}
+        if unit.handoff is None:
+            facts["task"] = unit.task
+        opening = Draft("accepted" if unit.handoff else "started", now, facts, unit.origin)
+        return Run(sink, clock, unit, opening, enforce=enforce, outer=outer, fresh=fresh)
+
+    return Scope(begin)

@@ -1,0 +1,78 @@
+"""A run's own span, its baggage, and the stamp that it puts on other spans."""
+
+from typing import Any
+
+from opentelemetry import baggage, trace
+from opentelemetry import context as otel
+
+from otel_deadline._causes import Stop
+from otel_deadline._clock import Clock
+from otel_deadline._context import RUN
+from otel_deadline._contract.vocabulary import PREFIX, SECOND
+from otel_deadline._guard import contain
+from otel_deadline._sink import Sink
+from otel_deadline._ticket import Unit
+from otel_deadline._values import rfc3339
+
+OPERATION = PREFIX + "operation.id"
+HANDOFF = PREFIX + "handoff.id"
+DEADLINE = PREFIX + "deadline"
+REMAINING = PREFIX + "budget.remaining"
+FINGERPRINT = PREFIX + "progress.fingerprint"
+CAUSE = PREFIX + "stop.cause"
+
+
+class RunSpan:
+    def __init__(self, unit: Unit, clock: Clock) -> None:
+        self.deadline = unit.deadline
+        self.now = clock.now
+        self._unit = unit
+        self.span: trace.Span = trace.INVALID_SPAN
+        self.stamp: dict[str, Any] = {OPERATION: unit.operation}
+        """Other threads read it, so a key is added by replacing the dictionary."""
+        if unit.handoff:
+            self.stamp[HANDOFF] = unit.handoff
+        if unit.deadline is not None:
+            self.stamp |= {DEADLINE: rfc3339(unit.deadline), REMAINING: 0.0}
+
+    def stamp_now(self) -> dict[str, Any]:
+        stamp = self.stamp
+        if self.deadline is not None:
+            left = self.deadline - self.now()
+            stamp[REMAINING] = left / SECOND if left > 0 else 0.0
+        return stamp
+
+    def start(self, run: object, sink: Sink, link: tuple[int, int] | None, new_trace: bool) -> None:
+        parent = otel.set_value(RUN, run)
+        try:
+            self.span = sink.tracer().start_span(
+                self._unit.task,
+                trace.set_span_in_context(trace.INVALID_SPAN, parent) if new_trace else parent,
+                attributes=self.stamp_now().copy(),
+                links=[trace.Link(trace.SpanContext(*link, is_remote=not new_trace))] if link else (),
+                record_exception=False,
+                set_status_on_exception=False,
+            )
+        except Exception as error:  # Up to opentelemetry-sdk 1.45, any processor's fault comes out here.
+            contain("start a run's span", error)
+
+    def context_for(self, run: object) -> otel.Context:
+        """Baggage gets the two IDs and nothing else, because instrumented clients send it to third parties."""
+        context = baggage.set_baggage(OPERATION, self._unit.operation, otel.set_value(RUN, run))
+        if self._unit.handoff:
+            context = baggage.set_baggage(HANDOFF, self._unit.handoff, context)
+        elif baggage.get_baggage(HANDOFF, context):
+            context = baggage.remove_baggage(HANDOFF, context)
+        return trace.set_span_in_context(self.span, context)
+
+    def end(self, stop: Stop, error: BaseException | None) -> None:
+        """The exception's class is named; its text and traceback stay in the process."""
+        try:
+            if self.span.is_recording():
+                self.span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
+                if stop.cause in ("error", "tool_error", "timeout"):
+                    self.span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
+                    self.span.set_status(trace.StatusCode.ERROR)
+                self.span.end()
+        except Exception as fault:
+            contain("end a run's span", fault)

@@ -1,0 +1,94 @@
+"""The ticket: what another process needs to write for a unit, as one entry that survives any carrier."""
+
+import base64
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from otel_deadline._contract.reading import LATEST
+from otel_deadline._guard import warn_once
+from otel_deadline._values import label
+
+Ticket = dict[str, str]
+Carrier = Mapping[str, Any] | None
+"""A ticket, or any mapping that one was merged into: headers, an environment, a message."""
+
+NAME = "oteldeadline"
+"""Letters only, since proxies drop headers with `_` and shells drop variables with `-`."""
+
+_VERSION = "1"
+_HEX_FIELDS = {"operation": 32, "key": 64, "trace": 32, "span": 16}
+
+
+class Unit(NamedTuple):
+    """The run or one handoff. The field names are part of the ticket's format."""
+
+    operation: str
+    key: str
+    """Keys the operation's digests. It travels in tickets and nowhere else."""
+    task: str
+    handoff: str | None = None
+    deadline: int | None = None
+    margin: int = 0
+    stall_after: int | None = None
+    trace: str = "0" * 32
+    span: str = "0" * 16
+    """With `trace`, the receipt that created the unit."""
+
+    @property
+    def origin(self) -> tuple[int, int] | None:
+        trace, span = int(self.trace, 16), int(self.span, 16)
+        return (trace, span) if trace and span else None
+
+    def ticket(self) -> Ticket:
+        fields = {name: value for name, value in zip(self._fields, self, strict=True) if value is not None}
+        body = base64.urlsafe_b64encode(json.dumps(fields, separators=(",", ":")).encode()).rstrip(b"=")
+        return {NAME: f"{_VERSION}.{body.decode()}.{zlib.crc32(body):08x}"}
+
+    def __repr__(self) -> str:
+        return f"<unit {self.task!r} {self.operation}/{self.handoff or 'run'}>"
+
+
+class _Unreadable(Exception):
+    """Says what is wrong, and quotes nothing of the ticket."""
+
+
+def read(carrier: Carrier) -> Unit | None:
+    """A ticket is input from outside, so a missing or damaged one is logged and never raises."""
+    try:
+        return _parse(_find(carrier))
+    except Exception as error:
+        fault = error if isinstance(error, _Unreadable) else "is damaged"
+        warn_once(f"A ticket {fault}, so otel-deadline records nothing for the unit that it stood for.")
+        return None
+
+
+def _find(carrier: Carrier) -> str:
+    if carrier is not None:
+        # Environments and headers change the case of names, and some brokers give bytes.
+        for name, value in [(NAME, carrier[NAME])] if NAME in carrier else carrier.items():
+            if isinstance(name, str | bytes) and name.lower() in (NAME, NAME.encode()):
+                return (value.decode() if isinstance(value, bytes) else value).strip()
+    raise _Unreadable("is missing")
+
+
+def _parse(text: str) -> Unit:
+    version, _, rest = text.partition(".")
+    if version.isdecimal() and version != _VERSION:
+        raise _Unreadable("has a format that this release does not know")
+    body, checksum = rest.split(".")
+    if version != _VERSION or int(checksum, 16) != zlib.crc32(body.encode()):
+        raise ValueError
+    fields = json.loads(base64.urlsafe_b64decode(body + "=="))
+    unit = Unit(**{name: fields[name] for name in Unit._fields if fields.get(name) is not None})
+    digits = _HEX_FIELDS if unit.handoff is None else {**_HEX_FIELDS, "handoff": 16}
+    times = [value for value in (unit.deadline, unit.margin, unit.stall_after) if value is not None]
+    if not (
+        all(re.fullmatch(f"[0-9a-f]{{{length}}}", getattr(unit, name)) for name, length in digits.items())
+        and all(type(value) is int and 0 <= value <= LATEST for value in times)
+        and label("task", unit.task) == unit.task
+    ):
+        raise ValueError
+    return unit
