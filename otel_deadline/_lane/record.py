@@ -1,5 +1,6 @@
 """A receipt on its way out, and the span that it becomes."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from opentelemetry.sdk.resources import Resource
@@ -8,6 +9,16 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, TraceFlags
 
 from otel_deadline._contract.vocabulary import PREFIX, SCOPE
+
+RESOURCE_ATTRIBUTES = (
+    "service.name",
+    "service.namespace",
+    "service.version",
+    "service.instance.id",
+    "deployment.environment",
+    "deployment.environment.name",
+)
+"""All of a resource that leaves with a receipt. The rest may hold paths and command lines."""
 
 _SCOPE = InstrumentationScope(SCOPE)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -25,6 +36,15 @@ class Record(NamedTuple):
     """A trace ID and a span ID."""
     attributes: dict[str, str | int | float | bool]
     """Wire values, identity included, by their names without the prefix."""
+
+
+def shareable(attributes: Mapping[str, object]) -> dict[str, str]:
+    return {name: encodable(str(attributes[name])) for name in RESOURCE_ATTRIBUTES if name in attributes}
+
+
+def encodable(text: str) -> str:
+    """Protobuf refuses a lone surrogate, which Python makes of bytes that it cannot decode."""
+    return text.encode(errors="replace").decode()
 
 
 def to_span(record: Record, resource: Resource) -> ReadableSpan:
