@@ -3,7 +3,15 @@
 import json
 
 from .http import answers, fetch
-from .process import Process, free_port, program
+from .process import ROOT, Process, free_port, program
+
+
+def _config_options(*configs):
+    no_metrics_port = {"service": {"telemetry": {"metrics": {"level": "none"}}}}
+    return [
+        f"--config=yaml:{json.dumps(config)}" if isinstance(config, dict) else f"--config={config}"
+        for config in (no_metrics_port, *configs)
+    ]
 
 
 class Collector(Process):
@@ -12,8 +20,7 @@ class Collector(Process):
     def __init__(self, *configs, env=None, arguments=()):
         super().__init__([program("otelcol"), *arguments], env=env, ready=self.ready)
         self._starts = 0
-        for config in ({"service": {"telemetry": {"metrics": {"level": "none"}}}}, *configs):
-            self.command += ["--config", f"yaml:{json.dumps(config)}" if isinstance(config, dict) else config]
+        self.command += _config_options(*configs)
 
     def start(self):
         self._starts = self._times_ready() if self.popen else 0
@@ -56,27 +63,21 @@ class Jaeger(Process):
     """Keeps traces in memory. It takes OTLP at `otlp` (HTTP) and `grpc`, and serves its query API at `url`."""
 
     def __init__(self):
-        super().__init__([program("jaeger"), "--config", "jaeger.yaml"], ready=self.ready)
-        http, query, self.grpc = (f"127.0.0.1:{free_port()}" for _ in range(3))
+        super().__init__([program("jaeger")], ready=self.ready)
+        http, query, self.grpc, query_grpc = (f"127.0.0.1:{free_port()}" for _ in range(4))
         self.otlp, self.url = f"http://{http}", f"http://{query}"
-        config = {
+        shipped = ROOT / "collector-config/jaeger"
+        local = {
             "extensions": {
-                "jaeger_storage": {"backends": {"memory": {"memory": {"max_traces": 100_000}}}},
                 "jaeger_query": {
-                    "storage": {"traces": "memory"},
+                    "ui": {"config_file": str(shipped / "ui.json")},
                     "http": {"endpoint": query},
-                    "grpc": {"endpoint": f"127.0.0.1:{free_port()}"},
+                    "grpc": {"endpoint": query_grpc},
                 },
             },
             "receivers": {"otlp": {"protocols": {"http": {"endpoint": http}, "grpc": {"endpoint": self.grpc}}}},
-            "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
-            "service": {
-                "extensions": ["jaeger_storage", "jaeger_query"],
-                "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}},
-                "telemetry": {"metrics": {"level": "none"}},
-            },
         }
-        (self.folder / "jaeger.yaml").write_text(json.dumps(config))
+        self.command += _config_options(shipped / "jaeger.yaml", local)
         self.env["OTEL_TRACES_SAMPLER"] = "always_off"  # or it would trace its own queries
 
     def ready(self):
