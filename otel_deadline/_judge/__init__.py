@@ -1,0 +1,16 @@
+"""The judge: one pure function of an operation's receipts, its policy and the time.
+
+To learn why a unit got its verdict, read `verdicts.py` from the top: the first row that holds decides.
+`findings.py` has the facts that stand beside a verdict, and `facts.py` the words that both use.
+
+Three things hold for any input. The order and repetition of receipts never matter. Nothing changes before
+`Judgement.next_change`, because every question about the time goes through `clock.py`. Nothing recurses.
+"""
+
+from .findings import FINDINGS
+from .history import Policy
+from .operation import Judgement, Unit, judge
+from .verdicts import VERDICTS
+from .waits import Wait
+
+__all__ = ["FINDINGS", "VERDICTS", "Judgement", "Policy", "Unit", "Wait", "judge"]

@@ -1,0 +1,120 @@
+"""Facts that stand beside any verdict. Each decorated function is a finding, and bears its name."""
+
+from collections.abc import Callable
+from typing import Final
+
+from .clock import GRACE
+from .facts import Facts
+from .verdicts import SUCCESSES
+
+FINDINGS: Final[dict[str, str]] = {}
+"""In the order in which a unit lists them."""
+
+_TESTS: Final[list[Callable[[Facts], object]]] = []
+
+
+def find(unit: Facts) -> tuple[str, ...]:
+    """The unit has its verdict already."""
+    return tuple([holds.__name__ for holds in _TESTS if holds(unit)])
+
+
+def finding(meaning: str) -> Callable[[Callable[[Facts], object]], Callable[[Facts], object]]:
+    def add(holds: Callable[[Facts], object]) -> Callable[[Facts], object]:
+        FINDINGS[holds.__name__] = meaning
+        _TESTS.append(holds)
+        return holds
+
+    return add
+
+
+@finding("It is complete, but the stop or the check, its own or an entrusted handoff's, did not beat the deadline")
+def late(unit: Facts) -> object:
+    if unit.verdict != "complete":
+        return False
+    if unit.delivered and unit.check:
+        return unit.deadline is not None and max(unit.delivered.time, unit.check.time) >= unit.deadline
+    return any("late" in handoff.findings for handoff in unit.entrusted)
+
+
+@finding("It is short of time and has also not moved for its stall limit, so it may be dead rather than slow")
+def no_movement(unit: Facts) -> object:
+    return unit.reason == "budget_short" and unit.unmoved()
+
+
+@finding("It is complete or unverified, but a current handoff that is not inline is neither")
+def incomplete_handoffs(unit: Facts) -> object:
+    return (
+        unit.current_handoffs
+        and unit.verdict in SUCCESSES
+        and any(not handoff.inline and handoff.verdict not in SUCCESSES for handoff in unit.current_handoffs)
+    )
+
+
+@finding("It stopped short of complete, yet the latest check passed: the work need not be done again")
+def outcome_present(unit: Facts) -> object:
+    return unit.stop and unit.verdict != "complete" and unit.check and unit.check.facts["outcome.verified"]
+
+
+@finding("A restart stated a deadline more than 1 s later than the first, which still stands")
+def deadline_reset(unit: Facts) -> object:
+    return unit.deadline_reset
+
+
+@finding("An execution wrote progress or started an effect after a newer one began, or after the handoff was replaced")
+def overlapping_executions(unit: Facts) -> object:
+    for execution in unit.executions.values():
+        for successor in (execution.superseded, unit.replaced):
+            if successor and execution.last_work is not None and execution.last_work > successor.time:
+                return True
+    return False
+
+
+@finding("It was accepted, and more than 30 s after a cancel request it has neither stopped nor paused")
+def cancel_unacknowledged(unit: Facts) -> object:
+    return (
+        unit.cancel and unit.accepted and not (unit.stop or unit.paused) and unit.clock.after(unit.cancel.time + GRACE)
+    )
+
+
+@finding(
+    "It wrote progress or started an effect more than 30 s after the deadline, a cancel request, that execution's own "
+    "stop, or its parent's timeout or cancellation"
+)
+def work_after_stop(unit: Facts) -> object:
+    parent = unit.parent
+    parent_stop = parent.stop if parent and parent.cause in ("timeout", "cancelled") else None
+    for execution in unit.executions.values():
+        if execution.last_work is None:
+            continue
+        cutoff = execution.last_work - GRACE
+        if unit.deadline is not None and unit.deadline < cutoff:
+            return True
+        for signal in (unit.cancel, execution.ended, parent_stop):
+            if signal and signal.time < cutoff:
+                return True
+    return False
+
+
+@finding(
+    "No unit has settled an effect that it started, and it has stopped, been replaced, stalled, passed its deadline or "
+    "may be dead"
+)
+def unreconciled_effect(unit: Facts) -> object:
+    return unit.unsettled_effect and (
+        unit.stop or unit.replaced or unit.verdict in ("stalled", "deadline_exceeded") or no_movement(unit)
+    )
+
+
+@finding("It started an effect that is not idempotent, when the operation had last seen it started or committed")
+def unsafe_retry(unit: Facts) -> object:
+    return unit.unsafe_retry
+
+
+@finding("One of its executions skips a sequence number")
+def missing_receipts(unit: Facts) -> object:
+    return unit.gap
+
+
+@finding("Some of its receipts failed authentication, and were not used")
+def untrusted_receipts(unit: Facts) -> object:
+    return unit.untrusted
