@@ -1,0 +1,23 @@
+"""The `otel-deadline` command."""
+
+import sys
+from importlib.util import find_spec
+
+from otel_deadline_processor.errors import SetupError, Unavailable
+
+_EXTRA = ("aiohttp", "jinja2", "msgspec", "prometheus_client", "rich", "typer")
+
+
+def main() -> None:
+    if not all(map(find_spec, _EXTRA)):
+        sys.exit("otel-deadline: this command needs the `processor` extra: pip install 'otel-deadline[processor]'")
+    from otel_deadline_processor.cli import app
+
+    try:
+        app(prog_name="otel-deadline")
+    except (SetupError, Unavailable) as error:
+        sys.exit(f"otel-deadline: {error}")
+
+
+if __name__ == "__main__":
+    main()

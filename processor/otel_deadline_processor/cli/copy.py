@@ -1,0 +1,23 @@
+"""`otel-deadline copy`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otel_deadline_processor.errors import SetupError
+
+
+def copy(
+    source: Annotated[str, typer.Argument(help="A SQLite file, or a `postgresql://` URL.")],
+    target: Annotated[str, typer.Argument(help="Likewise. It must hold no receipts.")],
+) -> None:
+    """Copy a whole store: to back it up, to restore it, or to move it to PostgreSQL."""
+    from otel_deadline_processor.store import copy as store
+    from otel_deadline_processor.store.database import connect
+
+    with closing(connect(source)) as old, closing(connect(target)) as new:
+        if not old.shared and not Path(old.name).is_file():
+            raise SetupError(f"{old.name}: no such file")
+        print(f"copied {store.copy(old, new):,} operations to {new.name}")

@@ -1,0 +1,74 @@
+"""`otel-deadline serve`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from otel_deadline_processor.cli.options import duration, option
+from otel_deadline_processor.errors import SetupError
+from otel_deadline_processor.settings import Settings
+
+_DEFAULT = Settings()
+
+
+def serve(
+    *,
+    http: Annotated[str, option("http", "Address for OTLP/HTTP, `/metrics`, the API and the page.")] = "127.0.0.1:4318",
+    grpc: Annotated[str, option("grpc", "Address for OTLP/gRPC, or `off`.")] = "127.0.0.1:4317",
+    db: Annotated[str, option("db", "A SQLite file, or a `postgresql://` URL.")] = _DEFAULT.db,
+    export: Annotated[
+        str | None, option("export", "A Collector's OTLP/HTTP base URL, for metrics, verdict spans and the pulse.")
+    ] = None,
+    export_interval: Annotated[
+        float, duration("export-interval", "Time between pushes of the metrics.")
+    ] = _DEFAULT.export_interval,
+    lateness: Annotated[
+        float, duration("lateness", "How late a receipt may arrive without a timer firing first.")
+    ] = _DEFAULT.lateness,
+    retry_pause: Annotated[
+        float, duration("retry-pause", "How long timers wait after an outage: your senders' longest retry pause.")
+    ] = _DEFAULT.retry_pause,
+    max_hold: Annotated[
+        float, duration("max-hold", "The longest that timers wait for the pipeline to recover.")
+    ] = _DEFAULT.max_hold,
+    retention: Annotated[
+        float, duration("retention", "How long an operation is kept after it settles.")
+    ] = _DEFAULT.retention,
+    max_label_sets: Annotated[
+        int, option("max-label-sets", "Pairs of service and task that get metric series of their own.", min=1)
+    ] = _DEFAULT.max_label_sets,
+    keys: Annotated[Path | None, option("keys", "A TOML file of keys; only signed receipts are then trusted.")] = None,
+    tls_cert: Annotated[Path | None, option("tls-cert", "A PEM certificate chain, for both ports.")] = None,
+    tls_key: Annotated[Path | None, option("tls-key", "The certificate's PEM key.")] = None,
+) -> None:
+    """Take receipts over OTLP, judge them, and publish the verdicts."""
+    from otel_deadline_processor.otlp import Keys
+    from otel_deadline_processor.server import serve as server
+    from otel_deadline_processor.server.access import Tokens
+    from otel_deadline_processor.server.ports import Address, Certificate
+
+    if (tls_cert is None) != (tls_key is None):
+        raise SetupError("TLS needs both --tls-cert and --tls-key")
+    if export and not export.startswith(("http://", "https://")):
+        raise SetupError("--export must be a URL such as http://127.0.0.1:4318")
+    if not export_interval:
+        raise SetupError("--export-interval must be above 0")
+    settings = Settings(
+        db=db,
+        export=export.rstrip("/").removesuffix("/v1/traces") if export else None,
+        export_interval=export_interval,
+        lateness=lateness,
+        retry_pause=retry_pause,
+        max_hold=max_hold,
+        retention=retention,
+        max_label_sets=max_label_sets,
+    )
+    listeners = server.Listeners(
+        http=Address.parse("--http", http),
+        grpc=None if grpc == "off" else Address.parse("--grpc", grpc),
+        tokens=Tokens.from_environment(),
+        certificate=Certificate(tls_cert, tls_key) if tls_cert and tls_key else None,
+        keys=Keys.load(keys) if keys else None,
+    )
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    server.serve(settings, listeners)

@@ -1,0 +1,38 @@
+"""Every limit of the stage's own. The table in the docs is generated from the list at the end."""
+
+from typing import Final
+
+_MIB: Final = 1024 * 1024
+
+REQUEST_BYTES: Final = 64 * _MIB
+BYTES_IN_FLIGHT: Final = 128 * _MIB
+REQUESTS_IN_FLIGHT: Final = 2_000
+HANDOFFS: Final = 25_000
+PROGRESS_RECEIPTS: Final = 200_000
+OTHER_RECEIPTS: Final = 200_000
+UNTRUSTED_RECEIPTS: Final = 1_000
+UNDELIVERED_SPANS: Final = 1_000_000
+PAGE_SIZE: Final = 1_000
+
+DOCUMENTED: Final = (
+    ("A request, after decompression", f"{REQUEST_BYTES // _MIB} MiB", "HTTP 413 or gRPC `RESOURCE_EXHAUSTED`"),
+    (
+        "Requests not yet stored",
+        f"{REQUESTS_IN_FLIGHT:,}, or {BYTES_IN_FLIGHT // _MIB} MiB",
+        "HTTP 503 or gRPC `UNAVAILABLE`, which clients retry",
+    ),
+    ("Handoffs in an operation", f"{HANDOFFS:,}", "Receipts about further handoffs are refused"),
+    (
+        "Progress receipts in an operation",
+        f"{PROGRESS_RECEIPTS:,}",
+        "The older half is dropped, so a long healthy run keeps moving; the unit shows `missing_receipts`",
+    ),
+    (
+        "Other receipts in an operation",
+        f"{OTHER_RECEIPTS:,}",
+        "Refused, except stops and checks, which have as much room again",
+    ),
+    ("Unauthenticated receipts in an operation", f"{UNTRUSTED_RECEIPTS:,}", "Refused; they use up no other limit"),
+    ("Undelivered verdict spans", f"{UNDELIVERED_SPANS:,}", "The oldest are dropped; the history keeps them"),
+    ("Units in one page of the API", f"{PAGE_SIZE:,}", "HTTP 400"),
+)

@@ -1,0 +1,1 @@
+"""What leaves the stage: JSON views, metrics and verdict spans."""

@@ -1,0 +1,120 @@
+"""Sending metrics, verdict spans and the pulse over OTLP, on threads that a dead destination can block in peace."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable
+from functools import partial
+
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.metrics.export import MetricExportResult
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace.export import SpanExportResult
+
+from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.outputs.otlp_metrics import metrics_data
+from otel_deadline_processor.outputs.spans import pulse_span, verdict_span
+from otel_deadline_processor.reader import Reader
+from otel_deadline_processor.stage import Stage
+from otel_deadline_processor.store import outbox, pulses
+from otel_deadline_processor.store.records import unpack_announcement
+from otel_deadline_processor.sweep.horizon import PULSE_INTERVAL
+from otel_deadline_processor.worker import Worker
+
+_log = logging.getLogger(__name__)
+
+_TIMEOUT = 5
+_PULSE_TIMEOUT = 1
+_LEASE = 3 * _TIMEOUT * SECOND
+_SPANS_A_REQUEST = 1_000
+_POINTS_A_REQUEST = 8_000
+_LAST_CALL = 3
+
+
+class Pusher:
+    def __init__(self, endpoint: str, stage: Stage, worker: Worker, reader: Reader) -> None:
+        self._stage, self._worker, self._reader = stage, worker, reader
+        self._since = stage.clock.now()
+        identity = {"service.name": "otel-deadline", "service.instance.id": str(uuid.uuid4())}
+        self._resource = Resource(identity).merge(OTELResourceDetector().detect())
+        base = endpoint.rstrip("/")
+        self._metrics = OTLPMetricExporter(
+            f"{base}/v1/metrics", timeout=_TIMEOUT, max_export_batch_size=_POINTS_A_REQUEST
+        )
+        self._spans = OTLPSpanExporter(f"{base}/v1/traces", timeout=_TIMEOUT)
+        self._pulses = OTLPSpanExporter(f"{base}/v1/traces", timeout=_PULSE_TIMEOUT)
+        self._spans_stuck = False
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=task, name=task[0], daemon=True)
+            for task in (
+                ("metrics", self._push_metrics, stage.settings.export_interval),
+                ("verdict spans", self._push_spans, 0.5),
+                ("the pulse", self._push_pulse, PULSE_INTERVAL / SECOND),
+            )
+        ]
+
+    def start(self) -> None:
+        # The exporters log every attempt, with the URL and any password in it. An outage is logged here, once.
+        logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Try once more, briefly. Spans that do not get through stay in the store."""
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join(_LAST_CALL / len(self._threads))
+
+    def _repeat(self, what: str, push: Callable[[], bool], interval: float) -> None:
+        working, last = True, False
+        while not last:
+            last = self._stopping.wait(interval)
+            try:
+                sent = push()
+            except Unavailable:
+                continue  # The worker reports the store's faults.
+            except Exception:
+                _log.exception("cannot export %s", what)
+                continue
+            if sent and not working:
+                _log.info("exporting %s again", what)
+            elif working and not sent:
+                _log.warning("cannot export %s, and will keep trying: does the --export address take OTLP/HTTP?", what)
+            working = sent
+
+    def _push_metrics(self) -> bool:
+        data = metrics_data(self._reader.snapshot(), self._resource, since=self._since, now=self._stage.clock.now())
+        return self._metrics.export(data) is MetricExportResult.SUCCESS
+
+    def _push_spans(self) -> bool:
+        while leased := self._worker.call(self._lease).result():
+            spans = [verdict_span(unpack_announcement(body), self._resource) for _, body in leased]
+            if self._spans.export(spans) is not SpanExportResult.SUCCESS:
+                self._spans_stuck = True
+                return False
+            self._spans_stuck = False
+            self._worker.call(partial(self._remove, [number for number, _ in leased])).result()
+        return not self._spans_stuck
+
+    def _lease(self) -> list[tuple[int, bytes]]:
+        now = self._stage.clock.now()
+        return outbox.lease(self._stage.db, _SPANS_A_REQUEST, now=now, until=now + _LEASE)
+
+    def _remove(self, numbers: list[int]) -> None:
+        with self._stage.db.transaction():
+            outbox.remove(self._stage.db, numbers)
+        self._stage.recorder.count(metrics.SPANS, "delivered", by=len(numbers))
+
+    def _push_pulse(self) -> bool:
+        if self._stopping.is_set():
+            return True
+        now = self._stage.clock.now()
+        if self._pulses.export([pulse_span(now, self._resource)]) is not SpanExportResult.SUCCESS:
+            self._stage.horizon.pulse_failed(self._stage.clock.now())
+            return False
+        self._worker.call(lambda: pulses.note_sent(self._stage.db, now)).result()
+        return True

@@ -1,0 +1,78 @@
+"""The spans that the stage writes: one for each transition, and its pulse."""
+
+import hashlib
+import os
+from importlib.metadata import version
+from typing import Final
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
+from opentelemetry.util.types import AttributeValue
+
+from otel_deadline._contract.vocabulary import PREFIX, SCOPE
+from otel_deadline._judge import VERDICTS
+from otel_deadline_processor.store.records import Announcement
+
+STAGE_SCOPE: Final = InstrumentationScope(f"{SCOPE}.stage", version("otel-deadline"))
+
+_SAMPLED: Final = TraceFlags(TraceFlags.SAMPLED)
+
+
+def verdict_span(announcement: Announcement, resource: Resource) -> ReadableSpan:
+    """Its ID depends on the transition alone, so a second delivery is recognisably the same span."""
+    row = announcement.row
+    verdict = VERDICTS[row.verdict]
+    findings = row.findings.split()
+    facts: dict[str, AttributeValue | None] = {
+        "operation.id": row.operation,
+        "handoff.id": row.handoff or None,
+        "service": row.service or None,
+        "task": row.task,
+        "verdict": row.verdict,
+        "verdict.previous": announcement.previous,
+        "reason": row.reason,
+        "explanation": announcement.explanation,
+        "next_action": verdict.next_action,
+        "findings": findings or None,
+        # Jaeger searches by exact value, so each finding also stands alone.
+        **{f"finding.{finding}": True for finding in findings},
+    }
+    parent, other_side = _place(announcement.context), _place(announcement.other_side)
+    span_id = hashlib.blake2b(f"{row.operation} {announcement.number} {announcement.at}".encode(), digest_size=8)
+    return ReadableSpan(
+        f"{PREFIX}verdict {row.verdict}",
+        _context(parent.trace_id if parent else int(row.operation, 16) or 1, int.from_bytes(span_id.digest())),
+        parent,
+        resource,
+        {PREFIX + name: value for name, value in facts.items() if value is not None},
+        links=[Link(other_side)] if other_side else (),
+        status=Status(StatusCode.ERROR, f"{row.verdict}/{row.reason}") if _is_bad(row.verdict) else Status(),
+        start_time=announcement.at,
+        end_time=announcement.at,
+        instrumentation_scope=STAGE_SCOPE,
+    )
+
+
+def pulse_span(now: int, resource: Resource) -> ReadableSpan:
+    """It has the receipts' scope, so that it takes their route."""
+    context = _context(int.from_bytes(os.urandom(16)), int.from_bytes(os.urandom(8)))
+    scope = InstrumentationScope(SCOPE)
+    return ReadableSpan(
+        f"{PREFIX}pulse", context, resource=resource, start_time=now, end_time=now, instrumentation_scope=scope
+    )
+
+
+def _is_bad(verdict: str) -> bool:
+    return VERDICTS[verdict].page or verdict == "failed"
+
+
+def _context(trace_id: int, span_id: int) -> SpanContext:
+    return SpanContext(trace_id, span_id, is_remote=True, trace_flags=_SAMPLED)
+
+
+def _place(context: bytes) -> SpanContext | None:
+    """The span under which a receipt was written; or the receipt itself, if there was none."""
+    found = _context(int.from_bytes(context[:16]), int.from_bytes(context[24:32]) or int.from_bytes(context[16:24]))
+    return found if found.is_valid else None

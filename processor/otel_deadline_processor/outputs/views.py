@@ -1,0 +1,35 @@
+"""A unit as JSON. `replay` and the API give the same object."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from otel_deadline._judge import VERDICTS, Unit
+from otel_deadline_processor.store.records import UnitRow
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def instant(nanoseconds: int | None) -> str | None:
+    if nanoseconds is None:
+        return None
+    return (_EPOCH + timedelta(microseconds=nanoseconds // 1000)).isoformat().replace("+00:00", "Z")
+
+
+def describe_row(row: UnitRow) -> dict[str, Any]:
+    return {
+        "operation_id": row.operation,
+        "handoff_id": row.handoff or None,
+        "parent_id": row.parent,
+        "service": row.service,
+        "task": row.task,
+        "verdict": row.verdict,
+        "reason": row.reason,
+        "findings": row.findings.split(),
+        "next_action": VERDICTS[row.verdict].next_action,
+        "began_at": instant(row.began),
+        "deadline": instant(row.deadline),
+    }
+
+
+def describe(operation_id: str, unit: Unit) -> dict[str, Any]:
+    return describe_row(UnitRow.of(operation_id, unit))

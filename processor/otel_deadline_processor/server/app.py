@@ -1,0 +1,79 @@
+"""Everything on the HTTP port."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.outputs import prometheus
+from otel_deadline_processor.server import api
+from otel_deadline_processor.server.access import Tokens, foreign_page
+from otel_deadline_processor.server.intake import Intake
+from otel_deadline_processor.server.otlp_http import Receiver
+from otel_deadline_processor.server.reads import Reads
+from otel_deadline_processor.stage import Stage
+from otel_deadline_processor.worker import Worker
+
+_NOT_READS = ("/v1/traces", "/healthz", "/readyz")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, tokens: Tokens) -> web.Application:
+    async def metrics(request: web.Request) -> web.Response:
+        body = await reads.run(lambda reader: prometheus.exposition(reader.snapshot()))
+        return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
+
+    async def alive(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if worker.alive else web.Response(status=503, text="the worker has died\n")
+
+    async def ready(request: web.Request) -> web.Response:
+        return web.Response(status=503, text="the store cannot be written\n") if stage.fault else await alive(request)
+
+    @web.middleware
+    async def guard_reads(request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Whatever is not named as something else is a read, so a new route is guarded from the start."""
+        if request.path in _NOT_READS:
+            return await handler(request)
+        response: web.StreamResponse
+        try:
+            _admit(request, tokens)
+            response = await handler(request)
+        except Unavailable as error:
+            response = _error(request, web.HTTPServiceUnavailable(text=str(error)))
+        except web.HTTPError as error:
+            response = _error(request, error)
+        response.headers.update(_HEADERS)
+        return response
+
+    app = web.Application(middlewares=[guard_reads])
+    app.add_routes(
+        [
+            web.post("/v1/traces", Receiver(intake, tokens).export),
+            web.get("/metrics", metrics),
+            web.get("/healthz", alive),
+            web.get("/readyz", ready),
+            *api.routes(reads),
+        ]
+    )
+    return app
+
+
+def _admit(request: web.Request, tokens: Tokens) -> None:
+    if not tokens.allow("read", request.headers.get("Authorization", "")):
+        raise web.HTTPUnauthorized(
+            text="send the read token as `Authorization: Bearer`, or in a browser as the password",
+            headers={"WWW-Authenticate": 'Basic realm="otel-deadline"'},
+        )
+    if not tokens.guards("read") and (why := foreign_page(request.method, request.headers)):
+        raise web.HTTPForbidden(text=why)
+
+
+def _error(request: web.Request, error: web.HTTPError) -> web.Response:
+    headers = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
+    if request.path.startswith("/api/"):
+        return web.json_response({"error": error.text}, status=error.status, headers=headers)
+    return web.Response(text=f"{error.text}\n", status=error.status, headers=headers)

@@ -1,0 +1,102 @@
+"""The stage without its listeners: receipts in, sweeps on time, answers out."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline_processor import limits
+from otel_deadline_processor.otlp import Batch
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.outputs.recorder import Measurements, Recorder
+from otel_deadline_processor.settings import Settings
+from otel_deadline_processor.store import inbox, outbox, pulses
+from otel_deadline_processor.store.database import connect
+from otel_deadline_processor.sweep.clock import Clock
+from otel_deadline_processor.sweep.horizon import Horizon
+from otel_deadline_processor.sweep.sweeper import RECEIPTS_A_SWEEP, Sweeper
+
+_HOUSEKEEPING_EVERY = 5 * SECOND
+
+
+class Stage:
+    """Everything that writes. One thread at a time calls `take` and `sweep`; any thread may read the attributes."""
+
+    def __init__(self, settings: Settings, monotonic: Callable[[], int] = time.monotonic_ns) -> None:
+        self.settings = settings
+        self.db = connect(settings.db)
+        self.recorder = Recorder()
+        self.horizon = Horizon(settings)
+        existed = self.db.prepare()
+        self.clock = Clock(self.db.now(), int(settings.max_hold * SECOND), monotonic)
+        if existed and not self.db.shared:  # Other replicas may have kept listening; the horizon will tell.
+            self.interrupt()
+        self._sweeper = Sweeper(self.db, settings, self.recorder)
+        self.fault: str | None = None
+        """Why the last write failed, if it did."""
+        self._unjudged = 0
+        self._housekeeping_at: int | None = None
+
+    @property
+    def behind(self) -> bool:
+        """Whether a sweep's worth of receipts is waiting, and should be judged before more are taken."""
+        return self._unjudged >= RECEIPTS_A_SWEEP
+
+    def interrupt(self) -> None:
+        """Hold the timers, because a sender was turned away and will try again. Any thread may call this."""
+        self.horizon.interrupt(self.clock.now())
+
+    def take(self, batches: Iterable[Batch]) -> None:
+        """Store the batches durably, in one transaction. A receipt past a limit joins its batch's `refused`."""
+        now = self.clock.now()
+        rows: list[inbox.Row] = []
+        returned: list[int] = []
+        measured = Measurements()
+        for batch in batches:
+            self._refuse_surplus(batch)
+            rows += inbox.rows(batch.receipts, now)
+            returned += batch.pulses
+            _measure(batch, now, measured)
+        if rows or returned:
+            with self.db.transaction():
+                inbox.append(self.db, rows)
+                pulses.note_returned(self.db, returned)
+        self._unjudged += measured.counts[metrics.RECEIPTS, ("taken",)]
+        self.recorder.record(measured)
+
+    def sweep(self) -> bool:
+        """Do a bounded share of whatever is due, and return whether more is waiting."""
+        self.clock.compare(self.db.now)
+        self.horizon.advance(self.db, self.clock.now())
+        now, horizon = self.clock.now(), self.horizon.instant
+        self._keep_house(now)
+        more_new = self._sweeper.judge_new(now, horizon)
+        self._unjudged = RECEIPTS_A_SWEEP if more_new else 0
+        more_due = self._sweeper.judge_due(now, horizon)
+        more_old = self._sweeper.expire(now, horizon)
+        return more_new or more_due or more_old
+
+    def _keep_house(self, now: int) -> None:
+        if self._housekeeping_at is None or self.clock.monotonic() >= self._housekeeping_at:
+            self._sweeper.refresh_labels(now)
+            with self.db.transaction():
+                dropped = outbox.trim(self.db, limits.UNDELIVERED_SPANS)
+            self.recorder.count(metrics.SPANS, "dropped", by=dropped)
+            self._housekeeping_at = self.clock.monotonic() + _HOUSEKEEPING_EVERY
+
+    def _refuse_surplus(self, batch: Batch) -> None:
+        for operation, allowance in self._sweeper.full.items():
+            offered = batch.receipts.pop(operation, [])
+            refusals = list(map(allowance.refusal, offered))
+            batch.refused.update(filter(None, refusals))
+            if kept := [receipt for receipt, refusal in zip(offered, refusals, strict=True) if not refusal]:
+                batch.receipts[operation] = kept
+
+
+def _measure(batch: Batch, now: int, measured: Measurements) -> None:
+    receipts = [receipt for group in batch.receipts.values() for receipt in group]
+    measured.counts[metrics.RECEIPTS, ("taken",)] += len(receipts)
+    measured.counts[metrics.RECEIPTS, ("refused",)] += batch.refused.total()
+    if receipts:
+        measured.counts[metrics.RECEIPTS, ("untrusted",)] += [receipt.trusted for receipt in receipts].count(False)
+        oldest = min([receipt.time for receipt in receipts])
+        measured.samples[metrics.EVIDENCE_LAG, ()].append(max(now - oldest, 0) / SECOND)

@@ -1,0 +1,86 @@
+"""Claiming operations for a sweep, and writing what it found."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from otel_deadline_processor.store import inbox, tallies
+from otel_deadline_processor.store.database import KEEP, Database, replace
+from otel_deadline_processor.store.records import Labels, OperationRow, UnitRow
+from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
+
+_COLUMNS = ", ".join(OPERATIONS.columns)
+
+
+def claim(db: Database, operations: Collection[str], now: int) -> list[OperationRow]:
+    """Lock these operations, waiting for any replica that is judging one. A new one has an empty state."""
+    claimed = {operation: (operation, now, 0, None, None, b"") for operation in sorted(operations)}
+    if db.shared:  # Only a row that exists can be locked.
+        db.insert(OPERATIONS, list(claimed.values()), KEEP)
+    for row in db.select(OPERATIONS, _COLUMNS, [(operation,) for operation in claimed], lock=True):
+        claimed[row[0]] = row
+    return list(map(OperationRow._make, claimed.values()))
+
+
+def claim_reached(db: Database, column: Literal["due", "settled"], instant: int, most: int) -> list[OperationRow]:
+    """Lock the operations whose time has come, leaving to other replicas those that they hold."""
+    sql = f"SELECT {_COLUMNS} FROM operations WHERE {column} <= ? ORDER BY {column} LIMIT ? {db.SKIP_LOCKED}"
+    return list(map(OperationRow._make, db.query(sql, instant, most)))
+
+
+def find(db: Database, operation: str) -> OperationRow | None:
+    return next(map(OperationRow._make, db.select(OPERATIONS, _COLUMNS, [(operation,)])), None)
+
+
+def stored_parts(db: Database, rows: Iterable[OperationRow]) -> dict[str, list[bytes]]:
+    keys = [(row.born, row.operation) for row in rows if row.parts]
+    return inbox.by_operation(db.select(RECEIPTS, "operation, body", keys))
+
+
+def earliest_due(db: Database) -> int | None:
+    due: int | None = db.query("SELECT min(due) FROM operations WHERE due IS NOT NULL")[0][0]
+    return due
+
+
+@dataclass(slots=True)
+class Writes:
+    """The rows that one sweep changes, gathered so that each table is written once."""
+
+    operations: list[tuple[Any, ...]] = field(default_factory=list)
+    forgotten: list[OperationRow] = field(default_factory=list)
+    rewritten: list[tuple[int, str]] = field(default_factory=list)
+    """Operations whose stored receipts are all replaced by those in `receipts`."""
+    receipts: list[tuple[int, str, int, bytes]] = field(default_factory=list)
+    removed_units: list[UnitRow] = field(default_factory=list)
+    units: list[UnitRow] = field(default_factory=list)
+    transitions: list[tuple[Any, ...]] = field(default_factory=list)
+    outbox: list[tuple[str, int, bytes]] = field(default_factory=list)
+    tallies: defaultdict[tuple[Labels, str], int] = field(default_factory=lambda: defaultdict(int))
+
+    def save(self, row: OperationRow, parts: list[bytes], due: int | None, settled: int | None, state: bytes) -> None:
+        """Store the operation's new state, and append `parts` to its receipts."""
+        operation, born, count = row[:3]
+        for part in parts:
+            self.receipts.append((born, operation, count, part))
+            count += 1
+        self.operations.append((operation, born, count, due, settled, state))
+
+    def tally(self, labels: Labels, row: UnitRow, change: int) -> None:
+        self.tallies[labels, row.verdict] += change
+        if row.findings:
+            for finding in row.findings.split():
+                self.tallies[labels, finding] += change
+
+    def apply(self, db: Database, now: int) -> None:
+        db.insert(OPERATIONS, self.operations, replace(OPERATIONS))
+        gone = [(row.born, row.operation) for row in self.forgotten]
+        db.delete(OPERATIONS, [(operation,) for _, operation in gone])
+        db.delete(TRANSITIONS, gone)
+        db.delete(RECEIPTS, gone + self.rewritten)
+        db.insert(RECEIPTS, self.receipts)
+        db.delete(UNITS, [row[: len(UNITS.key)] for row in self.removed_units])
+        db.insert(UNITS, self.units, replace(UNITS))
+        db.insert(TRANSITIONS, self.transitions)
+        db.insert(OUTBOX, self.outbox)
+        tallies.add(db, self.tallies, now)  # Last, because every replica needs these rows.

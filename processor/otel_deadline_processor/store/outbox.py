@@ -1,0 +1,38 @@
+"""Verdict spans, written with their transitions and removed only once delivered."""
+
+from otel_deadline_processor.store.database import Database
+from otel_deadline_processor.store.schema import OUTBOX
+
+
+def lease(db: Database, count: int, *, now: int, until: int) -> list[tuple[int, bytes]]:
+    """The oldest spans that nobody is delivering. If they are not removed by `until`, they are offered again."""
+    return db.query(
+        "WITH free AS MATERIALIZED (SELECT number FROM outbox WHERE leased_until NOT BETWEEN ? AND ? "
+        f"ORDER BY number LIMIT ? {db.SKIP_LOCKED}) "
+        "UPDATE outbox SET leased_until = ? WHERE number IN (SELECT number FROM free) RETURNING number, body",
+        now,
+        2 * until - now,  # A lease that ends later than this was taken before the clock was set back.
+        count,
+        until,
+    )
+
+
+def remove(db: Database, numbers: list[int]) -> None:
+    db.delete(OUTBOX, [(number,) for number in numbers])
+
+
+def trim(db: Database, keep: int) -> int:
+    """Drop all but the newest, and return how many went."""
+    return len(
+        db.query(
+            "WITH old AS MATERIALIZED (SELECT number FROM outbox WHERE number <= (SELECT max(number) FROM outbox) - ? "
+            f"{db.SKIP_LOCKED}) DELETE FROM outbox WHERE number IN (SELECT number FROM old) RETURNING number",
+            keep,
+        )
+    )
+
+
+def backlog(db: Database) -> int:
+    """At least as many as are waiting, without counting them."""
+    span = db.query("SELECT (SELECT max(number) FROM outbox) - (SELECT min(number) FROM outbox) + 1")
+    return span[0][0] or 0

@@ -1,0 +1,118 @@
+"""The rows and MessagePack values that are stored. Field order is part of the format: only append, with a default."""
+
+from collections.abc import Iterable
+from typing import Any, Final, NamedTuple
+
+import msgspec
+
+from otel_deadline._contract.receipt import Receipt
+from otel_deadline._judge import Unit
+
+NEVER: Final = 2**63 - 1
+
+Labels = tuple[str, str, str]
+"""The metric labels `service`, `task` and `unit`."""
+
+
+def storable(text: str) -> str:
+    """PostgreSQL's text cannot hold NUL."""
+    return text.replace("\0", "\ufffd")
+
+
+class UnitRow(NamedTuple):
+    began: int
+    operation: str
+    handoff: str
+    """Empty for the run."""
+    parent: str | None
+    service: str
+    task: str | None
+    verdict: str
+    reason: str
+    findings: str
+    """Separated by spaces."""
+    deadline: int | None
+    current_until: int
+    """When it leaves the gauges."""
+
+    @classmethod
+    def of(cls, operation: str, unit: Unit, current_until: int = NEVER) -> "UnitRow":
+        return cls(
+            unit.began_at,
+            operation,
+            unit.handoff_id or "",
+            unit.parent_id,
+            storable(unit.service),
+            unit.task and storable(unit.task),
+            unit.verdict,
+            unit.reason,
+            " ".join(unit.findings),
+            unit.deadline,
+            current_until,
+        )
+
+
+class Belief(msgspec.Struct, array_like=True, gc=False):
+    """What was last published about a unit, so that only changes are written and nothing is measured twice."""
+
+    row: UnitRow
+    labels: Labels | None = None
+    """Where the gauges count it; None if they do not."""
+    measured: tuple[bool, int] = (False, 0)
+    """Whether its acceptance has been measured, and the time of the last stop that has."""
+    measured_waits: int = 0
+
+
+class State(msgspec.Struct, array_like=True, gc=False):
+    """What the stage remembers of an operation beside its receipts."""
+
+    floor: int = 0
+    """Receipts up to this instant may be copies from an operation that has expired."""
+    judged_at: int = 0
+    next_change: int = NEVER
+    newest: int = 0
+    """The time of its newest receipt, but no later than that receipt arrived."""
+    rest_until: int = 0
+    transitions: int = 0
+    dropped: int = 0
+    beliefs: dict[str, Belief] = {}
+    pinned: dict[str, dict[str, Any]] = {}
+    """By handoff, the terms that the policy gave when the unit's task became known."""
+
+
+class OperationRow(NamedTuple):
+    operation: str
+    born: int
+    """When it was first seen. It leads the other tables' keys, so that live operations share few pages."""
+    parts: int
+    """How many rows of `receipts` it has."""
+    due: int | None
+    settled: int | None
+    """When its retention began; None while it must be kept."""
+    state: bytes
+
+
+class Announcement(msgspec.Struct, array_like=True, gc=False):
+    """A transition on its way to becoming a span."""
+
+    row: UnitRow
+    number: int
+    at: int
+    previous: str | None
+    explanation: str
+    context: bytes
+    """As in a receipt: the place of the unit in its own trace."""
+    other_side: bytes
+
+
+pack: Final = msgspec.msgpack.Encoder().encode
+unpack_receipts: Final = msgspec.msgpack.Decoder(list[Receipt]).decode
+unpack_state: Final = msgspec.msgpack.Decoder(State).decode
+unpack_announcement: Final = msgspec.msgpack.Decoder(Announcement).decode
+
+
+def unpack_parts(parts: Iterable[bytes]) -> list[Receipt]:
+    receipts: list[Receipt] = []
+    for part in parts:
+        receipts += unpack_receipts(part)
+    return receipts

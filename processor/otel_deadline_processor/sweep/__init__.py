@@ -1,0 +1,1 @@
+"""Judging what is due, by the pipeline's clock, and writing only what changed."""

@@ -1,0 +1,57 @@
+"""The limits on one operation."""
+
+from otel_deadline._contract.receipt import Receipt
+from otel_deadline_processor import limits
+
+_ENDINGS = ("stopped", "outcome_checked")
+
+
+class Allowance:
+    """What an operation has used up. Receipts are admitted in the order in which they arrived."""
+
+    def __init__(self) -> None:
+        self._handoffs: set[str] = set()
+        self._others = self._untrusted = 0
+
+    def refusal(self, receipt: Receipt) -> str | None:
+        if not receipt.trusted:
+            full = self._untrusted >= limits.UNTRUSTED_RECEIPTS
+            return f"the operation has {limits.UNTRUSTED_RECEIPTS} unauthenticated receipts already" if full else None
+        if receipt.handoff and receipt.handoff not in self._handoffs and len(self._handoffs) >= limits.HANDOFFS:
+            return f"the operation has {limits.HANDOFFS} handoffs already"
+        room = limits.OTHER_RECEIPTS * (2 if receipt.event in _ENDINGS else 1)
+        if receipt.event != "progress" and self._others >= room:
+            return f"the operation has {room} receipts already"
+        return None
+
+    def admit(self, receipts: list[Receipt]) -> list[Receipt]:
+        kept = []
+        for receipt in sorted(receipts, key=lambda receipt: receipt.arrived or 0):
+            if self.refusal(receipt):
+                continue
+            kept.append(receipt)
+            if not receipt.trusted:
+                self._untrusted += 1
+                continue
+            self._others += receipt.event != "progress"
+            if receipt.handoff:
+                self._handoffs.add(receipt.handoff)
+        return kept
+
+
+def may_exceed(count: int) -> bool:
+    return count > min(limits.UNTRUSTED_RECEIPTS, limits.HANDOFFS, limits.PROGRESS_RECEIPTS, limits.OTHER_RECEIPTS)
+
+
+def thin_progress(receipts: list[Receipt]) -> list[Receipt]:
+    """Past the cap, drop old progress rather than refuse new, which would make a healthy run look stalled.
+
+    Each unit keeps its last change and its last estimate, however old.
+    """
+    progress = [receipt for receipt in receipts if receipt.event == "progress" and receipt.trusted]
+    if len(progress) <= limits.PROGRESS_RECEIPTS:
+        return receipts
+    progress.sort()
+    last = {(each.handoff, each.facts["progress.changed"], "estimate" in each.facts): each for each in progress}
+    kept = {id(receipt): receipt for receipt in (*last.values(), *progress[-(limits.PROGRESS_RECEIPTS // 2) :])}
+    return [*(receipt for receipt in receipts if receipt.event != "progress" or not receipt.trusted), *kept.values()]

@@ -1,0 +1,127 @@
+"""One operation's turn in a sweep."""
+
+import logging
+
+from otel_deadline._contract.receipt import Receipt
+from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline._judge import Judgement, judge
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.store.records import NEVER, OperationRow, State, pack, unpack_parts, unpack_state
+from otel_deadline_processor.sweep.allowance import Allowance, may_exceed, thin_progress
+from otel_deadline_processor.sweep.publish import Publisher
+
+_log = logging.getLogger(__name__)
+
+_MOST_PARTS = 32
+_LARGE = 1_000
+_REST_A_RECEIPT = 25_000
+"""Nanoseconds. A large operation rests in proportion to its size, so it is not read again for each new receipt."""
+_LONGEST_REST = 20 * SECOND
+
+
+def verdicts(state: State, receipts: list[Receipt], horizon: int) -> Judgement:
+    """Judge as the stage does: never at an earlier instant than last time."""
+    return judge(receipts, max(horizon, state.judged_at))
+
+
+class Review:
+    __slots__ = ("_publisher", "_settled", "_state", "new", "row")
+
+    def __init__(self, publisher: Publisher, row: OperationRow, new: list[bytes], watermark: int) -> None:
+        self.row = row
+        self.new = new
+        self._publisher = publisher
+        self._state = unpack_state(row.state) if row.state else State(floor=watermark)
+        self._settled = row.settled
+
+    def needs_judge(self) -> bool:
+        if self.new:
+            return not 0 < self._state.rest_until - self._publisher.now <= _LONGEST_REST
+        return self._publisher.horizon >= self._state.next_change
+
+    def keep(self) -> None:
+        """Store any new receipts for a later judgement."""
+        if self.new:
+            wake = self._publisher.horizon + self._state.rest_until - self._publisher.now
+            self._state.next_change = min(self._state.next_change, wake)
+            self._settled = None
+        self._save(self.row, self.new)
+
+    def judge(self, stored: list[bytes]) -> Allowance | None:
+        """Judge and publish. If receipts were turned away at a limit, return what refused them."""
+        publisher, state = self._publisher, self._state
+        given = unpack_parts(stored)
+        known = len(given)
+        given += unpack_parts(self.new)
+        receipts = [receipt for receipt in given if receipt.time > state.floor] if state.floor else given
+        self._count("expired", len(given) - len(receipts))
+        if not receipts:
+            publisher.writes.forgotten.append(self.row)
+            return None
+        judgement, full = verdicts(state, receipts, publisher.horizon), None
+        if judgement.duplicates or may_exceed(len(receipts)):
+            self._count("duplicate", judgement.duplicates)
+            distinct = [receipt for unit in judgement.units.values() for receipt in unit.receipts]
+            distinct += [receipt for receipt in receipts if not receipt.trusted]
+            receipts, full = self._within_limits(distinct)
+            if len(receipts) < len(distinct):
+                judgement = verdicts(state, receipts, publisher.horizon)
+
+        for handoff in state.beliefs.keys() - {handoff or "" for handoff in judgement.units}:
+            publisher.withdraw(state.beliefs.pop(handoff))
+        for unit in judgement.units.values():
+            publisher.publish(self.row, state, unit)
+
+        state.judged_at = max(state.judged_at, publisher.horizon)
+        state.next_change = NEVER if judgement.next_change is None else min(judgement.next_change, NEVER)
+        if len(receipts) > _LARGE:
+            rest = min(len(receipts) * _REST_A_RECEIPT, _LONGEST_REST)
+            state.rest_until = publisher.now + rest
+            state.next_change = max(state.next_change, publisher.horizon + rest)
+        self._settled = self._retention_start(judgement, receipts)
+
+        row, parts = self.row, self.new
+        if len(receipts) < len(given) or row.parts + len(parts) > _MOST_PARTS:
+            publisher.writes.rewritten.append((row.born, row.operation))
+            row, parts = row._replace(parts=0), [pack(receipts)]
+        elif len(parts) > 1:
+            parts = [pack(given[known:])]
+        self._save(row, parts)
+        return full
+
+    def _within_limits(self, receipts: list[Receipt]) -> tuple[list[Receipt], Allowance | None]:
+        allowance = Allowance()
+        admitted = allowance.admit(receipts)
+        kept = thin_progress(admitted)
+        if dropped := len(receipts) - len(kept):
+            if not self._state.dropped:
+                _log.warning(
+                    "operation %s has reached a limit, and some of its receipts are dropped", self.row.operation
+                )
+            self._state.dropped += dropped
+            self._count("dropped", dropped)
+        return kept, allowance if len(admitted) < len(receipts) else None
+
+    def _count(self, result: str, receipts: int) -> None:
+        if receipts:
+            self._publisher.measured.counts[metrics.RECEIPTS, (result,)] += receipts
+
+    def _retention_start(self, judgement: Judgement, receipts: list[Receipt]) -> int | None:
+        """Once every unit has settled and none is waiting: the last settling, live deadline or arrival."""
+        latest = judgement.live_until or 0
+        for unit in judgement.units.values():
+            if unit.settled_at is None or judgement.waiting:
+                return None
+            latest = max(latest, unit.settled_at)
+        last_arrival = max([receipt.arrived or 0 for receipt in receipts])
+        self._state.newest = min(max([receipt.time for receipt in receipts]), last_arrival)
+        return max(latest, last_arrival)
+
+    def _save(self, row: OperationRow, parts: list[bytes]) -> None:
+        publisher, due = self._publisher, self._state.next_change
+        for belief in self._state.beliefs.values():
+            if belief.row.current_until <= publisher.horizon:
+                publisher.uncount(belief)
+            elif belief.labels:
+                due = min(due, belief.row.current_until)
+        publisher.writes.save(row, parts, None if due == NEVER else due, self._settled, pack(self._state))

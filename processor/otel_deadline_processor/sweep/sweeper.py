@@ -1,0 +1,114 @@
+"""The three things that make an operation due: new receipts, a timer, and the end of its retention.
+
+Each method is one transaction, so a sweep that is interrupted has not happened and is simply done again.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.outputs.recorder import Recorder
+from otel_deadline_processor.settings import Settings
+from otel_deadline_processor.store import inbox, meta, operations, tallies
+from otel_deadline_processor.store.database import Database
+from otel_deadline_processor.store.records import OperationRow, unpack_state
+from otel_deadline_processor.sweep.allowance import Allowance
+from otel_deadline_processor.sweep.labels import LabelSets
+from otel_deadline_processor.sweep.publish import Publisher
+from otel_deadline_processor.sweep.review import Review
+
+_log = logging.getLogger(__name__)
+
+RECEIPTS_A_SWEEP = 10_000
+_OPERATIONS_A_SWEEP = 1_000
+_SET_ASIDE_FOR = 600 * SECOND
+_LABELS_KEPT_FOR = 86_400 * SECOND
+_FULL_REMEMBERED = 20
+
+
+class Sweeper:
+    def __init__(self, db: Database, settings: Settings, recorder: Recorder) -> None:
+        self._db = db
+        self._recorder = recorder
+        self._retention = int(settings.retention * SECOND)
+        self._announcing = settings.export is not None
+        self._label_sets = LabelSets(settings.max_label_sets)
+        self.full: dict[str, Allowance] = {}
+        """Operations lately found at a limit, so that further receipts can be refused at the door."""
+
+    def judge_new(self, now: int, horizon: int) -> bool:
+        """Judge operations with new receipts. Like the next two, it returns whether there is more to do."""
+        with self._sweep(now, horizon) as publisher:
+            new, more = inbox.take(self._db, RECEIPTS_A_SWEEP)
+            self._review(publisher, operations.claim(self._db, new, now), new)
+        return more
+
+    def judge_due(self, now: int, horizon: int) -> bool:
+        with self._sweep(now, horizon) as publisher:
+            due = operations.claim_reached(self._db, "due", horizon, _OPERATIONS_A_SWEEP)
+            self._review(publisher, due, {})
+        return len(due) == _OPERATIONS_A_SWEEP
+
+    def expire(self, now: int, horizon: int) -> bool:
+        with self._sweep(now, horizon) as publisher:
+            old = operations.claim_reached(self._db, "settled", horizon - self._retention, _OPERATIONS_A_SWEEP)
+            gone, newest = publisher.writes.forgotten, 0
+            for row in old:
+                with self._apart(publisher, row, []):
+                    state = unpack_state(row.state)
+                    for belief in state.beliefs.values():
+                        publisher.withdraw(belief)
+                    newest = max(newest, state.newest)
+                    gone.append(row)
+                    self.full.pop(row.operation, None)
+            if gone:
+                meta.raise_to(self._db, meta.WATERMARK, newest)
+                publisher.measured.counts[metrics.EXPIRED, ()] += len(gone)
+        return len(old) == _OPERATIONS_A_SWEEP
+
+    def refresh_labels(self, now: int) -> None:
+        """Release idle label sets, and learn those that other replicas have admitted."""
+        with self._db.transaction():
+            tallies.release(self._db, now - _LABELS_KEPT_FOR)
+            self._label_sets.admitted = tallies.label_sets(self._db)
+        self._recorder.keep_only(self._label_sets.admitted)
+
+    @contextmanager
+    def _sweep(self, now: int, horizon: int) -> Iterator[Publisher]:
+        publisher = Publisher(now, horizon, self._label_sets, self._announcing)
+        with self._db.transaction():
+            yield publisher
+            publisher.writes.apply(self._db, now)
+        self._recorder.record(publisher.measured)
+
+    def _review(self, publisher: Publisher, rows: list[OperationRow], new: dict[str, list[bytes]]) -> None:
+        if not rows:
+            return
+        watermark = meta.read(self._db).get(meta.WATERMARK, 0)
+        judging = []
+        for row in rows:
+            with self._apart(publisher, row, parts := new.get(row.operation, [])):
+                review = Review(publisher, row, parts, watermark)
+                if review.needs_judge():
+                    judging.append(review)
+                else:
+                    review.keep()
+        stored = operations.stored_parts(self._db, (review.row for review in judging))
+        for review in judging:
+            with self._apart(publisher, review.row, review.new):
+                if full := review.judge(stored.pop(review.row.operation, [])):
+                    self.full[review.row.operation] = full
+        while len(self.full) > _FULL_REMEMBERED:
+            del self.full[next(iter(self.full))]
+
+    @contextmanager
+    def _apart(self, publisher: Publisher, row: OperationRow, new: list[bytes]) -> Iterator[None]:
+        """Should this operation raise, keep its receipts and try it again later, while the rest go on."""
+        try:
+            yield
+        except Exception:
+            _log.exception("operation %s could not be judged, and is set aside", row.operation)
+            publisher.measured.counts[metrics.SET_ASIDE, ()] += 1
+            publisher.writes.save(row, new, publisher.horizon + _SET_ASIDE_FOR, None, row.state)
