@@ -1,6 +1,6 @@
 """Which receipts count, and what is wrong with them: copies, forgeries, clocks that run ahead, gaps."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from otel_deadline._contract.receipt import Receipt
@@ -11,98 +11,26 @@ from .facts import Facts
 Units = dict[str | None, Facts]
 
 
-class Evidence:
-    """An operation's receipts, each identity once, sorted into units."""
-
-    __slots__ = ("duplicates", "effects", "units", "written")
-
-    def __init__(self, receipts: Iterable[Receipt], now: int) -> None:
-        self.units: Units = {}
-        self.duplicates = 0
-        self.written: dict[str, dict[int, Receipt]] = {}
-        """The trusted receipts as they came, by execution and sequence."""
-        self.effects: list[Receipt] = []
-        untrusted = self._sift(receipts)
-        self._sort(now)
-        if untrusted:
-            self._flag(untrusted, now)
-
-    def _sift(self, receipts: Iterable[Receipt]) -> list[Receipt]:
-        written, untrusted = self.written, []
-        for receipt in receipts:
-            if not receipt.trusted:
-                untrusted.append(receipt)
-            elif (numbered := written.get(receipt.execution)) is None:
-                written[receipt.execution] = {receipt.sequence: receipt}
-            elif (kept := numbered.get(receipt.sequence)) is None:
-                numbered[receipt.sequence] = receipt
-            else:
-                self.duplicates += 1
-                if receipt != kept:
-                    numbered[receipt.sequence] = min(kept, receipt, key=_precedence)
-        return untrusted
-
-    def _sort(self, now: int) -> None:
-        ordered: list[Receipt] = []
-        ahead: dict[str | None, int] = {}
-        for numbered in self.written.values():
-            for receipt in numbered.values():
-                if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:
-                    # At face value, it would keep its relatives looking alive until its date came round.
-                    ahead[receipt.handoff] = max(lead, ahead.get(receipt.handoff, 0))
-                    receipt = receipt._replace(time=receipt.arrived)
-                ordered.append(receipt)
-        ordered.sort()
-        units = self.units
-        for receipt in ordered:
-            if (unit := units.get(receipt.handoff)) is None:
-                units[receipt.handoff] = Facts(receipt.handoff, [receipt], receipt, Clock(now))
-            else:
-                unit.receipts.append(receipt)
-            if receipt.event == "effect":
-                self.effects.append(receipt)
-        for handoff_id, lead in ahead.items():
-            units[handoff_id].ahead = lead
-
-    def _flag(self, untrusted: list[Receipt], now: int) -> None:
-        for receipt in sorted(untrusted, key=_precedence):
-            if receipt.handoff not in self.units:
-                first = receipt if receipt.arrived is None else receipt._replace(time=receipt.arrived)
-                self.units[receipt.handoff] = Facts(receipt.handoff, [], first, Clock(now))
-            self.units[receipt.handoff].untrusted = True
-
-    def as_written(self, unit: Facts) -> list[Receipt]:
-        """The unit's receipts with the dates that their writers gave them."""
-        if not unit.ahead:
-            return unit.receipts
-        return sorted(self.written[receipt.execution][receipt.sequence] for receipt in unit.receipts)
-
-    def mark_gaps(self) -> None:
-        """Charge each gap to the unit that the execution worked on; failing that, to those that it wrote for."""
-        for execution_id, numbered in self.written.items():
-            if (missing := _last_missing(numbered)) < 0:
-                continue
-            subjects = {self.units[receipt.handoff] for receipt in numbered.values()}
-            owners = [unit for unit in subjects if execution_id in unit.executions]
-            for unit in owners:
-                unit.gap = True
-                if unit.current is unit.executions[execution_id] and unit.current.last_change < missing:
-                    unit.blind = True
-            for receipt in () if owners else numbered.values():
-                subject = self.units[receipt.handoff]
-                by_sender = receipt.handoff is not None and receipt.event in ("delegated", "cancel_requested")
-                if owner := subject.parent if by_sender else subject:
-                    owner.gap = True
+def distinct(receipts: Iterable[Receipt]) -> list[Receipt]:
+    """The receipts that the judge would use, in the order given: one for each identity."""
+    return list(_by_identity(receipts)[0].values())
 
 
-def _last_missing(numbered: Mapping[int, Receipt]) -> int:
-    """The highest sequence number that is skipped, or -1."""
-    sequence = max(numbered)
-    if sequence == len(numbered) - 1:
-        return -1
-    while sequence in numbered:
-        sequence -= 1
-    return sequence
+def _by_identity(receipts: Iterable[Receipt]) -> tuple[dict[tuple[Any, ...], Receipt], int]:
+    """Also count the trusted copies. An untrusted receipt is filed apart, so that it can never shadow a trusted one."""
+    kept: dict[tuple[Any, ...], Receipt] = {}
+    duplicates = 0
+    for receipt in receipts:
+        identity: tuple[Any, ...] = (receipt.execution, receipt.sequence)
+        if not receipt.trusted:
+            identity += (receipt.handoff,)
+        if (rival := kept.get(identity)) is None:
+            kept[identity] = receipt
+            continue
+        duplicates += receipt.trusted
+        if receipt != rival:
+            kept[identity] = min(rival, receipt, key=_precedence)
+    return kept, duplicates
 
 
 def _precedence(receipt: Receipt) -> tuple[Any, ...]:
@@ -116,3 +44,76 @@ def _precedence(receipt: Receipt) -> tuple[Any, ...]:
         receipt.service,
         receipt.context,
     )
+
+
+class Evidence:
+    """An operation's receipts, sorted into units."""
+
+    __slots__ = ("_gaps", "_kept", "_ordered", "duplicates", "effects", "units")
+
+    def __init__(self, receipts: Iterable[Receipt], now: int) -> None:
+        self._kept, self.duplicates = _by_identity(receipts)
+        self._gaps: dict[str, int] = {}
+        """For each execution with a gap, the highest sequence number that is skipped."""
+        self._ordered: list[Receipt] = []
+        self.effects: list[Receipt] = []
+        self.units: Units = {}
+
+        kept, ordered, units = self._kept, self._ordered, self.units
+        untrusted = []
+        ahead: dict[str | None, int] = {}
+        for receipt in kept.values():
+            if not receipt.trusted:
+                untrusted.append(receipt)
+                continue
+            if (previous := receipt.sequence - 1) >= 0 and (receipt.execution, previous) not in kept:
+                self._gaps[receipt.execution] = max(previous, self._gaps.get(receipt.execution, 0))
+            if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:
+                # At face value, it would keep its relatives looking alive until its date came round.
+                ahead[receipt.handoff] = max(lead, ahead.get(receipt.handoff, 0))
+                receipt = receipt._replace(time=receipt.arrived)
+            ordered.append(receipt)
+
+        ordered.sort()
+        for receipt in ordered:
+            if (unit := units.get(receipt.handoff)) is None:
+                units[receipt.handoff] = Facts(receipt.handoff, [receipt], receipt, Clock(now))
+            else:
+                unit.receipts.append(receipt)
+            if receipt.event == "effect":
+                self.effects.append(receipt)
+        for handoff_id, lead in ahead.items():
+            units[handoff_id].ahead = lead
+        if untrusted:
+            self._flag(untrusted, now)
+
+    def _flag(self, untrusted: list[Receipt], now: int) -> None:
+        for receipt in sorted(untrusted, key=_precedence):
+            if receipt.handoff not in self.units:
+                first = receipt if receipt.arrived is None else receipt._replace(time=receipt.arrived)
+                self.units[receipt.handoff] = Facts(receipt.handoff, [], first, Clock(now))
+            self.units[receipt.handoff].untrusted = True
+
+    def as_written(self, unit: Facts) -> list[Receipt]:
+        """The unit's receipts with the dates that their writers gave them."""
+        if not unit.ahead:
+            return unit.receipts
+        return sorted(self._kept[receipt.execution, receipt.sequence] for receipt in unit.receipts)
+
+    def mark_gaps(self) -> None:
+        """Charge each gap to the unit that the execution worked on; failing that, to those that it wrote for."""
+        if not self._gaps:
+            return
+        unclaimed = set(self._gaps)
+        for unit in self.units.values():
+            for name, execution in unit.executions.items():
+                if name in self._gaps:
+                    unclaimed.discard(name)
+                    unit.gap = True
+                    if execution is unit.current and execution.last_change < self._gaps[name]:
+                        unit.blind = True
+        for receipt in self._ordered if unclaimed else ():
+            subject = self.units[receipt.handoff]
+            by_sender = receipt.handoff is not None and receipt.event in ("delegated", "cancel_requested")
+            if receipt.execution in unclaimed and (owner := subject.parent if by_sender else subject):
+                owner.gap = True
