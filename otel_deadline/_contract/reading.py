@@ -21,8 +21,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ONE_SECOND = timedelta(seconds=1)
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)", re.A | re.I)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_FACTS = {name: frozenset((*event.required, *event.optional)) - {"handoff.id"} for name, event in EVENTS.items()}
 _REQUIRED = {name: (*IDENTITY, *event.required) for name, event in EVENTS.items()}
+_KNOWN = {name: frozenset((*_REQUIRED[name], *event.optional, "handoff.id")) for name, event in EVENTS.items()}
 
 
 class MalformedReceipt(ValueError):
@@ -33,9 +33,13 @@ def read_receipt(event: str, time: int, attributes: Mapping[str, object]) -> tup
     """Return the operation's ID and the receipt. The event and the attributes' names come without their prefix."""
     if event not in EVENTS:
         raise MalformedReceipt("the span's name is not a known event")
-    known = (*IDENTITY, "handoff.id", *EVENTS[event].required, *EVENTS[event].optional)
-    values = {name: read_attribute(name, attributes[name]) for name in known if name in attributes}
-    return assemble(event, time, {name: value for name, value in values.items() if value is not None})
+    known = _KNOWN[event]
+    values = {
+        name: value
+        for name, sent in attributes.items()
+        if name in known and (value := read_attribute(name, sent)) is not None
+    }
+    return assemble(event, time, values)
 
 
 def read_attribute(name: str, value: object) -> Any:
@@ -61,7 +65,6 @@ def assemble(
     service: str = "",
     context: bytes = b"",
     arrived: int | None = None,
-    trusted: bool = True,
 ) -> tuple[str, Receipt]:
     """Build a receipt of a known event from values that `read_attribute` gave. The dictionary becomes the receipt's."""
     for name in _REQUIRED[event]:
@@ -73,10 +76,11 @@ def assemble(
         time = LATEST
     operation, execution, sequence = values.pop("operation.id"), values.pop("execution.id"), values.pop("sequence")
     handoff = values.pop("handoff.id", None)
-    facts = _FACTS[event]
-    if not facts.issuperset(values):
-        values = {name: value for name, value in values.items() if name in facts}
-    return operation, Receipt(time, execution, sequence, event, handoff, values, service, context, arrived, trusted)
+    if not _KNOWN[event].issuperset(values):
+        for name in values.keys() - _KNOWN[event]:
+            del values[name]
+    fields = (time, execution, sequence, event, handoff, values, service, context, arrived, True)
+    return operation, tuple.__new__(Receipt, fields)  # Receipt(...) is a Python call, a tenth of all decoding.
 
 
 def read_service(name: object) -> str:

@@ -12,6 +12,9 @@ MAX_RECEIPTS: Final = 250_000
 MAX_ATTRIBUTES: Final = 256
 """On one receipt or its resource: twice what an OpenTelemetry SDK allows a span by default."""
 
+MAX_FIELDS: Final = 8_000_000
+"""In one request. Only a body of over 16 MB is counted, and real ones have fewer at 64 MiB."""
+
 
 class BadRequest(ValueError):
     """The body as a whole cannot be read, and sending it again would not help."""
@@ -22,6 +25,15 @@ class NotJson(BadRequest):
 
     offset: int
     """Of the byte at fault, or the body's length if it is cut short."""
+
+
+def limit_fields(body: bytes, marks: bytes) -> None:
+    """Refuse a flood of empty items before a parser spends thirty times their size on them.
+
+    Each item takes two bytes or more, one of them among `marks`. Text holds such bytes too, so the count errs high.
+    """
+    if len(body) > 2 * MAX_FIELDS and len(body) - len(body.translate(None, marks)) > MAX_FIELDS:
+        raise BadRequest(f"the request holds more than {MAX_FIELDS:,} fields; send smaller batches")
 
 
 @dataclass(slots=True)

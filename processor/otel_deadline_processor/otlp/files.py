@@ -13,7 +13,7 @@ from otel_deadline_processor.otlp.batch import BadRequest, Batch, NotJson
 from otel_deadline_processor.otlp.from_json import decode_saved
 from otel_deadline_processor.otlp.keys import Keys
 
-MAX_REQUEST: Final = 512 * 2**20
+MAX_REQUEST: Final = 2**30
 """Bytes in one saved request. A file may hold any number of requests."""
 
 _BUFFER = 2**20
@@ -70,7 +70,7 @@ def _split(file: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
             if first:
                 text.write(piece)
                 if text.tell() > MAX_REQUEST:
-                    raise _Fault(start, f"the request is larger than {MAX_REQUEST >> 20} MiB")
+                    raise _Fault(start, f"the request is larger than {MAX_REQUEST >> 20:,} MiB")
             previous, at_margin = piece, piece.endswith(b"\n")
             line += at_margin
     except (OSError, EOFError, zlib.error) as error:

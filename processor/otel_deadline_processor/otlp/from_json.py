@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from otel_deadline._contract.vocabulary import SCOPE
-from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, BadRequest, Batch, NotJson
+from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch, NotJson, limit_fields
 from otel_deadline_processor.otlp.keys import Keys
 from otel_deadline_processor.otlp.spans import NOT_A_SCALAR, Encoding, Pair, Reader, Span
 
@@ -96,6 +96,7 @@ _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 
 def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
     """Read an `ExportTraceServiceRequest` from the network."""
+    limit_fields(body, b",")
     request = _parse(_request, body.removeprefix(codecs.BOM_UTF8))
     return _read(request.resource_spans or [], Reader(_ENCODING, arrived, keys))
 
@@ -154,7 +155,7 @@ def _mend_surrogates(body: bytes) -> bytes:
     A JavaScript SDK sends one when it cuts a prompt in the middle of an emoji, and the receipts beside it must not be
     lost for that. Escaped backslashes are put aside meanwhile, as bytes that UTF-8 never uses.
     """
-    mended = _LONE_SURROGATE.sub(rb"\\ufffd", body.replace(rb"\\", b"\xfe\xff"))
+    mended = _LONE_SURROGATE.sub(rb"\\ufffd", body.replace(rb"\\", b"\xfe\xff"), count=MAX_RECEIPTS)
     return mended.replace(b"\xfe\xff", rb"\\")
 
 

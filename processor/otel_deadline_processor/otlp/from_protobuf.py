@@ -11,7 +11,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
 from otel_deadline._contract.vocabulary import SCOPE
-from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, BadRequest, Batch
+from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, BadRequest, Batch, limit_fields
 from otel_deadline_processor.otlp.keys import Keys
 from otel_deadline_processor.otlp.spans import NOT_A_SCALAR, Encoding, Pair, Reader
 
@@ -68,13 +68,15 @@ _request, _resource, _receipts, _key_value = (
     _CLASSES[name].FromString for name in ("Request", "Resource", "Receipts", "KeyValue")
 )
 _SCOPE = SCOPE.encode()
+_REPEATED_TAGS = b"\x0a\x12\x4a\x8a\x92\xca"
+"""How fields 1, 2 and 9 begin, in their usual form and in an overlong one."""
 
 
 def _parse_attribute(encoded: bytes) -> Pair:
     pair = _key_value(encoded)
-    key, value = pair.key.decode(errors="replace"), pair.value
+    key, value = pair.key.decode("utf-8", "replace"), pair.value
     if text := value.string_value:
-        return key, text.decode(errors="replace")
+        return key, text.decode("utf-8", "replace")
     match value.WhichOneof("value"):
         case None:
             return key, None
@@ -90,6 +92,7 @@ _ENCODING = Encoding(_parse_attribute)
 
 def decode_protobuf(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
     """Read an `ExportTraceServiceRequest`."""
+    limit_fields(body, _REPEATED_TAGS)
     reader = Reader(_ENCODING, arrived, keys)
     try:
         resources = _request(body).resource_spans
@@ -114,7 +117,7 @@ def _read_resource(resource: Any, reader: Reader) -> None:
             service = _ENCODING.service(_resource(resource.resource).attributes)
         spans = (
             (
-                span.name.decode(errors="replace"),
+                span.name.decode("utf-8", "replace"),
                 span.start_time_unix_nano,
                 span.attributes[: MAX_ATTRIBUTES + 1],
                 span.trace_id + span.span_id + span.parent_span_id,

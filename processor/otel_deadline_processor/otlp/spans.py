@@ -129,7 +129,7 @@ class Reader:
             trusted = trusted and authentic
             if pinned:
                 self.batch.pinned.setdefault(operation, {})[receipt.handoff] = pinned
-        return operation, receipt._replace(service=service, context=context, arrived=arrived, trusted=trusted)
+        return operation, Receipt(*receipt[:6], service, context, arrived, trusted)
 
     def _set_aside(self, name: str, time: int) -> None:
         if name == PULSE:

@@ -1,0 +1,39 @@
+"""`otel-deadline replay`: the options. The work is in `replaying`, so that `--help` imports none of it."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def replay(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="OTLP/JSON, plain or gzipped. `-` is standard input.", show_default=False
+        ),
+    ],
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="INSTANT",
+            help="Judge as of this instant, such as 2026-01-31T12:00:00Z, and ignore later receipts.",
+            show_default="now",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line, not a table.")] = False,
+    keys: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Check signatures against this key file, as the stage would.")
+    ] = None,
+) -> None:
+    """Judge the receipts in saved OTLP/JSON files, with no stage running."""
+    from otel_deadline._contract.reading import read_instant
+    from otel_deadline_processor.cli.replaying import replay_files
+    from otel_deadline_processor.otlp import Keys
+
+    try:
+        now = time.time_ns() if at is None else read_instant(at)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--at") from None
+    replay_files(files, now, keys=Keys.load(keys) if keys else None, as_json=as_json)

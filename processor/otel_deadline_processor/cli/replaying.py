@@ -1,0 +1,131 @@
+"""Read files, judge each operation in them, and print the units."""
+
+import io
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from otel_deadline._contract.receipt import Receipt
+from otel_deadline._judge import judge
+from otel_deadline_processor.cli.table import printable, table
+from otel_deadline_processor.errors import SetupError
+from otel_deadline_processor.otlp import Batch, Keys
+from otel_deadline_processor.otlp.files import read_file
+from otel_deadline_processor.outputs.views import describe, instant
+from otel_deadline_processor.store.records import pack, unpack_receipts
+
+
+def replay_files(files: Sequence[str], now: int, *, keys: Keys | None, as_json: bool) -> None:
+    messages = _Messages()
+    evidence = _Evidence(now)
+    try:
+        for file in files:
+            _read(file, evidence, keys, messages)
+        if not evidence.operations:
+            messages.say(evidence.why_empty())
+        elif as_json:
+            encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
+            # On a terminal, the lines themselves are the progress.
+            for unit in _units(evidence, None if sys.stdout.isatty() else messages):
+                write(encode(unit) + b"\n")
+        else:
+            text = table(list(_units(evidence, messages)))
+            messages.erase()
+            print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    finally:
+        messages.erase()
+
+
+class _Evidence:
+    """Every operation's receipts. Any line may add to any operation, so all are kept to the end, packed."""
+
+    def __init__(self, now: int) -> None:
+        self.now = now
+        self.operations: dict[str, list[bytes]] = {}
+        self.pinned: dict[str, dict[str | None, dict[str, Any]]] = {}
+        self._later = self._skipped = 0
+
+    def add(self, batch: Batch) -> None:
+        now = self.now
+        for operation, receipts in batch.receipts.items():
+            # A stage that has taken a receipt from the future has seen a wrong clock, and so must its export's replay.
+            known = [r for r in receipts if r.time <= now or (r.arrived is not None and r.arrived <= now)]
+            self._later += len(receipts) - len(known)
+            if known:
+                self.operations.setdefault(operation, []).append(pack(known))
+        self.pinned.update(batch.pinned)
+        self._skipped += batch.skipped
+
+    def receipts(self, operation: str) -> list[Receipt]:
+        return [receipt for part in self.operations[operation] for receipt in unpack_receipts(part)]
+
+    def why_empty(self) -> str:
+        if self._later:
+            return f"no receipts up to {instant(self.now)}; {self._later:,} dated later (see --at)"
+        return f"no receipts found, and {self._skipped:,} other spans; receipts have the scope otel_deadline"
+
+
+class _Messages:
+    """Warnings and progress, on standard error: in a terminal one line, rewritten; in a log a line now and then."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + (0.5 if self._terminal else 2)
+        self._shown = False
+
+    def say(self, message: str) -> None:
+        self.erase()
+        print(f"otel-deadline: {printable(message)}", file=sys.stderr)
+
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def progress(self, message: str) -> None:
+        self._due = time.monotonic() + (0.2 if self._terminal else 5)
+        if self._terminal:
+            self.erase()
+            print(printable(message)[-79:], end="", file=sys.stderr, flush=True)
+            self._shown = True
+        else:
+            self.say(message)
+
+    def erase(self) -> None:
+        if self._shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._shown = False
+
+
+def _read(path: str, evidence: _Evidence, keys: Keys | None, messages: _Messages) -> None:
+    name = "<stdin>" if path == "-" else path
+    refused: Counter[str] = Counter()
+    first_line: dict[str, int] = {}
+    try:
+        with io.BufferedReader(io.FileIO(0 if path == "-" else path, closefd=path != "-"), 2**20) as file:
+            size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+            for line, batch in read_file(file, name, messages.say, keys):
+                evidence.add(batch)
+                for cause, count in batch.refused.items():
+                    refused[cause] += count
+                    first_line.setdefault(cause, line)
+                if messages.due():
+                    share = f" ({min(file.tell() / size, 1):.0%})" if size else ""
+                    messages.progress(f"reading {name}, line {line:,}{share}")
+    except OSError as error:
+        raise SetupError(f"{name}: {error.strerror}") from None
+    for cause, count in refused.items():
+        more = f" (and {count - 1:,} more like it)" if count > 1 else ""
+        messages.say(f"{name}:{first_line[cause]}: a receipt was left out: {cause}{more}")
+
+
+def _units(evidence: _Evidence, messages: _Messages | None) -> Iterator[dict[str, Any]]:
+    for number, operation in enumerate(evidence.operations):
+        units = judge(evidence.receipts(operation), evidence.now, evidence.pinned.get(operation)).units
+        for unit in sorted(units.values(), key=lambda u: (u.handoff_id is not None, u.began_at, u.handoff_id)):
+            yield describe(operation, unit)
+        if messages and messages.due():
+            messages.progress(f"judging operation {number + 1:,} of {len(evidence.operations):,}")

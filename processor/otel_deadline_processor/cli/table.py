@@ -1,0 +1,68 @@
+"""Units as a table for the terminal. It is plain text, so that nothing in a label can be taken for markup."""
+
+import shutil
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from otel_deadline._judge import VERDICTS
+
+_ID_WIDTH = 32
+_INDENT = "    "
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey or hide: escape sequences, line breaks, changes of direction."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def table(units: Sequence[Mapping[str, Any]], width: int | None = None) -> str:
+    """Lay out what `views.describe` gives, in the order given, and close with a count and next action by verdict.
+
+    IDs are always whole. Findings, and a task too long for its column, go on lines beneath their unit.
+    """
+    width = width or shutil.get_terminal_size().columns
+    return "\n".join((*_rows(units, width), "", *_summary(units, width)))
+
+
+def _rows(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
+    tasks = [printable(unit["task"] or "-") for unit in units]
+    verdicts = [printable(f"{unit['verdict']}/{unit['reason']}") for unit in units]
+    room = width - _ID_WIDTH - 4 - max(map(len, verdicts), default=0)
+    task_width = max(min(max(map(cell_len, tasks), default=0), room), len("TASK"))
+    yield f"{'OPERATION':{_ID_WIDTH}}  {'TASK':{task_width}}  VERDICT"
+    operation = None
+    for unit, task, verdict in zip(units, tasks, verdicts, strict=True):
+        previous, operation = operation, printable(unit["operation_id"])
+        name = operation
+        if unit["handoff_id"]:
+            if operation != previous:
+                yield operation
+            name = f"  handoff {printable(unit['handoff_id'])}"
+        fits = cell_len(task) <= task_width
+        cell = set_cell_size(task, task_width) if fits else set_cell_size(task, task_width - 2) + ".."
+        yield f"{name:{_ID_WIDTH}}  {cell}  {verdict}"
+        if not fits:
+            yield from (_INDENT + part for part in chop_cells(f"task: {task}", max(width - len(_INDENT), 8)))
+        if unit["findings"]:
+            yield from _wrapped(printable("findings: " + ", ".join(unit["findings"])), width, _INDENT, _INDENT)
+
+
+def _summary(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
+    counts = Counter((unit["verdict"], unit["next_action"]) for unit in units)
+    worst_first = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
+    digits = len(str(max(counts.values(), default=0)))
+    for verdict, action in sorted(counts, key=lambda pair: worst_first.get(pair[0], -1)):
+        text = printable(f"{verdict}: {action}" if action else verdict)
+        yield from _wrapped(text, width, f"{counts[verdict, action]:{digits}} ", " " * (digits + 3))
+
+
+def _wrapped(text: str, width: int, first: str, rest: str) -> list[str]:
+    if len(first) + len(text) <= width:
+        return [first + text]
+    return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_long_words=False)
