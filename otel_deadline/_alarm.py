@@ -27,7 +27,7 @@ class Alarm:
         self._task: asyncio.Task[Any] | None = None
         self._timer: Cancel | None = None
         self._requests = self._requests_before = self._covered = 0
-        self._interrupted = self._closed = False
+        self._interrupted = self._early = self._closed = False
         self.outer = outer = next(open_alarms(innermost.get()), None)
         self._token = innermost.set(self)
         self.arm()
@@ -77,8 +77,6 @@ class Alarm:
     def expired(self) -> bool:
         """Whether a cancellation that passes through this block comes from the end of a budget."""
         return any(alarm.rang and not alarm._early for alarm in (self, *open_alarms(self.outer)))
-
-    _early = False
 
     def _ring_early(self) -> None:
         if self._task and not self.rang:

@@ -58,7 +58,7 @@ class Step(Block):
         self._attempts = attempts
         self._backoff = backoff
         self._enforce = enforce
-        self._open = False
+        self._open = self._cleanup = False
         self._ends: int | None = None
         self._outer: Step | None = None
         self._alarm: Alarm | None = None
@@ -74,25 +74,32 @@ class Step(Block):
     def __enter__(self) -> Self:
         if self._open:
             raise RuntimeError(f"step {self.name!r} is already open: call run.step() again for each block")
-        run, now = self._run, self._run._clock.now()
-        self._outer = open_step(run)
+        now = self._run._clock.now()
+        self._ends = after(now, self._asked)
         pauses = self._backoff * (self._attempts - 1)
-        limit = None
         if self._enforce:
-            limit = run._cutoff
-            if self._margin is not None and run._unit.deadline is not None:
-                limit = run._unit.deadline - self._margin
-            limit = earliest(limit, self._outer and self._outer._ends)
+            limit = self._limit()
             self._admit(None if limit is None else limit - now, pauses)
-        self._ends = earliest(limit, after(now, self._asked))
-        self.timeout = None if self._ends is None else max(self._ends - now - pauses, 0) / self._attempts / SECOND
+            self._ends = earliest(self._ends, limit)
+            self._token = _innermost.set(self)
+        self.timeout = None
+        if self._ends is not None:
+            length = self._ends - now
+            self.timeout = (length - pauses if length > pauses else length) / self._attempts / SECOND
         self._open = True
-        self._token = _innermost.set(self)
         return self
+
+    def _limit(self) -> int | None:
+        self._outer = outer = open_step(self._run)
+        deadline = self._run._unit.deadline
+        self._cleanup = self._margin is not None or bool(outer and outer._cleanup)
+        if self._margin is not None and deadline is not None:
+            return earliest(deadline - self._margin, outer and outer._ends)
+        return outer._ends if outer else self._run._cutoff
 
     def _admit(self, available: int | None, pauses: int) -> None:
         refusal: BudgetExhausted
-        if self._run.cancelled and self._margin is None:
+        if self._run.cancelled and not self._cleanup:
             refusal = RunCancelled(f"step {self.name!r} was refused: its run is cancelled")
         elif available is not None and (available <= pauses or available < self._needs):
             needed = max(self._needs, pauses)
@@ -113,7 +120,7 @@ class Step(Block):
         self.__enter__()
         if self._enforce:
             self._alarm = Alarm(self._run._clock, self._ends)
-            if self._margin is None:
+            if not self._cleanup:
                 self._run._alarms.add(self._alarm)
         return self
 
@@ -132,7 +139,7 @@ def interruption(alarm: Alarm, what: str) -> Exception:
 
 
 def open_step(run: "Run") -> Step | None:
-    """The innermost step of this run that the calling code is in."""
+    """The innermost enforced step of this run that the calling code is in."""
     step = _innermost.get()
     while step is not None and not step._open:
         step = step._outer
@@ -156,6 +163,8 @@ class Wait(Block):
     def _leave(self, error: BaseException | None) -> None:
         self._run._progress.waits(-1)
         self._run._writer.write("resumed", {"wait.id": self._ids.pop()})
+        if error is not None:
+            self._run._broken_wait = self._run._clock.now(), self._facts
 
 
 class Effect(Block):

@@ -8,6 +8,7 @@ from otel_deadline._alarm import Alarm
 from otel_deadline._causes import Stop, stop_shown_by
 from otel_deadline._clock import Clock
 from otel_deadline._context import current
+from otel_deadline._contract.vocabulary import SECOND
 from otel_deadline._progress import Progress
 from otel_deadline._sink import Sink, active
 from otel_deadline._span import RunSpan
@@ -56,6 +57,8 @@ class Execution:
         """Current in its place once it has ended."""
         self._closed = self._cancelled = False
         self._stop: Stop | None = None
+        self._broken_wait: tuple[int, Facts] | None = None
+        """The last wait that an exception ended, and when."""
         self._handoffs: dict[str, None] = {}
         """Those that are open as far as this process knows."""
         self._alarms: set[Alarm] = set()
@@ -125,6 +128,7 @@ class Execution:
         if not writer.inherited and {stop.cause, shown.cause} & {"timeout", "cancelled"}:
             self.cancel()
         if writer.opened or writer.held:  # A forked child that only unwinds its parent's block has nothing to say.
+            self._restate_wait(stop)
             writer.write(
                 "stopped",
                 {
@@ -139,6 +143,13 @@ class Execution:
             self._parent._handoffs.pop(cast(str, unit.handoff), None)
         if not writer.inherited:
             self._span.end(stop, error)
+
+    def _restate_wait(self, stop: Stop) -> None:
+        """A run that timed out or paused in a wait did not stall, though unwinding has closed the wait by now."""
+        if self._broken_wait and stop.cause in ("timeout", "approval_required"):
+            ended, facts = self._broken_wait
+            if self._clock.now() - ended <= self._unit.margin + SECOND:
+                self._writer.write("waiting", {"wait.id": new_id(8), **facts})
 
 
 class Handoff:

@@ -67,7 +67,7 @@ class _LaneSink(_sink.Sink):
         self.lane.send(record)
 
     def release(self) -> None:
-        release_held(lambda writer: writer.sink is self)
+        release_held(self)
 
     def _resource(self) -> Resource:
         resource = getattr(self.provider(), "resource", None)

@@ -20,7 +20,7 @@ def _writer(unit: Unit) -> Writer:
 
 
 def cancel(ticket: Carrier) -> None:
-    """Record that a unit is asked to stop. It is cancelled if it is open in this process; elsewhere, tell it yourself."""
+    """Record that a unit is asked to stop, and cancel it if it is open in this process. Nothing tells another."""
     if unit := read(ticket):
         _writer(unit).write("cancel_requested", {})
         if running := live.get((unit.operation, unit.handoff)):

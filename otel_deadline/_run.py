@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, Unpack, overload
 
 from otel_deadline import _values as values
@@ -47,7 +47,7 @@ class Run(Execution):
     @property
     def deadline(self) -> datetime | None:
         at = self._unit.deadline
-        return None if at is None else values.EPOCH + timedelta(microseconds=at // 1000)
+        return None if at is None else values.to_datetime(at)
 
     @property
     def margin(self) -> float:
@@ -62,7 +62,7 @@ class Run(Execution):
     def available(self) -> float:
         """Seconds that the calling code may still spend: until the margin begins, or its step ends."""
         step = open_step(self)
-        return self._until(step._ends if step and step._enforce else self._cutoff)
+        return self._until(step._ends if step else self._cutoff)
 
     @property
     def enforce(self) -> bool:
@@ -226,7 +226,7 @@ class Run(Execution):
     def verify(
         self, check: AsyncCheck | Check, *, source: str | None = None, timeout: Duration | None = None
     ) -> Pending | bool | None:
-        """Check the outcome, and return whether it passed: None if the check raised or timed out. Await an async one."""
+        """Return whether the check passed, or None if it raised or timed out. With an async check, await this."""
         return run_check(check, source, timeout, self._writer, self._key)
 
     @contextmanager

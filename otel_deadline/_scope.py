@@ -155,7 +155,7 @@ def _operation(task: str, key: object, sink: _sink.Sink) -> Unit:
 def _inline(terms: Terms, enforce: bool, parent: Run) -> Run:
     unit = parent._delegate(terms, {"handoff.inline": True})
     step = open_step(parent)
-    cutoff = step._ends if step and step._enforce else parent._cutoff
+    cutoff = step._ends if step else parent._cutoff
     opening = Draft("accepted", parent._clock.now(), {}, unit.origin)
     sink, clock = parent._writer.sink, parent._clock
     return Run(sink, clock, unit, opening, enforce=enforce, outer=parent, inline=True, cutoff=cutoff)

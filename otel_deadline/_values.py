@@ -15,7 +15,7 @@ Duration = float | timedelta
 Facts = dict[str, str | int | float | bool | None]
 """A receipt's attributes, without their prefix. Those that are None are left out."""
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -43,7 +43,7 @@ def instant(name: str, value: datetime | None) -> int | None:
         raise TypeError(f"{name} must be a datetime, not {type(value).__name__}")
     if value.utcoffset() is None:
         raise ValueError(f"{name} must have a time zone")
-    return min(max((value - EPOCH) // _MICROSECOND * 1000, 0), LATEST)
+    return min(max((value - _EPOCH) // _MICROSECOND * 1000, 0), LATEST)
 
 
 def due(name: str, value: datetime | Duration | None, now: int) -> int | None:
@@ -89,6 +89,10 @@ def label(name: str, value: object) -> str | None:
     if not isinstance(value, str | int):
         raise TypeError(f"{name} must be a string, not {type(value).__name__}")
     return str(value)[:LABEL_LIMIT].encode(errors="replace").decode() or None
+
+
+def to_datetime(at: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=at // 1000)
 
 
 def seconds(nanoseconds: int | None) -> float | None:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Callable
 from typing import NamedTuple
 
 from opentelemetry import trace
@@ -155,9 +154,10 @@ class _Process:
         release_held()
 
 
-def release_held(wanted: Callable[[Writer], bool] = lambda writer: True) -> None:
-    for writer in filter(wanted, _process.holding.copy()):
-        writer.release()
+def release_held(sink: Sink | None = None) -> None:
+    for writer in _process.holding.copy():
+        if sink is None or writer.sink is sink:
+            writer.release()
 
 
 def _forked() -> None:

@@ -1,0 +1,187 @@
+"""For your own tests: a fake clock, the receipts that your code writes, and the real judge's verdicts on them."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any
+
+from opentelemetry.trace import TracerProvider
+
+from otel_deadline import _sink
+from otel_deadline import _values as values
+from otel_deadline._clock import Cancel, Clock
+from otel_deadline._contract.reading import read_receipt
+from otel_deadline._contract.receipt import Receipt
+from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline._execution import Handoff
+from otel_deadline._judge import Unit, judge
+from otel_deadline._lane import Record
+from otel_deadline._run import Run
+from otel_deadline._ticket import Ticket, read
+from otel_deadline._values import Duration
+from otel_deadline._writer import release_held
+
+__all__ = ["Capture", "capture"]
+
+Subject = Run | Handoff | Ticket | str | None
+
+
+class _FakeClock(Clock):
+    def __init__(self, start: int) -> None:
+        self.time = start
+        self._timers: dict[object, tuple[int, Callable[[], object]]] = {}
+
+    def now(self) -> int:
+        return self.time
+
+    def call_in_loop(self, at: int, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> Cancel:
+        wanted = [callback]
+
+        def fire() -> None:
+            with suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(lambda: wanted and callback())
+
+        forget = self.call_in_thread(at, fire)
+        return lambda: (forget(), wanted.clear())  # type: ignore[func-returns-value]
+
+    def call_in_thread(self, at: int, callback: Callable[[], None]) -> Cancel:
+        name = object()
+        if at <= self.time:
+            callback()
+        else:
+            self._timers[name] = at, callback
+        return lambda: self._timers.pop(name, None)
+
+    def move_towards(self, end: int) -> None:
+        """Go to the next timer, or to `end` if none comes before."""
+        timers = self._timers.copy()
+        self.time = max(self.time, min([end, *(at for at, _ in timers.values())]))
+        for name, (at, callback) in timers.items():
+            if at <= self.time and self._timers.pop(name, None):
+                callback()
+
+
+class _Recorder(_sink.Sink):
+    def __init__(self, start: int, provider: TracerProvider | None, secret: str | bytes) -> None:
+        super().__init__(provider, secret)
+        self.fake = _FakeClock(start)
+        self.records: list[Record] = []
+        self._lock = threading.RLock()
+
+    def clock(self) -> Clock:
+        return self.fake
+
+    def send(self, record: Record) -> None:
+        with self._lock:
+            # While the clock stands still, a nanosecond between receipts keeps them in the order that they were made.
+            if self.records and 0 <= self.records[-1].time - record.time <= len(self.records):
+                record = record._replace(time=self.records[-1].time + 1)
+            self.records.append(record)
+
+
+class Capture:
+    """What `capture` gives. Each receipt is validated as the stage would validate it."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        self._recorder = recorder
+        self._clock = recorder.fake
+        self._start = recorder.fake.time
+
+    @property
+    def now(self) -> datetime:
+        return values.to_datetime(self._clock.time)
+
+    def advance(self, seconds: Duration) -> None:
+        """Move the clock. An `async with` block whose budget ends on the way is interrupted at its next `await`."""
+        end = self._end(seconds)
+        while self._clock.time < end:
+            self._clock.move_towards(end)
+
+    async def sleep(self, seconds: Duration) -> None:
+        """Stand in for a slow call: move the clock, no further than the moment at which a budget interrupts."""
+        end = self._end(seconds)
+        await asyncio.sleep(0)
+        while self._clock.time < end:
+            self._clock.move_towards(end)
+            await asyncio.sleep(0)
+
+    def _end(self, seconds: Duration) -> int:
+        return self._clock.time + (values.duration("seconds", seconds) or 0)
+
+    @property
+    def receipts(self) -> list[dict[str, Any]]:
+        """Each has its `event`, its `time` in seconds since the capture began, and its attributes, unprefixed."""
+        return [
+            {"event": record.event, "time": round((record.time - self._start) / SECOND, 3), **record.attributes}
+            for record, _, _ in self._read()
+        ]
+
+    @property
+    def events(self) -> list[str]:
+        return [receipt["event"] for receipt in self.receipts]
+
+    def verdict(self, subject: Subject = None, *, after: Duration = 0) -> str:
+        """The verdict of `unit(subject, after=after)`."""
+        return self.unit(subject, after=after).verdict
+
+    def unit(self, subject: Subject = None, *, after: Duration = 0) -> Unit:
+        """How the stage would judge a unit now, or `after` a silence: its `verdict`, `reason`, `findings` and more.
+
+        Name the unit by its run, handoff, ticket or task. With no name, it is the run of the only operation.
+        """
+        units = self._judge(after)
+        if subject is None:
+            found = [unit for (_, handoff), unit in units.items() if handoff is None]
+        elif isinstance(subject, str):
+            found = [unit for unit in units.values() if unit.task == subject]
+        else:
+            named = subject._unit if isinstance(subject, Run | Handoff) else read(subject)
+            found = [unit for key, unit in units.items() if named and key == (named.operation, named.handoff)]
+        if len(found) != 1:
+            tasks = [unit.task for unit in units.values()]
+            raise LookupError(f"{len(found)} of the captured units match, where one is needed; their tasks are {tasks}")
+        return found[0]
+
+    def units(self, *, after: Duration = 0) -> list[Unit]:
+        """Every run and handoff, judged."""
+        return list(self._judge(after).values())
+
+    def _judge(self, after: Duration) -> dict[tuple[str, str | None], Unit]:
+        operations: dict[str, list[Receipt]] = {}
+        now = self._clock.time + (values.duration("after", after) or 0)
+        for _, operation, receipt in self._read():
+            operations.setdefault(operation, []).append(receipt)
+            now = max(now, receipt.time)
+        return {
+            (operation, handoff): unit
+            for operation, receipts in operations.items()
+            for handoff, unit in judge(receipts, now).units.items()
+        }
+
+    def _read(self) -> list[tuple[Record, str, Receipt]]:
+        release_held(self._recorder)
+        records = self._recorder.records[:]
+        return [(record, *read_receipt(record.event, record.time, record.attributes)) for record in records]
+
+
+@contextmanager
+def capture(
+    *, start: datetime | None = None, tracer_provider: TracerProvider | None = None, secret: str | bytes = "testing"
+) -> Iterator[Capture]:
+    """Keep the receipts of the runs that begin in this block, in any thread, and give those runs a fake clock.
+
+    The clock stands at `start`, by default the present, until it is moved. Nothing is sent.
+    """
+    began = values.instant("start", start) or Clock().now() // 1000 * 1000
+    recorder = _Recorder(began, tracer_provider or _sink.active().provider(), secret)
+    captured, before = Capture(recorder), _sink.own_capture.get()
+    _sink.captures.append(recorder)
+    _sink.own_capture.set(recorder)
+    try:
+        yield captured
+        captured._read()
+    finally:
+        _sink.captures.remove(recorder)
+        _sink.own_capture.set(before)  # Not reset: a fixture may be torn down in another context.
