@@ -1,5 +1,6 @@
 """`otel-deadline replay`: the options. The work is in `replaying`, so that `--help` imports none of it."""
 
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -9,17 +10,14 @@ import typer
 
 def replay(
     files: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="FILE...", help="OTLP/JSON, plain or gzipped. `-` is standard input.", show_default=False
-        ),
-    ],
+        list[str] | None,
+        typer.Argument(metavar="FILE", help="OTLP/JSON, plain or gzipped. With -, or none, standard input is read."),
+    ] = None,
     at: Annotated[
         str | None,
         typer.Option(
             metavar="INSTANT",
-            help="Judge as of this instant, such as 2026-01-31T12:00:00Z, and ignore later receipts.",
-            show_default="now",
+            help="Judge as of this instant, such as 2026-01-31T12:00:00Z, and ignore later receipts. Default: now.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line, not a table.")] = False,
@@ -32,8 +30,10 @@ def replay(
     from otel_deadline_processor.cli.replaying import replay_files
     from otel_deadline_processor.otlp import Keys
 
+    if not files and sys.stdin.isatty():
+        raise typer.BadParameter("name a file, or pipe one in", param_hint="FILE")
     try:
         now = time.time_ns() if at is None else read_instant(at)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--at") from None
-    replay_files(files, now, keys=Keys.load(keys) if keys else None, as_json=as_json)
+    replay_files(files or ["-"], now, keys=Keys.load(keys) if keys else None, as_json=as_json)

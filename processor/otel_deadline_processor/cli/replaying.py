@@ -1,17 +1,16 @@
 """Read files, judge each operation in them, and print the units."""
 
 import io
+import json
 import os
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from time import monotonic
 from typing import Any
 
-import msgspec
-
 from otel_deadline._contract.receipt import Receipt
-from otel_deadline._judge import judge
+from otel_deadline._judge import Policy, judge
 from otel_deadline_processor.cli.table import printable, table
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.otlp import Batch, Keys
@@ -29,10 +28,9 @@ def replay_files(files: Sequence[str], now: int, *, keys: Keys | None, as_json: 
         if not evidence.operations:
             messages.say(evidence.why_empty())
         elif as_json:
-            encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
             # On a terminal, the lines themselves are the progress.
             for unit in _units(evidence, None if sys.stdout.isatty() else messages):
-                write(encode(unit) + b"\n")
+                print(json.dumps(unit))
         else:
             text = table(list(_units(evidence, messages)))
             messages.erase()
@@ -47,7 +45,7 @@ class _Evidence:
     def __init__(self, now: int) -> None:
         self.now = now
         self.operations: dict[str, list[bytes]] = {}
-        self.pinned: dict[str, dict[str | None, dict[str, Any]]] = {}
+        self._pinned: dict[str, dict[str | None, dict[str, Any]]] = {}
         self._later = self._skipped = 0
 
     def add(self, batch: Batch) -> None:
@@ -58,11 +56,16 @@ class _Evidence:
             self._later += len(receipts) - len(known)
             if known:
                 self.operations.setdefault(operation, []).append(pack(known))
-        self.pinned.update(batch.pinned)
+        self._pinned.update(batch.pinned)
         self._skipped += batch.skipped
 
     def receipts(self, operation: str) -> list[Receipt]:
         return [receipt for part in self.operations[operation] for receipt in unpack_receipts(part)]
+
+    def policy(self, operation: str) -> Policy | None:
+        """The terms that an export says the stage had pinned."""
+        pinned = self._pinned.get(operation)
+        return (lambda handoff, task: pinned.get(handoff, {})) if pinned else None
 
     def why_empty(self) -> str:
         if self._later:
@@ -75,7 +78,7 @@ class _Messages:
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
-        self._due = time.monotonic() + (0.5 if self._terminal else 2)
+        self._due = monotonic() + (0.5 if self._terminal else 2)
         self._shown = False
 
     def say(self, message: str) -> None:
@@ -83,10 +86,10 @@ class _Messages:
         print(f"otel-deadline: {printable(message)}", file=sys.stderr)
 
     def due(self) -> bool:
-        return time.monotonic() >= self._due
+        return monotonic() >= self._due
 
     def progress(self, message: str) -> None:
-        self._due = time.monotonic() + (0.2 if self._terminal else 5)
+        self._due = monotonic() + (0.2 if self._terminal else 5)
         if self._terminal:
             self.erase()
             print(printable(message)[-79:], end="", file=sys.stderr, flush=True)
@@ -124,7 +127,7 @@ def _read(path: str, evidence: _Evidence, keys: Keys | None, messages: _Messages
 
 def _units(evidence: _Evidence, messages: _Messages | None) -> Iterator[dict[str, Any]]:
     for number, operation in enumerate(evidence.operations):
-        units = judge(evidence.receipts(operation), evidence.now, evidence.pinned.get(operation)).units
+        units = judge(evidence.receipts(operation), evidence.now, evidence.policy(operation)).units
         for unit in sorted(units.values(), key=lambda u: (u.handoff_id is not None, u.began_at, u.handoff_id)):
             yield describe(operation, unit)
         if messages and messages.due():

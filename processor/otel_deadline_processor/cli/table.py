@@ -11,6 +11,8 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from otel_deadline._judge import VERDICTS
 
 _ID_WIDTH = 32
+_VERDICT_WIDTH = 28
+"""All but a few verdicts fit, with their reason. Those few take room from the task in their own row."""
 _INDENT = "    "
 
 
@@ -32,20 +34,21 @@ def table(units: Sequence[Mapping[str, Any]], width: int | None = None) -> str:
 
 def _rows(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
     tasks = [printable(unit["task"] or "-") for unit in units]
-    verdicts = [printable(f"{unit['verdict']}/{unit['reason']}") for unit in units]
-    room = width - _ID_WIDTH - 4 - max(map(len, verdicts), default=0)
-    task_width = max(min(max(map(cell_len, tasks), default=0), room), len("TASK"))
+    shared = width - _ID_WIDTH - 4
+    task_width = max(min(max(map(cell_len, tasks), default=0), shared - _VERDICT_WIDTH), len("TASK"))
     yield f"{'OPERATION':{_ID_WIDTH}}  {'TASK':{task_width}}  VERDICT"
     operation = None
-    for unit, task, verdict in zip(units, tasks, verdicts, strict=True):
+    for unit, task in zip(units, tasks, strict=True):
         previous, operation = operation, printable(unit["operation_id"])
         name = operation
         if unit["handoff_id"]:
             if operation != previous:
                 yield operation
             name = f"  handoff {printable(unit['handoff_id'])}"
-        fits = cell_len(task) <= task_width
-        cell = set_cell_size(task, task_width) if fits else set_cell_size(task, task_width - 2) + ".."
+        verdict = printable(f"{unit['verdict']}/{unit['reason']}")
+        column = max(min(task_width, shared - len(verdict)), len("TASK"))
+        fits = cell_len(task) <= column
+        cell = set_cell_size(task, column) if fits else set_cell_size(task, column - 2) + ".."
         yield f"{name:{_ID_WIDTH}}  {cell}  {verdict}"
         if not fits:
             yield from (_INDENT + part for part in chop_cells(f"task: {task}", max(width - len(_INDENT), 8)))

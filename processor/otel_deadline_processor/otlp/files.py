@@ -6,7 +6,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Final
+from typing import Any, Final
 
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.otlp.batch import BadRequest, Batch, NotJson
@@ -29,7 +29,7 @@ class _Fault(Exception):
 
 
 def read_file(
-    file: io.BufferedReader, name: str, warn: Callable[[str], None], keys: Keys | None = None
+    file: "io.BufferedReader[Any]", name: str, warn: Callable[[str], None], keys: Keys | None = None
 ) -> Iterator[tuple[int, Batch]]:
     """Yield each request with the line that it starts on. A fault raises `SetupError`, naming the file and the line."""
     if file.peek(1).startswith(b"\x1f"):
