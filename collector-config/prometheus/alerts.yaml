@@ -1,0 +1,120 @@
+# Prometheus alert rules for otel-deadline. Replace http://localhost:4418 with the address of the stage's page.
+#
+# They read gauges, which exist from a task's first run and fall 15 minutes after a unit settles, so the first case
+# fires and every alert ends. Each replica reports the same gauges, hence `max`. The stage has already waited before
+# giving a verdict, so there is no `for`; `keep_firing_for` (Prometheus 2.42) carries an alert over a restart.
+
+groups:
+  - name: agent-runs
+    rules:
+      - alert: AgentRunFalseComplete
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="false_complete"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} finished with no verified result"
+          next_action: Run the missing check or fetch the missing artifact; do not replay the whole agent
+          link: &link >-
+            http://localhost:4418/?{{ with $labels.verdict }}verdict={{ . }}{{ else }}finding={{ $labels.finding }}{{ end }}
+            {{- if ne $labels.task "_other" }}&service={{ urlquery $labels.service }}&task={{ urlquery $labels.task }}{{ end }}
+
+      - alert: AgentRunDeadlineExceeded
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="deadline_exceeded"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} missed the deadline"
+          next_action: Cancel the children, reconcile their effects, tell the user
+          link: *link
+
+      - alert: AgentRunOrphaned
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="orphaned"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} reached no worker"
+          next_action: Look at the queue; delegate again only if that is idempotent and within the retry limit
+          link: *link
+
+      - alert: AgentRunStalled
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="stalled"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} stopped moving"
+          next_action: Look at the last progress and choose one bounded recovery; more time will not help
+          link: *link
+
+      - alert: AgentRunWaitingUnrouted
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="waiting_unrouted"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} await an approval with no route"
+          next_action: Give the approval an owner, a due time and a way to resume
+          link: *link
+
+      - alert: AgentRunTimeoutRisk
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="timeout_risk"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} will not finish in time"
+          next_action: Cut scope, or tell the user now
+          link: *link
+
+      - alert: AgentRunUnsafeRetry
+        expr: max by (service, task, unit, finding) (agent_run_flagged{finding="unsafe_retry"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} may have repeated a side effect"
+          next_action: Look for a duplicate at the destination and undo it; make the retry reconcile first
+          link: *link
+
+      - alert: AgentRunUnreconciledEffect
+        expr: max by (service, task, unit, finding) (agent_run_flagged{finding="unreconciled_effect"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} left a side effect unsettled"
+          next_action: Ask the destination whether it happened, and record the answer with reconcile before any retry
+          link: *link
+
+  - name: agent-run-stage
+    rules:
+      - alert: AgentRunStageSilent
+        expr: absent(agent_run_stage_holding)
+        for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: No stage is reporting, so no alert about a run can fire
+          next_action: Check that the stage and the Collector are up, that --export names the Collector, and that Prometheus scrapes it
+
+      # A restart holds the clock for --retry-pause, 30 s by default, which is no cause for alarm.
+      - alert: AgentRunStageHolding
+        expr: max(agent_run_stage_holding) > 0
+        for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: Receipts may be stuck on their way, so the stage is holding back the verdicts that rest on silence
+          next_action: Read the Collector's log for a backlog, a wrong stage URL or a refused write token
+
+      - alert: AgentRunStoreDown
+        expr: min(agent_run_stage_store_up) == 0
+        for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: The stage cannot use its database; receipts are waiting in the Collector's queue
+          next_action: Read the stage's log, then free disk space or restore the database connection
