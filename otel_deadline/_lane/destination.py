@@ -1,5 +1,6 @@
 """Chooses where receipts go: the exporter given, else the lane's own endpoint, else the standard variables'."""
 
+import importlib
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -58,6 +59,8 @@ def _from_standard_variables() -> Destination:
     endpoint, protocol = _standard("ENDPOINT"), _standard("PROTOCOL").lower()
     # Python's own set-up takes no protocol to mean gRPC, and the specification HTTP. The port tells which was meant.
     if protocol == "grpc" or (not protocol and _split(endpoint).netloc.endswith(":4317")):
+        # gRPC imports this, and a short script's sender would get to it during the exit, when it refuses to load.
+        importlib.import_module("concurrent.futures.thread")
         endpoint = endpoint or "http://localhost:4317"
         return _at(_grpc_address(endpoint), headers, partial(_grpc, endpoint))
     address = _split(endpoint or "http://localhost:4318")

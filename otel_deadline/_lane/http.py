@@ -7,15 +7,16 @@ from collections.abc import Sequence
 
 import requests
 from google.protobuf.message import DecodeError
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.resources import Resource
 
-from otel_deadline._lane.record import Record, to_span
+from otel_deadline._lane.protobuf import encode
+from otel_deadline._lane.record import Record
 from otel_deadline._lane.report import Report
 from otel_deadline._lane.transport import Failure
 
-_CONNECT_SECONDS, _ANSWER_SECONDS = 3, 10
+_TIMEOUTS = (3, 10)
+"""Seconds to connect, and to answer."""
 _ABOUT_THE_BATCH = (400, 413, 422, 500)
 
 
@@ -23,8 +24,6 @@ class HttpTransport:
     def __init__(
         self, url: str, headers: dict[str, str], authorities: str, client: tuple[str, str], compress: bool
     ) -> None:
-        self._url = url
-        self._authorities = authorities
         self._compress = compress
         self._report = Report()
         self._session = session = requests.Session()
@@ -36,17 +35,17 @@ class HttpTransport:
         # With no `auth`, requests would let ~/.netrc replace the headers that we were given.
         user = requests.utils.get_auth_from_url(url)
         session.auth = user if any(user) else lambda request: request
+        # Once, because reading the environment for proxies costs more than a request does.
+        self._request = session.prepare_request(requests.Request("POST", url))
+        self._options = session.merge_environment_settings(url, {}, None, authorities or None, None)
 
     def deliver(self, resource: Resource, records: Sequence[Record]) -> Failure | None:
-        body = encode_spans([to_span(record, resource) for record in records]).SerializeToString()
+        body = encode(resource, records)
+        request = self._request.copy()
+        request.prepare_body(gzip.compress(body, 1) if self._compress else body, None)
         try:
-            response = self._session.post(
-                self._url,
-                gzip.compress(body, 1) if self._compress else body,
-                timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS),
-                verify=self._authorities or True,
-                allow_redirects=False,  # A login page's 200 is no delivery.
-            )
+            # No redirects: a login page's 200 is no delivery.
+            response = self._session.send(request, timeout=_TIMEOUTS, allow_redirects=False, **self._options)
         except OSError as error:
             return Failure(type(error).__name__)
         if not 200 <= response.status_code < 300:

@@ -14,7 +14,7 @@ from otel_deadline._lane.report import Report
 from otel_deadline._lane.spool import Spool
 from otel_deadline._lane.transport import THREAD_NAME
 
-LINGER = 0.1
+LINGER = 0.15
 """Seconds that a receipt waits for others to share its request."""
 
 

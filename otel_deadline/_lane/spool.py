@@ -32,6 +32,7 @@ class Spool:
         """With no `destination` to share a directory by, receipts stay in memory."""
         self._destination = destination
         self._resource = resource
+        self._last_resource = {"service.name": os.environ.get("OTEL_SERVICE_NAME") or "unknown_service"}
         self._report = report
         self._root = _root() if destination else None
         self._max_bytes = settings.SPOOL_MAX_BYTES.number()
@@ -114,7 +115,9 @@ class Spool:
                 self._report.drop(lines.count(data), reason)
 
     def resource(self) -> dict[str, str]:
-        return shareable(self._resource().attributes)
+        with contextlib.suppress(Exception):  # `Resource.create` starts threads, which it cannot do at exit.
+            self._last_resource = shareable(self._resource().attributes)
+        return self._last_resource
 
     def _swap(self, following: Segment | None) -> None:
         segment, self._open = self._open, following

@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otel_deadline._lane import Lane, Record, lines, segment
 from otel_deadline._lane import spool as spool_module
+from otel_deadline._lane.protobuf import encode
 from otel_deadline._lane.record import to_span
 from otel_deadline._lane.report import Report
 from otel_deadline._lane.spool import Spool
@@ -241,7 +242,7 @@ def test_a_segment_cut_anywhere_gives_every_whole_receipt():
 def exportable(data):
     resource, records, _ = lines.read(data)
     request = encode_spans([to_span(one, Resource(resource)) for one in records])
-    request.SerializeToString()
+    assert not records or not resource or encode(Resource(resource), records) == request.SerializeToString()
     spans = [span for group in request.resource_spans for span in group.scope_spans[0].spans]
     assert [len(span.attributes) for span in spans] == [len(one.attributes) for one in records]
     return records
@@ -260,7 +261,7 @@ def test_any_value_in_any_field_leaves_the_batch_exportable(field, value):
     fields = list(record(1))
     fields[field : field + 1] = [value]
     data = lines.header({"service.name": value}) + lines.header(value) + lines.line(fields) + lines.line(record(2))
-    assert exportable(data)[-1] == record(2)
+    assert exportable(FIXTURE.read_bytes() + data)[-1] == record(2)
 
 
 @seeded

@@ -1,0 +1,137 @@
+"""What delivery costs a host: the caller's thread, the sender's thread, and `import otel_deadline`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from benchmarks import Row
+from otel_deadline._contract.vocabulary import PREFIX
+from otel_deadline._lane import Lane, Record
+
+PEER = "BatchSpanProcessor, OTLP/HTTP"
+BURST = 2000
+
+_SINK = """
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+class Sink(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.send_response_only(200)
+        self.send_header("content-length", "0")
+        self.end_headers()
+
+server = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
+print(server.server_port, flush=True)
+server.serve_forever()
+"""
+_ATTRIBUTES: dict[str, str | int | float | bool] = {
+    "operation.id": os.urandom(16).hex(),
+    "execution.id": os.urandom(8).hex(),
+    "sequence": 17,
+    "progress.changed": True,
+    "progress.fingerprint": os.urandom(8).hex(),
+    "estimate": 41.372,
+}
+
+Writer = tuple[Callable[[], None], Callable[[], bool]]
+
+
+@contextmanager
+def _sink() -> Iterator[str]:
+    """In a process of its own, so that its time is not counted."""
+    with subprocess.Popen([sys.executable, "-c", _SINK], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}/v1/traces"
+        finally:
+            process.kill()
+
+
+@contextmanager
+def _lane(url: str, key: str = "") -> Iterator[Writer]:
+    resource = Resource({"service.name": "benchmark"})
+    record = Record("progress", time.time_ns(), 2**127 + 1, 2**63 + 1, 2**63 + 2, None, _ATTRIBUTES)
+    with tempfile.TemporaryDirectory() as spool:
+        variables = {"OTEL_DEADLINE_ENDPOINT": url, "OTEL_DEADLINE_SPOOL": spool, "OTEL_DEADLINE_SIGNING_KEY": key}
+        with mock.patch.dict(os.environ, variables):
+            lane = Lane(None, lambda: resource)
+        yield lambda: lane.send(record), lambda: lane.flush(60)
+        lane.close(1)
+
+
+@contextmanager
+def _peer(url: str) -> Iterator[Writer]:
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url), max_queue_size=2 * BURST))
+    tracer = provider.get_tracer("benchmark")
+    attributes = {PREFIX + name: value for name, value in _ATTRIBUTES.items()}
+    yield lambda: tracer.start_span("progress", attributes=attributes).end(), provider.force_flush
+    provider.shutdown()
+
+
+def _cpu(work: Callable[[], None], flush: Callable[[], bool]) -> tuple[float, float]:
+    """CPU seconds on this thread for the work, and on all others until it is delivered."""
+    process, thread = time.process_time(), time.thread_time()
+    work()
+    caller = time.thread_time() - thread
+    if not flush():
+        raise RuntimeError("the sink did not take everything")
+    return caller, time.process_time() - process - (time.thread_time() - thread)
+
+
+def _burst(writer: Writer) -> tuple[float, float]:
+    write, flush = writer
+
+    def work() -> None:
+        for _ in range(BURST):
+            write()
+
+    callers, senders = zip(*(_cpu(work, flush) for _ in range(6)), strict=True)
+    return min(callers) / BURST * 1e6, min(senders) / BURST * 1e6
+
+
+def _share(writer: Writer, rate: int, seconds: int = 3) -> float:
+    """The host computes without a break, and writes `rate` times a CPU second."""
+    write, flush = writer
+
+    def work() -> None:
+        for _ in range(rate * seconds):
+            until = time.thread_time() + 1 / rate
+            write()
+            while time.thread_time() < until:
+                sum(range(1000))
+
+    caller, sender = _cpu(work, flush)
+    return 100 * sender / (caller + sender)
+
+
+def _import(module: str) -> float:
+    script = f"import time; start = time.process_time(); import {module}; print(time.process_time() - start)"
+    return 1e3 * min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5))
+
+
+def measure() -> Iterator[Row]:
+    with _sink() as url:
+        with _lane(url) as lane, _peer(url) as peer:
+            ours, theirs = _burst(lane), _burst(peer)
+            yield Row("Spooling a built receipt, on the caller's thread", ours[0], "µs", PEER, theirs[0])
+            yield Row("Sending a receipt, on the sender's thread", ours[1], "µs", PEER, theirs[1])
+            for rate in 10, 1000:
+                path = f"The sender's share of a busy host that writes {rate:,} receipts a second"
+                yield Row(path, _share(lane, rate), "% of CPU", PEER, _share(peer, rate))
+        with _lane(url, key=os.urandom(32).hex()) as lane:
+            yield Row("Signing and spooling a built receipt", _burst(lane)[0], "µs", PEER, theirs[0])
+    sdk = "opentelemetry.sdk.trace.export"
+    yield Row("`import otel_deadline`", _import("otel_deadline"), "ms", f"`import {sdk}`", _import(sdk))
