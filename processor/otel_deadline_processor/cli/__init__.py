@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from otel_deadline_processor.cli.copy import copy
+from otel_deadline_processor.cli.demo import demo
 from otel_deadline_processor.cli.replay import replay
 from otel_deadline_processor.cli.serve import serve
 
 # Plain tracebacks: the pretty ones can show local variables, and those may hold secrets.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve, replay, copy):
+for command in (demo, serve, replay, copy):
     app.command()(command)
 
 
