@@ -52,7 +52,7 @@ class Reader:
         state = unpack_state(row.state) if row.state else State()
         receipts = unpack_parts(parts)
         at = max(self._stage.horizon.instant, state.judged_at)
-        return Operation(operation_id, at, verdicts(state, receipts, at), receipts, history, state)
+        return Operation(operation_id, at, verdicts(state, receipts, at, self._stage.policy), receipts, history, state)
 
     def newest(self, wanted: units.Filter, most: int, after: units.Position | None = None) -> list[UnitRow]:
         return units.newest(self._db, wanted, most, after)

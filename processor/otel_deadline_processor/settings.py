@@ -1,6 +1,8 @@
 """How the stage behaves. Durations are seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from otel_deadline_processor.policy.file import PolicyFile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,3 +15,5 @@ class Settings:
     max_hold: float = 600
     retention: float = 7 * 86_400
     max_label_sets: int = 500
+    trace_url: str | None = None
+    policy: PolicyFile = field(default_factory=PolicyFile)

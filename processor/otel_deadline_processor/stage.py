@@ -31,6 +31,7 @@ class Stage:
         if existed and not self.db.shared:  # Other replicas may have kept listening; the horizon will tell.
             self.interrupt()
         self._sweeper = Sweeper(self.db, settings, self.recorder)
+        self.policy = self._sweeper.policy
         self.fault: str | None = None
         """Why the last write failed, if it did."""
         self._unjudged = 0
@@ -77,7 +78,7 @@ class Stage:
 
     def _keep_house(self, now: int) -> None:
         if self._housekeeping_at is None or self.clock.monotonic() >= self._housekeeping_at:
-            self._sweeper.refresh_labels(now)
+            self._sweeper.refresh(now)
             with self.db.transaction():
                 dropped = outbox.trim(self.db, limits.UNDELIVERED_SPANS)
             self.recorder.count(metrics.SPANS, "dropped", by=dropped)

@@ -1,12 +1,9 @@
 """`otel-deadline copy`."""
 
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from otel_deadline_processor.errors import SetupError
 
 
 def copy(
@@ -18,6 +15,4 @@ def copy(
     from otel_deadline_processor.store.database import connect
 
     with closing(connect(source)) as old, closing(connect(target)) as new:
-        if not old.shared and not Path(old.name).is_file():
-            raise SetupError(f"{old.name}: no such file")
         print(f"copied {store.copy(old, new):,} operations to {new.name}")

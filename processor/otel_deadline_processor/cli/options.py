@@ -1,12 +1,10 @@
 """What the commands' options have in common."""
 
-import re
 from typing import Any
 
 import typer
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_CENTURY = 100 * 365 * 86_400
+from otel_deadline_processor.durations import read_duration
 
 
 def option(name: str, text: str, **settings: Any) -> Any:
@@ -19,7 +17,7 @@ def duration(name: str, text: str) -> Any:
 
 
 def _seconds(value: str | float) -> float:
-    match = re.fullmatch(r"([0-9]*\.?[0-9]+) ?([smhd]?)", str(value).strip())
-    if not match or (seconds := float(match[1]) * _UNITS[match[2]]) > _CENTURY:
-        raise typer.BadParameter(f"{value!r} is not a duration such as 30, 90s, 15m, 12h or 7d")
-    return float(seconds)
+    try:
+        return read_duration(value)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None

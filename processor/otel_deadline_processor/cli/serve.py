@@ -6,6 +6,7 @@ from typing import Annotated
 
 from otel_deadline_processor.cli.options import duration, option
 from otel_deadline_processor.errors import SetupError
+from otel_deadline_processor.policy.file import PolicyFile
 from otel_deadline_processor.settings import Settings
 
 _DEFAULT = Settings()
@@ -37,6 +38,10 @@ def serve(
     max_label_sets: Annotated[
         int, option("max-label-sets", "Pairs of service and task that get metric series of their own.", min=1)
     ] = _DEFAULT.max_label_sets,
+    policy: Annotated[Path | None, option("policy", "A TOML file of terms by task.")] = None,
+    trace_url: Annotated[
+        str | None, option("trace-url", "Where the page links a trace, such as `http://jaeger:16686/trace/{trace_id}`.")
+    ] = None,
     keys: Annotated[Path | None, option("keys", "A TOML file of keys; only signed receipts are then trusted.")] = None,
     tls_cert: Annotated[Path | None, option("tls-cert", "A PEM certificate chain, for both ports.")] = None,
     tls_key: Annotated[Path | None, option("tls-key", "The certificate's PEM key.")] = None,
@@ -51,6 +56,8 @@ def serve(
         raise SetupError("TLS needs both --tls-cert and --tls-key")
     if export and not export.startswith(("http://", "https://")):
         raise SetupError("--export must be a URL such as http://127.0.0.1:4318")
+    if trace_url and not (trace_url.startswith(("http://", "https://")) and "{trace_id}" in trace_url):
+        raise SetupError("--trace-url must be a URL with {trace_id} in it")
     if not export_interval:
         raise SetupError("--export-interval must be above 0")
     settings = Settings(
@@ -62,6 +69,8 @@ def serve(
         max_hold=max_hold,
         retention=retention,
         max_label_sets=max_label_sets,
+        trace_url=trace_url,
+        policy=PolicyFile.load(policy) if policy else PolicyFile(),
     )
     listeners = server.Listeners(
         http=Address.parse("--http", http),

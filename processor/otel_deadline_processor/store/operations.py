@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from otel_deadline_processor.store import inbox, tallies
+from otel_deadline_processor.store import inbox, observations, tallies
 from otel_deadline_processor.store.database import KEEP, Database, replace
 from otel_deadline_processor.store.records import Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
@@ -57,6 +57,7 @@ class Writes:
     transitions: list[tuple[Any, ...]] = field(default_factory=list)
     outbox: list[tuple[str, int, bytes]] = field(default_factory=list)
     tallies: defaultdict[tuple[Labels, str], int] = field(default_factory=lambda: defaultdict(int))
+    observed: dict[tuple[str, str, int], list[int]] = field(default_factory=dict)
 
     def save(self, row: OperationRow, parts: list[bytes], due: int | None, settled: int | None, state: bytes) -> None:
         """Store the operation's new state, and append `parts` to its receipts."""
@@ -83,4 +84,6 @@ class Writes:
         db.insert(UNITS, self.units, replace(UNITS))
         db.insert(TRANSITIONS, self.transitions)
         db.insert(OUTBOX, self.outbox)
-        tallies.add(db, self.tallies, now)  # Last, because every replica needs these rows.
+        # Last, because every replica needs these rows.
+        tallies.add(db, self.tallies, now)
+        observations.add(db, self.observed, now)

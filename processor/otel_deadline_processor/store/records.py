@@ -61,6 +61,8 @@ class Belief(msgspec.Struct, array_like=True, gc=False):
     measured: tuple[bool, int] = (False, 0)
     """Whether its acceptance has been measured, and the time of the last stop that has."""
     measured_waits: int = 0
+    observed: bool = False
+    """Whether terms have been learned from it."""
 
 
 class State(msgspec.Struct, array_like=True, gc=False):

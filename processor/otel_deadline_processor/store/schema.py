@@ -97,6 +97,20 @@ TALLIES: Final = Table(
     {"service": "text", "task": "text", "unit": "text", "name": "text", "total": "integer", "touched": "integer"},
     ("service", "task", "unit", "name"),
 )
+OBSERVATIONS: Final = Table(
+    "observations",
+    "Histograms by task and week, from which terms are learned",
+    {
+        "task": "text",
+        "term": "text",
+        "week": "integer",
+        "bucket": "integer",
+        "ended": "integer",
+        "cut_off": "integer",
+        "since": "integer",
+    },
+    ("task", "term", "week", "bucket"),
+)
 PULSES: Final = Table(
     "pulses",
     "The stage's own pulses, on their way through the Collector",
@@ -104,4 +118,4 @@ PULSES: Final = Table(
     ("sent",),
 )
 
-TABLES: Final = (META, INBOX, OPERATIONS, RECEIPTS, UNITS, TRANSITIONS, OUTBOX, TALLIES, PULSES)
+TABLES: Final = (META, INBOX, OPERATIONS, RECEIPTS, UNITS, TRANSITIONS, OUTBOX, TALLIES, OBSERVATIONS, PULSES)

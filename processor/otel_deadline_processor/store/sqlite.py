@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.errors import SetupError, Unavailable
 from otel_deadline_processor.store.database import Database, Rows
 from otel_deadline_processor.store.schema import OPERATIONS, RECEIPTS, Table
 
@@ -56,6 +56,11 @@ class SQLite(Database):
         with self._connection() as connection:
             cursor = connection.execute(sql)
             yield from iter(lambda: cursor.fetchmany(1000), [])
+
+    def check(self) -> None:
+        if not Path(self.name).is_file():  # Connecting would create it.
+            raise SetupError(f"{self.name}: no such file")
+        super().check()
 
     def now(self) -> int:
         return time.time_ns()

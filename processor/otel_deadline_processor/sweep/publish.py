@@ -6,6 +6,8 @@ from otel_deadline._contract.vocabulary import SECOND
 from otel_deadline._judge import Unit
 from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.outputs.recorder import Measurements
+from otel_deadline_processor.policy.learning import bucket
+from otel_deadline_processor.policy.observing import observe
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import (
     NEVER,
@@ -50,6 +52,9 @@ class Publisher:
             if old is None or (old.verdict, old.reason, old.findings) != (row.verdict, row.reason, row.findings):
                 self._transition(operation, state, unit, old, row, labels)
         self._measure(belief, unit, labels)
+        if unit.settled_at is not None and not belief.observed and labels[1] == row.task:
+            belief.observed = True
+            self._observe(unit, labels[1])
 
     def uncount(self, belief: Belief) -> None:
         if belief.labels:
@@ -114,6 +119,10 @@ class Publisher:
             for closed_at, opened_at in closed[belief.measured_waits :]:
                 samples[metrics.WAIT_DURATION, labels].append(_seconds(opened_at, closed_at))
             belief.measured_waits = max(belief.measured_waits, len(closed))
+
+    def _observe(self, unit: Unit, task: str) -> None:
+        for term, value, cut_off in observe(unit):
+            self.writes.observed.setdefault((task, term, bucket(value)), [0, 0, unit.began_at])[cut_off] += 1
 
 
 def _milestones(unit: Unit) -> tuple[bool, int]:

@@ -6,6 +6,7 @@ from otel_deadline._contract.receipt import Receipt
 from otel_deadline._contract.vocabulary import SECOND
 from otel_deadline._judge import Judgement, judge
 from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.policy.pinning import Policy
 from otel_deadline_processor.store.records import NEVER, OperationRow, State, pack, unpack_parts, unpack_state
 from otel_deadline_processor.sweep.allowance import Allowance, may_exceed, thin_progress
 from otel_deadline_processor.sweep.publish import Publisher
@@ -19,9 +20,9 @@ _REST_A_RECEIPT = 25_000
 _LONGEST_REST = 20 * SECOND
 
 
-def verdicts(state: State, receipts: list[Receipt], horizon: int) -> Judgement:
-    """Judge as the stage does: never at an earlier instant than last time."""
-    return judge(receipts, max(horizon, state.judged_at))
+def verdicts(state: State, receipts: list[Receipt], horizon: int, policy: Policy) -> Judgement:
+    """Judge as the stage does: on pinned terms, and never at an earlier instant than last time."""
+    return judge(receipts, max(horizon, state.judged_at), policy.pinning(state.pinned, receipts))
 
 
 class Review:
@@ -47,7 +48,7 @@ class Review:
             self._settled = None
         self._save(self.row, self.new)
 
-    def judge(self, stored: list[bytes]) -> Allowance | None:
+    def judge(self, stored: list[bytes], policy: Policy) -> Allowance | None:
         """Judge and publish. If receipts were turned away at a limit, return what refused them."""
         publisher, state = self._publisher, self._state
         given = unpack_parts(stored)
@@ -58,14 +59,14 @@ class Review:
         if not receipts:
             publisher.writes.forgotten.append(self.row)
             return None
-        judgement, full = verdicts(state, receipts, publisher.horizon), None
+        judgement, full = verdicts(state, receipts, publisher.horizon, policy), None
         if judgement.duplicates or may_exceed(len(receipts)):
             self._count("duplicate", judgement.duplicates)
             distinct = [receipt for unit in judgement.units.values() for receipt in unit.receipts]
             distinct += [receipt for receipt in receipts if not receipt.trusted]
             receipts, full = self._within_limits(distinct)
             if len(receipts) < len(distinct):
-                judgement = verdicts(state, receipts, publisher.horizon)
+                judgement = verdicts(state, receipts, publisher.horizon, policy)
 
         for handoff in state.beliefs.keys() - {handoff or "" for handoff in judgement.units}:
             publisher.withdraw(state.beliefs.pop(handoff))

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from otel_deadline._contract.vocabulary import SECOND
 from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.outputs.recorder import Recorder
+from otel_deadline_processor.policy.learner import Learner
+from otel_deadline_processor.policy.pinning import Policy
 from otel_deadline_processor.settings import Settings
 from otel_deadline_processor.store import inbox, meta, operations, tallies
 from otel_deadline_processor.store.database import Database
@@ -35,6 +37,8 @@ class Sweeper:
         self._retention = int(settings.retention * SECOND)
         self._announcing = settings.export is not None
         self._label_sets = LabelSets(settings.max_label_sets)
+        self._learner = Learner()
+        self.policy = Policy(settings.policy)
         self.full: dict[str, Allowance] = {}
         """Operations lately found at a limit, so that further receipts can be refused at the door."""
 
@@ -68,12 +72,15 @@ class Sweeper:
                 publisher.measured.counts[metrics.EXPIRED, ()] += len(gone)
         return len(old) == _OPERATIONS_A_SWEEP
 
-    def refresh_labels(self, now: int) -> None:
-        """Release idle label sets, and learn those that other replicas have admitted."""
+    def refresh(self, now: int) -> None:
+        """Release idle label sets, take in those that other replicas have admitted, and learn from recent units."""
         with self._db.transaction():
             tallies.release(self._db, now - _LABELS_KEPT_FOR)
             self._label_sets.admitted = tallies.label_sets(self._db)
         self._recorder.keep_only(self._label_sets.admitted)
+        self._learner.refresh(self._db, now)
+        if self.policy.file.learn:
+            self.policy.learned = self._learner.terms
 
     @contextmanager
     def _sweep(self, now: int, horizon: int) -> Iterator[Publisher]:
@@ -82,6 +89,7 @@ class Sweeper:
             yield publisher
             publisher.writes.apply(self._db, now)
         self._recorder.record(publisher.measured)
+        self._learner.observed.update(task for task, _, _ in publisher.writes.observed)
 
     def _review(self, publisher: Publisher, rows: list[OperationRow], new: dict[str, list[bytes]]) -> None:
         if not rows:
@@ -98,7 +106,7 @@ class Sweeper:
         stored = operations.stored_parts(self._db, (review.row for review in judging))
         for review in judging:
             with self._apart(publisher, review.row, review.new):
-                if full := review.judge(stored.pop(review.row.operation, [])):
+                if full := review.judge(stored.pop(review.row.operation, []), self.policy):
                     self.full[review.row.operation] = full
         while len(self.full) > _FULL_REMEMBERED:
             del self.full[next(iter(self.full))]
