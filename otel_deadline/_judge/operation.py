@@ -108,6 +108,7 @@ def judge(receipts: Iterable[Receipt], now: int, policy: Policy | None = None) -
 
 
 def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
+    unit.parent = None  # With no cycle of references, a judgement is freed as soon as it is dropped.
     began = unit.declared or unit.first
     if unit.deadline is not None:
         unit.terms["deadline"] = unit.deadline

@@ -1,6 +1,7 @@
 import pytest
 
-from otel_deadline._judge import judge
+from otel_deadline._judge import FINDINGS, VERDICTS, judge
+from otel_deadline._judge.verdicts import ROWS
 
 from .cases import load_cases
 
@@ -11,3 +12,24 @@ CASES = load_cases()
 def test_case(case):
     unit = judge(case.receipts(), case.now).units[case.handoff_id]
     assert (unit.verdict, unit.reason, sorted(unit.findings)) == (case.verdict, case.reason, case.findings)
+    assert unit.next_action == VERDICTS[case.verdict].next_action
+
+
+def test_cases_reach_every_verdict_and_finding():
+    assert {case.verdict for case in CASES} == set(VERDICTS)
+    assert {finding for case in CASES for finding in case.findings} == set(FINDINGS)
+
+
+def test_case_names_are_unique():
+    assert len({case.name for case in CASES}) == len(CASES)
+
+
+def test_each_row_documents_the_reasons_that_it_gives():
+    unused = set(ROWS)
+    for case in CASES:
+        facts = judge(case.receipts(), case.now).units[case.handoff_id]._facts
+        row = next(row for row in ROWS if row(facts))
+        unused.discard(row)
+        by_gap_rule = case.reason == "missing_receipts" and ROWS[row][-1] in "†‡"
+        assert by_gap_rule or f"`{case.reason}`" in ROWS[row] + row.__doc__, case.name
+    assert not unused
