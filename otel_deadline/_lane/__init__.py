@@ -84,6 +84,8 @@ class Lane:
         self._closed = True
         self._sender.stop(_left(deadline))
         self._let_go()
+        if self._spool.own():
+            self._report.outage(self._destination.label, "no answer before shutdown", time.monotonic())
 
     def _in_memory(self) -> list[MemorySegment]:
         return [segment for segment in self._spool.own() if isinstance(segment, MemorySegment)]

@@ -10,7 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from otel_deadline._lane import lines
 from otel_deadline._lane.destination import Destination
 from otel_deadline._lane.record import Record
-from otel_deadline._lane.report import Report, logger
+from otel_deadline._lane.report import Report
 from otel_deadline._lane.segment import Segment
 from otel_deadline._lane.spool import Spool
 from otel_deadline._lane.transport import Failure, Transport, quieten_libraries
@@ -19,7 +19,6 @@ SCAN_EVERY = 2.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
 _SPLIT_REQUESTS = 32
 """Enough to single out one receipt of a full segment."""
-_WARN_EVERY = 600.0
 
 importing = threading.RLock()
 """A fork waits for this: a child would hang on any module that the sender was halfway through importing."""
@@ -41,8 +40,6 @@ class Courier:
         """A first attempt has failed since the last delivery, so new receipts wait out the pause too."""
         self._pause = 0.0
         self._retry_at = self._scan_at = self._sealed_at = clock()
-        self._warned_at: float | None = None
-        self._warning_stands = False
 
     def next_round(self) -> float:
         """Seconds until there is work, if no receipt comes first."""
@@ -137,9 +134,7 @@ class Courier:
     def _note_delivery(self) -> None:
         if self._down:
             self._down, self._pause, self._retry_at = False, 0.0, self._clock()
-        if self._warning_stands:
-            self._warning_stands = False
-            logger.info("Receipts are reaching %s again.", self._destination.label)
+        self._report.recovery(self._destination.label)
 
     def _note_failure(self, name: str, failure: Failure, *, down: bool) -> None:
         now = self._clock()
@@ -150,9 +145,5 @@ class Courier:
         self._pause = min(self._pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
         # Spread out, so that a fleet does not come back in step. `random` is the host's, and may be seeded.
         self._retry_at = now + self._pause * (1 - os.urandom(1)[0] / 1280)
-        first = self._failures[name] == 1 and not self._warning_stands
-        if first and (self._warned_at is None or now - self._warned_at > _WARN_EVERY):
-            self._warned_at, self._warning_stands = now, True
-            logger.warning(
-                "Cannot deliver receipts to %s (%s). They are kept and retried.", self._destination.label, failure.cause
-            )
+        if self._failures[name] == 1:
+            self._report.outage(self._destination.label, failure.cause, now)

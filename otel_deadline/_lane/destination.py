@@ -5,14 +5,14 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from otel_deadline._lane import settings
 from otel_deadline._lane.report import logger
-from otel_deadline._lane.transport import ExporterTransport, Transport
+from otel_deadline._lane.transport import Connection, ExporterTransport, Transport
 
 _PATH = "/v1/traces"
 _OTLP_PACKAGE = "opentelemetry.exporter.otlp."
@@ -36,7 +36,7 @@ def choose(exporter: SpanExporter | None) -> Destination:
         address = _split(url)
         address = address._replace(path=address.path.rstrip("/").removesuffix(_PATH) + _PATH)
         headers = _headers(settings.HEADERS.read(), settings.HEADERS.name)
-        return _at(address, headers, partial(_http, address.geturl(), headers, settings.CERTIFICATE.read()))
+        return _at(address, headers, partial(_http, Connection(address.geturl(), headers, settings.CERTIFICATE.read())))
     return _from_standard_variables()
 
 
@@ -59,18 +59,27 @@ def _from_standard_variables() -> Destination:
     endpoint, protocol = _standard("ENDPOINT"), _standard("PROTOCOL").lower()
     # Python's own set-up takes no protocol to mean gRPC, and the specification HTTP. The port tells which was meant.
     if protocol == "grpc" or (not protocol and _split(endpoint).netloc.endswith(":4317")):
-        # gRPC imports this, and a short script's sender would get to it during the exit, when it refuses to load.
-        importlib.import_module("concurrent.futures.thread")
-        endpoint = endpoint or "http://localhost:4317"
-        return _at(_grpc_address(endpoint), headers, partial(_grpc, endpoint))
-    address = _split(endpoint or "http://localhost:4318")
-    if not os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip():
-        address = address._replace(path=address.path.rstrip("/") + _PATH)
-    if _standard("CREDENTIAL_PROVIDER", "OTEL_PYTHON_EXPORTER_OTLP_HTTP"):
-        return _at(address, headers, partial(_stock_http, address.geturl()))
-    client = _standard("CLIENT_CERTIFICATE"), _standard("CLIENT_KEY")
-    gzip = _standard("COMPRESSION").lower() == "gzip"
-    return _at(address, headers, partial(_http, address.geturl(), headers, _standard("CERTIFICATE"), client, gzip))
+        protocol, connect = "grpc", _grpc
+        url = endpoint or "http://localhost:4317"
+        address = _grpc_address(url)
+    else:
+        protocol, connect = "http", _http
+        address = _split(endpoint or "http://localhost:4318")
+        if not os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip():
+            address = address._replace(path=address.path.rstrip("/") + _PATH)
+        url = address.geturl()
+    if _standard("CREDENTIAL_PROVIDER", f"OTEL_PYTHON_EXPORTER_OTLP_{protocol.upper()}"):
+        return _at(address, headers, partial(_stock, protocol, url))
+    connection = Connection(
+        url,
+        headers,
+        authorities=_standard("CERTIFICATE"),
+        client_certificate=_standard("CLIENT_CERTIFICATE"),
+        client_key=_standard("CLIENT_KEY"),
+        gzip=_standard("COMPRESSION").lower() == "gzip",
+        insecure=_standard("INSECURE").lower() == "true",
+    )
+    return _at(address, headers, partial(connect, connection))
 
 
 def _at(address: SplitResult, headers: Mapping[str, str], connect: Callable[[], Transport]) -> Destination:
@@ -114,23 +123,19 @@ def _headers(text: str, variable: str) -> dict[str, str]:
     return headers
 
 
-def _http(
-    url: str, headers: dict[str, str], authorities: str, client: tuple[str, str] = ("", ""), gzip: bool = False
-) -> Transport:
-    from otel_deadline._lane.http import HttpTransport
+def _http(connection: Connection) -> Transport:
+    from otel_deadline._lane.over_http import HttpTransport
 
-    return HttpTransport(url, headers, authorities, client, gzip)
+    return HttpTransport(connection)
 
 
-def _stock_http(url: str) -> Transport:
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+def _grpc(connection: Connection) -> Transport:
+    from otel_deadline._lane.over_grpc import GrpcTransport
 
-    return ExporterTransport(OTLPSpanExporter(url))
+    return GrpcTransport(connection)
 
 
-def _grpc(endpoint: str) -> Transport:
-    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-
-    # Left alone, a channel waits up to two minutes before it tries a lost server again.
-    options: Any = (("grpc.max_reconnect_backoff_ms", 2000),)
-    return ExporterTransport(OTLPSpanExporter(endpoint, channel_options=options))
+def _stock(protocol: str, url: str) -> Transport:
+    """Only the stock exporters can load a credential provider."""
+    module = importlib.import_module(f"{_OTLP_PACKAGE}proto.{protocol}.trace_exporter")
+    return ExporterTransport(module.OTLPSpanExporter(url))

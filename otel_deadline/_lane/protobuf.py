@@ -1,13 +1,19 @@
-"""Records as an OTLP request: the same bytes as the stock encoder's, for a third of the host's time."""
+"""The OTLP messages, for both protocols."""
 
+import contextlib
 from collections.abc import Sequence
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
 from opentelemetry.sdk.resources import Resource
 
 from otel_deadline._contract.vocabulary import PREFIX, SCOPE
 from otel_deadline._lane.record import Record
+from otel_deadline._lane.report import Report
 
 _INTERNAL = Span.SPAN_KIND_INTERNAL
 _LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
@@ -16,6 +22,7 @@ _FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "do
 
 
 def encode(resource: Resource, records: Sequence[Record]) -> bytes:
+    """The same bytes as the stock encoder makes of `to_span`, for a fraction of the host's time."""
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
     for name, text in resource.attributes.items():
@@ -40,3 +47,10 @@ def encode(resource: Resource, records: Sequence[Record]) -> bytes:
         if link:
             span.links.add(trace_id=link[0].to_bytes(16), span_id=link[1].to_bytes(8), flags=_REMOTE)
     return request.SerializeToString()
+
+
+def note_rejections(response: bytes, report: Report) -> None:
+    with contextlib.suppress(DecodeError):
+        answer = ExportTraceServiceResponse.FromString(response).partial_success
+        if answer.rejected_spans:
+            report.once("The destination rejected %d receipts: %.300r", answer.rejected_spans, answer.error_message)

@@ -13,8 +13,20 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from otel_deadline._lane.record import Record, to_span
 
 THREAD_NAME = "otel-deadline-sender"
+ANSWER_SECONDS = 10
 _NOISY = ("opentelemetry.exporter.otlp", "opentelemetry.util.re", "urllib3")
 _overheard = threading.local()
+
+
+class Connection(NamedTuple):
+    url: str
+    headers: dict[str, str]
+    authorities: str = ""
+    client_certificate: str = ""
+    client_key: str = ""
+    gzip: bool = False
+    insecure: bool = False
+    """For a gRPC address with no scheme."""
 
 
 class Failure(NamedTuple):

@@ -51,7 +51,7 @@ def receipts_in(request):
 class Collector:
     """`answer` maps a batch's receipts to an HTTP status. With `listening=False` it holds its port and refuses."""
 
-    def __init__(self, *, protocol="http", listening=True, tls=None):
+    def __init__(self, *, protocol="http", listening=True, tls=None, port=0):
         self.receipts = []
         self.requests = []
         self.answer = lambda receipts: 200
@@ -60,7 +60,8 @@ class Collector:
         if protocol == "grpc":
             self._grpc = grpc.server(ThreadPoolExecutor(2))
             add_TraceServiceServicer_to_server(self, self._grpc)
-            self.port = self._grpc.add_insecure_port("127.0.0.1:0")
+            address = f"127.0.0.1:{port}"
+            self.port = self._grpc.add_secure_port(address, tls) if tls else self._grpc.add_insecure_port(address)
             self._grpc.start()
         else:
             self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)

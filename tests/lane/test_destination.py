@@ -2,6 +2,7 @@ import base64
 import logging
 import ssl
 
+import grpc
 import pytest
 import trustme
 from opentelemetry import baggage, context
@@ -119,6 +120,42 @@ def test_standard_variables_over_grpc(collectors, lanes, monkeypatch, signal):
     monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{signal}HEADERS", "x-vendor=key")
     assert deliver(lanes())
     assert (collector.sequences, collector.requests[0][1]["x-vendor"]) == ([0], "key")
+
+
+def test_grpc_with_no_scheme_is_secure_unless_told_otherwise(collectors, lanes, monkeypatch, tmp_path):
+    authority = trustme.CA()
+    server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("client.test")
+    pair = server.private_key_pem.bytes(), server.cert_chain_pems[0].bytes()
+    secure = collectors(protocol="grpc", tls=grpc.ssl_server_credentials([pair], authority.cert_pem.bytes(), True))
+    files = {
+        "CERTIFICATE": authority.cert_pem,
+        "CLIENT_CERTIFICATE": client.cert_chain_pems[0],
+        "CLIENT_KEY": client.private_key_pem,
+    }
+    for name, blob in files.items():
+        blob.write_to_path(tmp_path / name)
+        monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", str(tmp_path / name))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"127.0.0.1:{secure.port}")
+    assert deliver(lanes())
+    plain = collectors(protocol="grpc")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"127.0.0.1:{plain.port}")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_INSECURE", "true")
+    assert deliver(lanes())
+    assert secure.sequences == plain.sequences == [0]
+
+
+def test_grpc_reconnects_at_the_first_attempt_after_an_outage(collectors, lanes, monkeypatch):
+    absent = collectors(listening=False)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", absent.url)
+    lane = lanes()
+    assert not deliver(lane)
+    absent.stop()
+    collector = collectors(protocol="grpc", port=absent.port)
+    assert lane.flush(PATIENCE)
+    assert collector.sequences == [0]
 
 
 @pytest.mark.parametrize(

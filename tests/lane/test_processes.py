@@ -218,6 +218,27 @@ def test_a_destination_that_never_answers_holds_up_neither_calls_nor_exit(start,
         with silent.accept()[0]:
             began = time.monotonic()
             process.stdin.write("\n")
-            finish(process)
+            _, errors = finish(process)
             assert time.monotonic() - began < 8
+    assert errors.count("Cannot deliver receipts") == 1
     assert sum(path.read_text().count('"stopped"') for path in spool.glob("*/*")) == 2
+
+
+def test_a_credential_provider_is_used(collectors, start, tmp_path):
+    (tmp_path / "vault-1.dist-info").mkdir()
+    (tmp_path / "vault-1.dist-info/METADATA").write_text("Name: vault\nVersion: 1\n")
+    (tmp_path / "vault-1.dist-info/entry_points.txt").write_text(
+        "[opentelemetry_otlp_credential_provider]\nvault = vault:session\n"
+    )
+    (tmp_path / "vault.py").write_text(
+        "import requests\ndef session():\n    made = requests.Session(); made.auth = ('a', 'b'); return made\n"
+    )
+    collector = collectors()
+    process = start(
+        "job(); assert provider.force_flush()",
+        before=f"import sys; sys.path.append({str(tmp_path)!r})",
+        OTEL_EXPORTER_OTLP_ENDPOINT=collector.url,
+        OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER="vault",
+    )
+    finish(process)
+    assert collector.requests[0][1]["authorization"] == "Basic YTpi"

@@ -1,37 +1,32 @@
 """OTLP/HTTP. The stock exporter would add a vendor's key and certificate, hide the status, and sleep between tries."""
 
-import contextlib
 import encodings.idna  # noqa: F401  # Else the first request imports it, where a fork does not wait for it.
 import gzip
 from collections.abc import Sequence
 
 import requests
-from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.resources import Resource
 
-from otel_deadline._lane.protobuf import encode
+from otel_deadline._lane.protobuf import encode, note_rejections
 from otel_deadline._lane.record import Record
 from otel_deadline._lane.report import Report
-from otel_deadline._lane.transport import Failure
+from otel_deadline._lane.transport import ANSWER_SECONDS, Connection, Failure
 
-_TIMEOUTS = (3, 10)
+_TIMEOUTS = (3, ANSWER_SECONDS)
 """Seconds to connect, and to answer."""
 _ABOUT_THE_BATCH = (400, 413, 422, 500)
 
 
 class HttpTransport:
-    def __init__(
-        self, url: str, headers: dict[str, str], authorities: str, client: tuple[str, str], compress: bool
-    ) -> None:
-        self._compress = compress
+    def __init__(self, connection: Connection) -> None:
+        url, headers, authorities, certificate, key, self._compress, _ = connection
         self._report = Report()
         self._session = session = requests.Session()
         session.headers.update({"user-agent": "otel-deadline", **headers, "content-type": "application/x-protobuf"})
-        if compress:
+        if self._compress:
             session.headers["content-encoding"] = "gzip"
-        if client[0]:
-            session.cert = client if client[1] else client[0]
+        if certificate:
+            session.cert = (certificate, key) if key else certificate
         # With no `auth`, requests would let ~/.netrc replace the headers that we were given.
         user = requests.utils.get_auth_from_url(url)
         session.auth = user if any(user) else lambda request: request
@@ -50,12 +45,7 @@ class HttpTransport:
             return Failure(type(error).__name__)
         if not 200 <= response.status_code < 300:
             return Failure(f"HTTP {response.status_code}", refused=response.status_code in _ABOUT_THE_BATCH)
-        with contextlib.suppress(DecodeError):
-            answer = ExportTraceServiceResponse.FromString(response.content).partial_success
-            if answer.rejected_spans:
-                self._report.once(
-                    "The destination rejected %d receipts: %.300r", answer.rejected_spans, answer.error_message
-                )
+        note_rejections(response.content, self._report)
         return None
 
     def close(self) -> None:
