@@ -7,11 +7,10 @@ Three things hold for any input. The order and repetition of receipts never matt
 `Judgement.next_change`, because every question about the time goes through `clock.py`. Nothing recurses.
 """
 
-from .evidence import distinct
 from .findings import FINDINGS
 from .history import Policy
 from .operation import Judgement, Unit, judge
 from .verdicts import VERDICTS
 from .waits import Wait
 
-__all__ = ["FINDINGS", "VERDICTS", "Judgement", "Policy", "Unit", "Wait", "distinct", "judge"]
+__all__ = ["FINDINGS", "VERDICTS", "Judgement", "Policy", "Unit", "Wait", "judge"]

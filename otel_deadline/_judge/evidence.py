@@ -11,26 +11,22 @@ from .facts import Facts
 Units = dict[str | None, Facts]
 
 
-def distinct(receipts: Iterable[Receipt]) -> list[Receipt]:
-    """The receipts that the judge would use, in the order given: one for each identity."""
-    return list(_by_identity(receipts)[0].values())
-
-
-def _by_identity(receipts: Iterable[Receipt]) -> tuple[dict[tuple[Any, ...], Receipt], int]:
-    """Also count the trusted copies. An untrusted receipt is filed apart, so that it can never shadow a trusted one."""
-    kept: dict[tuple[Any, ...], Receipt] = {}
+def _sift(receipts: Iterable[Receipt]) -> tuple[dict[tuple[str, int], Receipt], list[Receipt], int]:
+    """Return the trusted receipts by identity, the untrusted ones, and the number of trusted copies left out."""
+    kept: dict[tuple[str, int], Receipt] = {}
+    untrusted = []
     duplicates = 0
     for receipt in receipts:
-        identity: tuple[Any, ...] = (receipt.execution, receipt.sequence)
+        identity = receipt.execution, receipt.sequence
         if not receipt.trusted:
-            identity += (receipt.handoff,)
-        if (rival := kept.get(identity)) is None:
+            untrusted.append(receipt)
+        elif (rival := kept.get(identity)) is None:
             kept[identity] = receipt
-            continue
-        duplicates += receipt.trusted
-        if receipt != rival:
-            kept[identity] = min(rival, receipt, key=_precedence)
-    return kept, duplicates
+        else:
+            duplicates += 1
+            if receipt != rival:
+                kept[identity] = min(rival, receipt, key=_precedence)
+    return kept, untrusted, duplicates
 
 
 def _precedence(receipt: Receipt) -> tuple[Any, ...]:
@@ -52,7 +48,7 @@ class Evidence:
     __slots__ = ("_gaps", "_kept", "_ordered", "duplicates", "effects", "units")
 
     def __init__(self, receipts: Iterable[Receipt], now: int) -> None:
-        self._kept, self.duplicates = _by_identity(receipts)
+        self._kept, untrusted, self.duplicates = _sift(receipts)
         self._gaps: dict[str, int] = {}
         """For each execution with a gap, the highest sequence number that is skipped."""
         self._ordered: list[Receipt] = []
@@ -60,12 +56,8 @@ class Evidence:
         self.units: Units = {}
 
         kept, ordered, units = self._kept, self._ordered, self.units
-        untrusted = []
         ahead: dict[str | None, int] = {}
         for receipt in kept.values():
-            if not receipt.trusted:
-                untrusted.append(receipt)
-                continue
             if (previous := receipt.sequence - 1) >= 0 and (receipt.execution, previous) not in kept:
                 self._gaps[receipt.execution] = max(previous, self._gaps.get(receipt.execution, 0))
             if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:

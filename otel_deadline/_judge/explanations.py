@@ -95,4 +95,6 @@ def _span(nanoseconds: int) -> str:
     for unit, size, from_count in (("days", 86_400, 2), ("h", 3600, 3), ("min", 60, 20)):
         if nanoseconds >= from_count * size * SECOND:
             return f"{nanoseconds / (size * SECOND):.0f} {unit}"
-    return f"{_seconds(nanoseconds)} s"
+    # Rounded up, so that a limit which has just been passed reads as passed.
+    step = SECOND if nanoseconds >= 10 * SECOND else SECOND // 10
+    return f"{_seconds(nanoseconds + -nanoseconds % step)} s"

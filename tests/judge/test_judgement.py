@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import VERDICTS, Judgement, Wait, distinct, judge
+from otel_deadline._judge import VERDICTS, Judgement, Wait, judge
 
 from .cases import at, hex_id, load_cases, receipts_of
 
@@ -80,7 +80,7 @@ def test_the_first_arrival_of_an_identity_stands():
     (second,) = receipts_of([{**START, "task": "a", "arrived": 6}])
     for receipts in ([first, second, second], [second, first, first]):
         judgement = judge(receipts, at(9))
-        assert (judgement.units[None].task, judgement.duplicates, distinct(receipts)) == ("z", 2, [first])
+        assert (judgement.units[None].task, judgement.duplicates) == ("z", 2)
 
 
 def test_a_huge_sequence_number_is_only_a_gap():
@@ -177,6 +177,7 @@ class TestTime:
         ("deadline_without_estimate-run-290", "10 s left; no estimate, margin 15"),
         ("quiet_retry-run-1300", "only repeats for 20 min; allowed 600 s"),
         ("handoff_never_accepted-h1-126", "not accepted for 121 s; allowed 120 s"),
+        ("redelivery_does_not_move_the_queue-h2-15.001", "not accepted for 11 s; allowed 10 s"),
         ("worst_handoff_decides-run-200", "1 of 2 handoffs is failed"),
         ("approval_unrouted-run-2000", "an approval has been open for 33 min with no owner"),
         ("handoff_waits_for_approval-h1-7300", "waiting for 121 min; was due 100 s ago"),

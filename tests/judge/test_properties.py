@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from otel_deadline._contract.receipt import Receipt
 from otel_deadline._contract.vocabulary import ATTRIBUTES, EVENTS, SECOND
-from otel_deadline._judge import distinct, judge
+from otel_deadline._judge import judge
 
 from .cases import at, load_cases
 
@@ -92,10 +93,10 @@ def test_order_and_duplicates_never_matter(samples):
         now = at(rng.choice(SECONDS))
         again = [receipt._replace(facts=dict(receipt.facts)) for receipt in receipts if rng.random() < 0.5]
         shuffled = rng.sample(receipts + again, len(receipts) + len(again))
-        expected = judge(receipts, now)
-        for variant in (judge(iter(shuffled), now), judge(distinct(shuffled), now)):
-            assert list(variant.units.items()) == list(expected.units.items())
-            assert (variant.next_change, variant.live_until) == (expected.next_change, expected.live_until)
+        expected, variant = judge(receipts, now), judge(iter(shuffled), now)
+        assert variant.duplicates == expected.duplicates + sum(receipt.trusted for receipt in again)
+        assert replace(variant, duplicates=expected.duplicates) == expected
+        assert list(variant.units) == list(expected.units)
 
 
 def test_nothing_changes_before_next_change(samples):
@@ -119,7 +120,8 @@ def test_time_alone_causes_few_judgements_and_ends_with_all_settled(samples):
 def test_results_are_sane_at_any_instant(samples):
     for receipts in samples:
         for now, judgement in timeline(receipts):
-            assert set(judgement.units) == {receipt.handoff for receipt in distinct(receipts)}
+            used = sum(len(unit.receipts) for unit in judgement.units.values())
+            assert used + judgement.duplicates == sum(receipt.trusted for receipt in receipts)
             for unit in judgement.units.values():
                 assert "-" not in unit.explain()
                 assert unit.work_left is None or 0 <= unit.work_left <= unit.terms["estimate"]
