@@ -37,7 +37,7 @@ class Courier:
         self._transport: Transport | None = None
         self._failures: dict[str, int] = {}
         self._down = False
-        """A first attempt has failed since the last delivery, so new receipts wait out the pause too."""
+        """Our own receipts failed their first attempt since the last delivery, so new ones wait out the pause too."""
         self._pause = 0.0
         self._retry_at = self._scan_at = self._sealed_at = clock()
 
@@ -62,7 +62,7 @@ class Courier:
             segments = {segment.name: segment for segment in self._spool.scan()} | segments
             self._failures = {name: count for name, count in self._failures.items() if name in segments}
         succeeded, delivered = True, False
-        for name in sorted(segments, key=lambda name: (self._failures.get(name, 0), name)):
+        for name in sorted(segments, key=lambda name: (self._failures.get(name, 0), segments[name].turn, name)):
             if name in self._failures and not retrying:
                 break
             sent, failure = self._send(segments[name])
@@ -72,8 +72,9 @@ class Courier:
             if failure is None:
                 continue
             succeeded = False
-            self._note_failure(name, failure, down=not delivered or not failure.refused)
-            if not (failure.refused and delivered):
+            go_on = failure.refused and delivered
+            self._note_failure(name, failure, down=not go_on and not segments[name].turn)
+            if not go_on:
                 break
         if succeeded and retrying:  # What is left is in another process's hands.
             self._retry_at = self._clock() + SCAN_EVERY if self._failures else now
@@ -97,6 +98,8 @@ class Courier:
                 self._failures.pop(segment.name, None)
             elif damaged or left != records:
                 segment.replace(lines.header(attributes) + b"".join(map(lines.line, left)))
+            else:
+                segment.postpone()
             self._report.drop(damaged, "damaged")
             return len(records) - len(left), failure
 

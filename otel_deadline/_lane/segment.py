@@ -34,6 +34,8 @@ def _new_name() -> str:
 
 
 class MemorySegment:
+    turn = 0
+
     def __init__(self, header: bytes) -> None:
         self.name = _new_name()
         self.file = io.BytesIO()
@@ -50,6 +52,9 @@ class MemorySegment:
     def replace(self, data: bytes) -> None:
         self.file, self.size = io.BytesIO(data), len(data)
 
+    def postpone(self) -> None:
+        pass
+
     def remove(self) -> None:
         self.gone = True
         self.file = io.BytesIO()
@@ -58,8 +63,10 @@ class MemorySegment:
 class FileSegment:
     file: io.FileIO
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, turn: int = 0) -> None:
         self.path = path
+        self.turn = turn
+        """Its place in the queue: 0 for this process's own, else when the file last changed or failed."""
         self.name = path.name
         self.size = self.start = 0
         self.gone = False
@@ -118,6 +125,11 @@ class FileSegment:
                 new.path.replace(self.path)
             finally:
                 _close(new.file)
+
+    def postpone(self) -> None:
+        """Moves it to the back for later processes too, by renewing its change time."""
+        with contextlib.suppress(OSError):
+            self.path.chmod(0o600)
 
     def remove(self) -> None:
         self.gone = True

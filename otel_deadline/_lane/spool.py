@@ -105,7 +105,7 @@ class Spool:
                 elif total > self._max_bytes and status.st_size:
                     self.drop(FileSegment(Path(entry)), "size")
                 elif status.st_size:
-                    found.append(FileSegment(Path(entry)))
+                    found.append(FileSegment(Path(entry), turn=status.st_ctime_ns))
         return found
 
     def drop(self, segment: Segment, reason: Loss) -> None:

@@ -149,3 +149,20 @@ def test_a_batch_too_large_for_the_destination_goes_in_parts(bench):
     bench.answer = lambda sequences: Failure("HTTP 413", True) if len(sequences) > 100 else None
     bench.run(1, *range(1500))
     assert len(bench.delivered) == 1500
+
+
+@pytest.mark.parametrize("refused", [True, False])
+def test_an_old_bad_batch_does_not_block_processes_that_live_for_one_round(refused):
+    def answer(sequences):
+        return Failure("no", refused) if 0 in sequences else None
+
+    def process(answer, *sequences):
+        bench = Bench(answer)
+        bench.run(0.1, *sequences)
+        bench.spool.seal(last=True)
+        return list(bench.delivered)
+
+    for sequence in 0, 1:
+        process(lambda _: Failure("down"), sequence)
+    until(lambda: process(answer) == [1])
+    assert process(answer, 2) == [2]
