@@ -27,6 +27,8 @@ from otel_deadline_processor.otlp import decode_json, decode_protobuf, encode_js
 
 START = 1_790_000_000 * SECOND
 BATCH = 500
+ROUND = "00000000"
+"""How every operation ID starts, until `many_requests` replaces it."""
 Json = dict[str, Any]
 
 
@@ -56,7 +58,7 @@ def operation(number: int, rng: random.Random) -> list[Json]:
         Receipt(began + i * SECOND, by, next(sequence[by]), event, unit, facts, "agent", rng.randbytes(32))
         for i, (by, unit, event, facts) in enumerate(events)
     ]
-    request = msgspec.json.decode(encode_json(rng.randbytes(16).hex(), receipts))
+    request = msgspec.json.decode(encode_json(ROUND + rng.randbytes(12).hex(), receipts))
     return list(request["resourceSpans"][0]["scopeSpans"][0]["spans"])
 
 
@@ -84,6 +86,13 @@ def requests(receipts_in_each: int) -> Iterator[bytes]:
             {"scope": {"name": "otel_deadline"}, "spans": list(itertools.islice(receipts, receipts_in_each))},
         ]
         yield msgspec.json.encode({"resourceSpans": [{"resource": resource, "scopeSpans": scopes}]})
+
+
+def many_requests(receipts_in_each: int) -> Iterator[bytes]:
+    """Quicker to make: a hundred, far more than the decoder's cache holds, over and over as new operations."""
+    pool = list(itertools.islice(requests(receipts_in_each), 100))
+    for turn in itertools.count():
+        yield from (body.replace(f'"{ROUND}'.encode(), b'"%08x' % turn) for body in pool)
 
 
 def as_protobuf(body: bytes) -> bytes:
@@ -148,7 +157,7 @@ def replay(path: Path) -> tuple[float, float]:
 
 
 def replaying(traffic: str, receipts_in_each: int, sizes: Sequence[int]) -> Iterator[Row]:
-    lines = requests(receipts_in_each)
+    lines = many_requests(receipts_in_each)
     with tempfile.TemporaryDirectory() as folder, (path := Path(folder, "traces.jsonl")).open("wb") as file:
         for megabytes in sizes:
             while file.tell() < megabytes * 10**6:

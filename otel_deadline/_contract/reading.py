@@ -19,7 +19,7 @@ LONGEST: Final = 2**60
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ONE_SECOND = timedelta(seconds=1)
-_RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)", re.A | re.I)
+_RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:?\d\d)", re.A | re.I)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _REQUIRED = {name: (*IDENTITY, *event.required) for name, event in EVENTS.items()}
 _KNOWN = {name: frozenset((*_REQUIRED[name], *event.optional, "handoff.id")) for name, event in EVENTS.items()}

@@ -1,8 +1,12 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from otel_deadline._contract.signing import KEY_ID, SIGNATURE, signature
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.otlp import Keys
+from otel_deadline_processor.otlp.keys import Key
 
 from .wire import IDENTITY, TIME, only, pair, request, span
 
@@ -65,6 +69,15 @@ def test_a_signature_survives_what_a_pipeline_may_do(decode, load):
 )
 def test_any_other_change_makes_it_untrusted(decode, load, change):
     assert not only(decode(request(span("started", signed("started", STARTED) | change)), load())).trusted
+
+
+def test_the_published_vectors(decode):
+    vectors = json.loads((Path(__file__).parents[2] / "docs/signing-vectors.json").read_bytes())
+    assert vectors
+    for vector in vectors:
+        attributes = vector["attributes"] | {KEY_ID: "k", SIGNATURE: vector["signature"]}
+        sent = request(span(vector["event"], attributes, vector["time"]))
+        assert only(decode(sent, Keys({"k": Key(vector["secret"].encode())}))).trusted
 
 
 def test_the_time_is_signed(decode, load):

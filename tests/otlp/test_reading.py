@@ -28,6 +28,7 @@ def test_identity_and_handoff_are_fields_and_the_rest_are_facts():
     [
         (AT, TIME),
         ("2026-09-21t14:13:20z", TIME),
+        ("2026-09-21T13:13:20-0100", TIME),
         ("2026-09-21 16:43:20+02:30", TIME),
         ("2026-09-21T14:13:20.5-00:00", TIME + SECOND // 2),
         ("2026-09-21T14:13:20.123456789999Z", TIME + 123_456_789),

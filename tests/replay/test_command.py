@@ -67,7 +67,7 @@ def test_a_fault_is_one_line_and_no_verdict_is_printed(replay):
     assert replay(good=FIRST, bad=FIRST + b"{oops}\n") == (
         1,
         "",
-        "otel-deadline: bad:2: not valid JSON: object keys must be strings (byte 1)\n",
+        "otel-deadline: bad:2: not valid JSON: object keys must be strings (column 2)\n",
     )
     assert replay("missing") == (1, "", "otel-deadline: missing: No such file or directory\n")
 

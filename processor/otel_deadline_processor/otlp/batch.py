@@ -23,8 +23,14 @@ class BadRequest(ValueError):
 class NotJson(BadRequest):
     """A fault of syntax, as opposed to JSON of the wrong shape."""
 
-    offset: int
-    """Of the byte at fault, or the body's length if it is cut short."""
+    def __init__(self, cause: str, offset: int) -> None:
+        super().__init__(cause, offset)
+        self.cause = f"not valid JSON: {cause}"
+        self.offset = offset
+        """Of the byte at fault, or the body's length if it is cut short."""
+
+    def __str__(self) -> str:
+        return f"{self.cause} (byte {self.offset})"
 
 
 def limit_fields(body: bytes, marks: bytes) -> None:

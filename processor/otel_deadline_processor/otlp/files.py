@@ -44,7 +44,8 @@ def read_file(
                     warn(f"{name}:{line}: the last line is cut short, and was left out")
                     return
                 offset = min(error.offset, len(text.rstrip()))
-                raise _Fault(line + text.count(b"\n", 0, offset), error) from None
+                column = offset - text.rfind(b"\n", 0, offset)
+                raise _Fault(line + text.count(b"\n", 0, offset), f"{error.cause} (column {column})") from None
             except BadRequest as error:
                 raise _Fault(line, error) from None
     except _Fault as fault:

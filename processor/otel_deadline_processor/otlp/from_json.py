@@ -86,7 +86,6 @@ _key_value = msgspec.json.Decoder(_KeyValue).decode
 _key = msgspec.json.Decoder(_Key).decode
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_OFFSET = re.compile(r"\(byte (\d+)\)")
 _EMPTY = re.compile(rb"[\s\[\]{},]*")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
@@ -140,9 +139,8 @@ def _parse(decode: Callable[[bytes], _T], body: bytes) -> _T:
     except msgspec.ValidationError as error:
         raise BadRequest(f"the JSON is not an OTLP request: {error}") from None
     except msgspec.DecodeError as error:
-        fault = NotJson(f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}")
-        fault.offset = int(place[1]) if (place := _OFFSET.search(str(error))) else len(body)
-        raise fault from None
+        cause, _, offset = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
+        raise NotJson(cause, int(offset[:-1]) if offset else len(body)) from None
     except UnicodeDecodeError:
         raise BadRequest("the JSON is not in UTF-8") from None
     except RecursionError:

@@ -36,10 +36,10 @@ class Keys:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise SetupError(f"{path}: {error.strerror}") from None
-        except (UnicodeDecodeError, RecursionError):
-            raise SetupError(f"{path}: not a TOML file in UTF-8") from None
         except tomllib.TOMLDecodeError as error:
             raise SetupError(f"{path}: not valid TOML: {error}") from None
+        except (ValueError, RecursionError):
+            raise SetupError(f"{path}: not a TOML file in UTF-8") from None
         tables = document.pop("keys", None)
         if document:
             raise SetupError(f"{path}: {next(iter(document))!r} is unknown; each key goes in a table [keys.ID]")

@@ -1,0 +1,48 @@
+from collections.abc import Iterable, Iterator
+
+from otel_deadline._contract.vocabulary import ATTRIBUTES, DEFAULT_TERMS, EVENTS, LABEL_LIMIT, SECOND, TERMS
+from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_RECEIPTS
+
+_TYPES = {
+    "id32": "32 hex digits",
+    "id16": "16 hex digits",
+    "count": "count",
+    "flag": "boolean",
+    "instant": "instant",
+    "seconds": "seconds",
+    "label": "label",
+    "digest": "digest",
+}
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def events() -> Iterator[tuple[str, ...]]:
+    yield "Event", "Written by", "Required", "Optional"
+    for name, event in EVENTS.items():
+        optional = _names(event.optional).replace(_names(TERMS), "the terms")
+        yield f"`{name}`", event.writer, _names(event.required), optional
+
+
+def attributes() -> Iterator[tuple[str, ...]]:
+    yield "Attribute", "Type", "Meaning"
+    for name, (kind, meaning, choices) in ATTRIBUTES.items():
+        term = ". A term" if name in TERMS else ""
+        default = f". Default: {DEFAULT_TERMS[name] // SECOND}" if name in DEFAULT_TERMS else ""
+        yield f"`{name}`", _names(choices) or _TYPES[kind], meaning + term + default
+
+
+def limits() -> Iterator[tuple[str, ...]]:
+    yield "What", "Limit", "Past it"
+    yield "A label or digest", f"{LABEL_LIMIT} characters", "The receipt is refused"
+    yield "`service.name`", f"{LABEL_LIMIT} characters", "It is cut"
+    yield "Attributes on a receipt", f"{MAX_ATTRIBUTES}", "The receipt is refused"
+    yield "Receipts, resources or scopes in a request", f"{MAX_RECEIPTS:,} of each", "The request is refused"
+    yield (
+        "Fields in a request, counted as JSON's commas or as bytes that could be protobuf tags",
+        f"{MAX_FIELDS:,}, in a body of over {2 * MAX_FIELDS // 10**6} MB",
+        "The request is refused",
+    )
+    yield "JSON nesting", "The interpreter's, which allows at least 500 levels", "The request is refused"
