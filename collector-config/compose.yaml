@@ -45,6 +45,7 @@ services:
       dockerfile: processor/Dockerfile
     environment:
       OTEL_DEADLINE_EXPORT: http://collector:4419
+      OTEL_DEADLINE_TRACE_URL: http://localhost:16686/trace/{trace_id}
       OTEL_DEADLINE_WRITE_TOKEN: *write-token
       OTEL_DEADLINE_READ_TOKEN: ${OTEL_DEADLINE_READ_TOKEN:?set it in .env, beside this file}
     volumes:

@@ -35,8 +35,8 @@ COLOURS = {
 }
 
 
-def now(expr: str, legend: str = "") -> prometheus.Dataquery:
-    return prometheus.Dataquery().expr(expr).legend_format(legend).instant()
+def now(expr: str) -> prometheus.Dataquery:
+    return prometheus.Dataquery().expr(expr).instant()
 
 
 def over_time(expr: str, legend: str) -> prometheus.Dataquery:
@@ -49,7 +49,8 @@ def panel(kind: Any, title: str, description: str, width: int, *queries: prometh
 
 
 def link(title: str, url: str) -> dashboard.DashboardLink:
-    return dashboard.DashboardLink(title).type(model.DashboardLinkType.LINK).url(url).target_blank(True)
+    built = dashboard.DashboardLink(title).type(model.DashboardLinkType.LINK).url(url).target_blank(True)
+    return built.placement(None)  # type: ignore[arg-type]  # the SDK's default tucks it away in a menu
 
 
 def mapped(texts: dict[str, str]) -> list[Any]:
@@ -74,10 +75,10 @@ def figure(title: str, description: str, expr: str, width: int = 6) -> Any:
     return built.graph_mode(shared.BigValueGraphMode.NONE).thresholds(colours("text"))
 
 
-def bars(title: str, description: str, query: prometheus.Dataquery, unit: str) -> Any:
-    built = panel(bargauge, title, description, 6, query).unit(unit).min(0).thresholds(colours("blue"))
+def bars(title: str, description: str, expr: str, by: str, unit: str) -> Any:
+    built = panel(bargauge, title, description, 6, now(expr)).unit(unit).min(0).thresholds(colours("blue"))
     # Without a display name, Grafana hides the name of a lone bar.
-    built.display_name("${__series.name}").no_value("None")
+    built.display_name(f"${{__field.labels.{by}}}").no_value("None")
     return built.orientation(shared.VizOrientation.HORIZONTAL).reduce_options(last_value())
 
 
@@ -107,7 +108,13 @@ def needs_a_person() -> Any:
     traces = link("Traces in Jaeger", f"${{jaeger:raw}}/search?service=otel-deadline&tags={tags.replace('TASK', task)}")
     actions = mapped({name: VERDICTS[name].next_action or "" for name in NEEDS_A_PERSON})
     return (
-        panel(table, "Needs a person now", "A verdict leads to its runs; a task leads to their traces.", 18, query)
+        panel(
+            table,
+            "Needs a person now",
+            "Verdicts to act on. A verdict links to its runs, a task to their traces.",
+            18,
+            query,
+        )
         .no_value("Nothing")
         .with_transformation(model.DataTransformerConfig("organize", options=layout))
         .override_by_name("Verdict", [setting("links", [why.build()]), setting("custom.width", 160)])
@@ -143,44 +150,47 @@ def overview() -> list[Any]:
 
 
 def how_runs_go() -> list[Any]:
-    def slowest(title: str, metric: metrics.Metric, unit: str) -> Any:
-        query = now(percentile_by_task(0.95, metric), "{{task}}")
-        return bars(f"{title}, p95", f"{metric.description}, over the chosen range.", query, unit)
+    def slowest(title: str, description: str, metric: metrics.Metric, unit: str) -> Any:
+        query = percentile_by_task(0.95, metric)
+        return bars(f"{title}, p95", f"{description}, by task, over the chosen range.", query, "task", unit)
 
-    stops = now(counted(series(metrics.STOPS), by="cause") + " > 0", "{{cause}}")
+    budget = slowest("Budget used", "The share of the time allowed that went", metrics.BUDGET_USED, "percentunit")
+    stops = counted(series(metrics.STOPS), by="cause") + " > 0"
     return [
-        bars("Stop causes", "Why runs and handoffs stopped, over the chosen range.", stops, "short").decimals(0),
-        slowest("Handoff acceptance", metrics.ACCEPT_DURATION, "s"),
-        slowest("Budget used", metrics.BUDGET_USED, "percentunit").thresholds(colours("blue", (0.9, "orange"))),
-        slowest("Waits", metrics.WAIT_DURATION, "s"),
+        bars("Stop causes", "Why runs and handoffs stopped, over the chosen range.", stops, "cause", "short").decimals(
+            0
+        ),
+        slowest("Handoff acceptance", "How long handoffs waited for a worker", metrics.ACCEPT_DURATION, "s"),
+        budget.thresholds(colours("blue", (0.9, "orange"))),
+        slowest("Waits", "How long closed waits lasted", metrics.WAIT_DURATION, "s"),
     ]
 
 
 def stage_health() -> list[Any]:
-    def worst(title: str, metric: metrics.Metric, aggregate: str = "max") -> Any:
-        return figure(title, metric.description, f"{aggregate}({series(metric)})").height(4).no_value("Silent")
+    def worst(title: str, description: str, metric: metrics.Metric, aggregate: str = "max") -> Any:
+        return figure(title, description, f"{aggregate}({series(metric)})").height(4).no_value("Silent")
 
     def rate(metric: metrics.Metric, by: str, suffix: str = "") -> str:
         return f"sum by ({by}) (rate({series(metric, suffix=suffix)}[$__rate_interval]))"
 
-    def per_second(title: str, metric: metrics.Metric) -> Any:
+    def per_second(title: str, description: str, metric: metrics.Metric) -> Any:
         [label] = metric.labels
-        return lines(title, metric.description, "cps", over_time(rate(metric, label), f"{{{{{label}}}}}"))
+        return lines(title, description, "cps", over_time(rate(metric, label), f"{{{{{label}}}}}"))
 
-    clock = worst("Clock", metrics.HOLDING).mappings(mapped({"0": "Running", "1": "Held"}))
-    store = worst("Store", metrics.STORE_UP, "min").mappings(mapped({"0": "Down", "1": "Up"}))
+    clock = worst("Clock", "Held while the timers wait for the pipeline to recover.", metrics.HOLDING)
+    store = worst("Store", "Down if any replica cannot use the database.", metrics.STORE_UP, "min")
     lags = (
         over_time(f"histogram_quantile(0.95, {rate(metrics.EVIDENCE_LAG, 'le', '_bucket')})", "receipts, p95"),
         over_time(f"max({series(metrics.SWEEP_LAG)})", "judge"),
         over_time(f"max({series(metrics.HORIZON_LAG)})", "timers"),
     )
     return [
-        clock.thresholds(colours("text", (0, "green"), (1, "orange"))),
-        store.thresholds(colours("red", (1, "green"))),
-        worst("Store size", metrics.STORE_SIZE).unit("bytes"),
-        worst("Verdict spans waiting", metrics.SPAN_BACKLOG),
-        per_second("Receipts", metrics.RECEIPTS),
-        per_second("Refused requests", metrics.REFUSED_REQUESTS),
+        clock.mappings(mapped({"0": "Running", "1": "Held"})).thresholds(colours("text", (0, "green"), (1, "orange"))),
+        store.mappings(mapped({"0": "Down", "1": "Up"})).thresholds(colours("red", (1, "green"))),
+        worst("Store size", "The size of the database.", metrics.STORE_SIZE).unit("bytes"),
+        worst("Verdict spans waiting", "Written, and not yet taken by the Collector.", metrics.SPAN_BACKLOG),
+        per_second("Receipts", "Receipts a second, by what became of them.", metrics.RECEIPTS),
+        per_second("Refused requests", "Whole requests refused a second, by cause.", metrics.REFUSED_REQUESTS),
         lines("Lag", "How old receipts are on arrival, and how far the judge and the timers trail.", "s", *lags),
     ]
 

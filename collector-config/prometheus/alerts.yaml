@@ -1,8 +1,8 @@
 # Prometheus alert rules for otel-deadline. Replace http://localhost:4418 with the address of the stage's page.
 #
-# They read gauges, which exist from a task's first run and fall 15 minutes after a unit settles, so the first case
-# fires and every alert ends. Each replica reports the same gauges, hence `max`. The stage has already waited before
-# giving a verdict, so there is no `for`; `keep_firing_for` (Prometheus 2.42) carries an alert over a restart.
+# Those about runs read gauges that count a unit until 15 minutes after it settles, so the first case fires and
+# every alert ends. Each replica reports the same gauges, hence `max`. The stage has already waited before giving a
+# verdict, so there is no `for`; `keep_firing_for` (Prometheus 2.42) carries an alert over a restart.
 
 groups:
   - name: agent-runs
@@ -118,3 +118,12 @@ groups:
         annotations:
           summary: The stage cannot use its database; receipts are waiting in the Collector's queue
           next_action: Read the stage's log, then free disk space or restore the database connection
+
+      # OTLP senders do not retry these, so the receipts in them are gone.
+      - alert: AgentRunRequestsRefused
+        expr: sum by (cause) (rate(agent_run_stage_requests_refused_total{cause=~"unauthorized|malformed|too_large"}[5m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The stage is refusing requests that will not be sent again, so runs may be missed or wrongly accused
+          next_action: Read the sender's log; if it is the Collector, give it the stage's write token

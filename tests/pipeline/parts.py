@@ -69,14 +69,14 @@ def span(name, scope="app", *, trace=None, parent="", attributes=None):
 
 
 class Sink(ThreadingHTTPServer):
-    """An OTLP/HTTP endpoint that answers with `status`, and keeps the spans that it accepted."""
+    """An OTLP/HTTP endpoint that answers with `status`, and keeps all headers and the spans that it accepted."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", free_port()), _SinkHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.status = 200
         self.spans = []
-        self.authorizations = []
+        self.headers = []
 
     def names(self):
         return sorted(span.name for span in self.spans)
@@ -94,7 +94,7 @@ class _SinkHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         sink, status = self.server, self.server.status
         body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
-        sink.authorizations.append(self.headers["Authorization"])
+        sink.headers.append(self.headers)
         if status == 200:
             resources = ExportTraceServiceRequest.FromString(body).resource_spans
             sink.spans.extend(

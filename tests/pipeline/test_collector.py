@@ -80,8 +80,8 @@ def test_only_the_stage_gets_the_write_token(merged, stage, backend):
         collector.send(receipt(), span("chosen", attributes={"keep": True}))
         collector.send(span("verdict", "otel_deadline.stage"), to=collector.return_url)
         until(lambda: stage.spans and len(backend.spans) == 2)
-    assert set(stage.authorizations) == {"Bearer s3cret"}
-    assert set(backend.authorizations) == {None}
+    assert {headers["Authorization"] for headers in stage.headers} == {"Bearer s3cret"}
+    assert {headers["Authorization"] for headers in backend.headers} == {None}
 
 
 def test_the_pulse_goes_back_and_verdicts_go_past_the_sampler(merged, stage, backend):
@@ -100,7 +100,7 @@ def test_the_queues_outlive_an_outage_and_the_collector(merged, stage, backend, 
     with merged() as collector:
         assert [collector.send(receipt(str(number))) for number in range(20)] == [200] * 20
         assert collector.send(span("verdict", "otel_deadline.stage"), to=collector.return_url) == 200
-        until(lambda: stage.authorizations and backend.authorizations)
+        until(lambda: stage.headers and backend.headers)
         getattr(collector, end)()
         stage.status = backend.status = 200
         collector.start()
