@@ -6,13 +6,17 @@ import typer
 
 from otel_deadline_processor.cli.copy import copy
 from otel_deadline_processor.cli.demo import demo
+from otel_deadline_processor.cli.explain import explain, export
+from otel_deadline_processor.cli.policy import policy
 from otel_deadline_processor.cli.replay import replay
 from otel_deadline_processor.cli.serve import serve
+from otel_deadline_processor.cli.status import status
 
 # Plain tracebacks: the pretty ones can show local variables, and those may hold secrets.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, serve, replay, copy):
+for command in (demo, serve, status, explain, export, replay, copy):
     app.command()(command)
+app.add_typer(policy)
 
 
 def _print_version(asked: bool) -> None:

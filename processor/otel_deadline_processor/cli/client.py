@@ -3,21 +3,82 @@
 import http.client
 import json
 import urllib.error
-import urllib.parse
 import urllib.request
 from typing import Any
+from urllib.parse import urlencode, urlsplit
 
-from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.cli.table import printable
+from otel_deadline_processor.errors import SetupError, Unavailable
+from otel_deadline_processor.server.access import is_loopback
+
+_TIMEOUT = 30
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *arguments: object) -> None:
+        """A stage never redirects, and the token must go nowhere but where the user sent it."""
 
 
 class Client:
     def __init__(self, url: str, token: str | None) -> None:
-        self.url = url
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self.url, host = _base(url)
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        proxies = urllib.request.ProxyHandler({} if is_loopback(host) else None)
+        self._opener = urllib.request.build_opener(proxies, _NoRedirects)
 
-    def get(self, path: str) -> Any:
+    def get(self, path: str, holding: str, **query: object) -> dict[str, Any]:
+        """The JSON object at `path`. One without the key `holding` came from some other program."""
         try:
-            with self._opener.open(self.url + path, timeout=10) as response:
-                return json.load(response)
-        except (OSError, http.client.HTTPException) as error:
-            raise Unavailable(f"no answer from {self.url}: {error}") from None
+            answer = json.loads(self.read(path, **query))
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict) or holding not in answer:
+            raise self._not_a_stage()
+        return answer
+
+    def read(self, path: str, **query: object) -> bytes:
+        asked = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+        request = urllib.request.Request(f"{self.url}{path}?{asked}", headers=self._headers)
+        try:
+            try:
+                with self._opener.open(request, timeout=_TIMEOUT) as response:
+                    return bytes(response.read())
+            except urllib.error.HTTPError as error:
+                with error:
+                    raise self._refusal(error) from None
+        except (OSError, http.client.HTTPException, UnicodeError) as error:
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            why = printable(str(getattr(cause, "strerror", None) or cause))[:200]
+            raise Unavailable(f"no answer from {self.url} ({why}): is the stage running, and is --url right?") from None
+
+    def _refusal(self, error: urllib.error.HTTPError) -> Exception:
+        if 300 <= error.code < 400:
+            target = printable(error.headers.get("Location", ""))[:200]
+            return SetupError(f"{self.url} redirects to {target}, which is not followed: give the final --url")
+        if error.code == 401:
+            problem = "refused the token in" if self._headers else "needs its read token: set"
+            return SetupError(f"{self.url} {problem} OTEL_DEADLINE_READ_TOKEN")
+        try:
+            text = printable(json.loads(error.read())["error"])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            if error.code < 500:
+                return self._not_a_stage()
+            text = f"HTTP {error.code}"
+        return Unavailable(f"{self.url} cannot answer: {text}") if error.code >= 500 else SetupError(text)
+
+    def _not_a_stage(self) -> SetupError:
+        return SetupError(f"{self.url} does not answer as a stage does (is it a Collector?): check --url")
+
+
+def _base(url: str) -> tuple[str, str]:
+    """The address without a final slash, and its host."""
+    try:
+        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+        usable = parts.scheme in ("http", "https") and parts.port != 0 and parts.geturl().isprintable()
+    except ValueError:
+        usable = False
+    if not usable or not parts.hostname:
+        raise SetupError("--url must be the stage's HTTP address, such as http://127.0.0.1:4318")
+    if "@" in parts.netloc:
+        raise SetupError("--url must hold no password: set OTEL_DEADLINE_READ_TOKEN")
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1/traces')}", parts.hostname

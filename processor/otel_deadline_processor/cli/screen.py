@@ -8,10 +8,10 @@ from rich.text import Text
 
 
 class Screen:
-    def __init__(self) -> None:
+    def __init__(self, *, redraw: bool = True) -> None:
         self._console = Console()
         self._display = Live(console=self._console, auto_refresh=False, transient=True)
-        self.live = self._console.file.isatty() and not self._console.is_dumb_terminal
+        self.live = redraw and self._console.file.isatty() and not self._console.is_dumb_terminal
         """False in a pipe, where nothing can be redrawn."""
 
     def __enter__(self) -> Self:

@@ -29,6 +29,8 @@ def write_report() -> None:
         put("checks", handoff.ticket)
         with run.waiting("evidence", until=100):
             evidence = once_written(Path("evidence.txt"))
+        with run.step("revise", timeout=30):
+            time.sleep(1.5)
         report.write_text(f"Sources: {evidence}")
         run.verify(report.exists, source="destination")
 
@@ -51,7 +53,13 @@ def localize_site() -> None:
 
 
 def build_index() -> None:
+    """A run inside a run is a sub-agent: it shares the operation and its deadline."""
+    pages = Path("pages.txt")
     with od.run("build-index", timeout=300, estimate=60, expect=None) as run:
+        with od.run("crawl-site", estimate=5, expect="page-list") as crawl:
+            time.sleep(2)
+            pages.write_text("60 pages")
+            crawl.verify(pages.exists, source="destination")
         handoff = run.delegate("embed-pages", expect="index", estimate=40, stall_after=5)
         put("embeddings", handoff.ticket)
 

@@ -103,7 +103,7 @@ class _Demo:
             while (missing := still_missing(units)) and self._elapsed < _PATIENCE:
                 self.pause(cast)
                 try:
-                    units = _in_order(client.get("/api/units")["units"])
+                    units = _in_order(client.get("/api/units", "units")["units"])
                 except Unavailable:
                     continue  # If the stage has died, the next pause says why.
                 accepted = any(unit["task"] == "embed-pages" and unit["verdict"] != "pending" for unit in units)
@@ -139,4 +139,4 @@ def _in_order(units: Units) -> Units:
     """Rows keep their places as they change: the runs as `SCENES` lists them, each above its handoffs."""
     places = {unit["operation_id"]: list(SCENES).index(unit["task"]) for unit in units if unit["task"] in SCENES}
     ours = [unit for unit in units if unit["operation_id"] in places]
-    return sorted(ours, key=lambda unit: (places[unit["operation_id"]], unit["handoff_id"] or ""))
+    return sorted(ours, key=lambda unit: (places[unit["operation_id"]], bool(unit["handoff_id"]), unit["began_at"]))

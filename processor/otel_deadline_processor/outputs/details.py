@@ -2,19 +2,31 @@
 
 from typing import Any
 
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import Unit
+from otel_deadline._contract.receipt import Receipt
+from otel_deadline._contract.vocabulary import ATTRIBUTES, SECOND
+from otel_deadline._judge import Unit, Wait
 from otel_deadline_processor.outputs.views import describe, instant
 from otel_deadline_processor.reader import Operation
+from otel_deadline_processor.stage import Stage
 
 
-def describe_operation(operation: Operation) -> dict[str, Any]:
+def describe_clock(stage: Stage, judged_at: int) -> dict[str, Any]:
+    return {
+        "now": instant(stage.clock.now()),
+        "judged_at": instant(judged_at),
+        "holding": stage.horizon.holding or stage.fault is not None,
+        "store_down": stage.fault is not None,
+    }
+
+
+def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
     units = operation.judgement.units.values()
     return {
         "operation_id": operation.id,
-        "judged_at": instant(operation.judged_at),
+        **describe_clock(stage, operation.judged_at),
         "receipts": len(operation.receipts),
         "receipts_dropped": operation.state.dropped,
+        "trace_url": stage.settings.trace_url,
         "units": [describe(operation.id, unit) for unit in units],
         "details": list(map(_details, units)),
         "history": [
@@ -31,14 +43,52 @@ def describe_operation(operation: Operation) -> dict[str, Any]:
 
 
 def _details(unit: Unit) -> dict[str, Any]:
+    latest = {receipt.event: receipt for receipt in unit.receipts}
+    stop = latest["stopped"].facts if unit.stopped_at is not None and "stopped" in latest else {}
+    traces = dict.fromkeys([receipt.context[:16] for receipt in unit.receipts])
     return {
         "handoff_id": unit.handoff_id,
         "explanation": unit.explain(),
         "accepted_at": instant(unit.accepted_at),
+        "worker_service": latest["accepted"].service if "accepted" in latest else None,
+        "rejected_because": latest["rejected"].facts.get("reason") if "rejected" in latest else None,
         "last_movement": instant(unit.last_movement),
+        "progress": _progress(unit) if "progress" in latest else None,
+        "waits": list(map(_wait, unit.waits)),
         "stopped_at": instant(unit.stopped_at),
         "stop_cause": unit.stop_cause,
+        "stop_condition": stop.get("stop.condition"),
+        "steps": stop.get("steps.count"),
+        "check": _check(latest["outcome_checked"]) if "outcome_checked" in latest else None,
         "work_left": None if unit.work_left is None else unit.work_left / SECOND,
         "margin": unit.margin / SECOND,
-        "trace_ids": list(dict.fromkeys(each.context[:16].hex() for each in unit.receipts if any(each.context[:16]))),
+        "terms": {
+            name: value / SECOND if ATTRIBUTES[name].kind == "seconds" else value
+            for name, value in unit.terms.items()
+            if name != "deadline" and value is not None
+        },
+        "trace_ids": [trace.hex() for trace in traces if any(trace)],
+    }
+
+
+def _progress(unit: Unit) -> dict[str, Any]:
+    reports = [receipt for receipt in unit.receipts if receipt.event == "progress"]
+    changes = [receipt.time for receipt in reports if receipt.facts["progress.changed"]]
+    return {
+        "changes": len(changes),
+        "repeats": sum(not each.facts["progress.changed"] and "progress.fingerprint" in each.facts for each in reports),
+        "last_change": instant(changes[-1]) if changes else None,
+    }
+
+
+def _wait(wait: Wait) -> dict[str, Any]:
+    return wait._asdict() | {name: instant(getattr(wait, name)) for name in ("until", "opened_at", "closed_at")}
+
+
+def _check(receipt: Receipt) -> dict[str, Any]:
+    return {
+        "at": instant(receipt.time),
+        "verified": receipt.facts["outcome.verified"],
+        "source": receipt.facts["outcome.source"],
+        "reason": receipt.facts.get("reason"),
     }

@@ -5,6 +5,8 @@ from aiohttp.typedefs import Handler
 
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs import prometheus
+from otel_deadline_processor.page import routes as page
+from otel_deadline_processor.page.render import error_page
 from otel_deadline_processor.server import api
 from otel_deadline_processor.server.access import Tokens, foreign_page
 from otel_deadline_processor.server.intake import Intake
@@ -16,7 +18,7 @@ from otel_deadline_processor.worker import Worker
 _NOT_READS = ("/v1/traces", "/healthz", "/readyz")
 _HEADERS = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; base-uri 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
@@ -56,7 +58,8 @@ def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, toke
             web.get("/metrics", metrics),
             web.get("/healthz", alive),
             web.get("/readyz", ready),
-            *api.routes(reads),
+            *api.routes(stage, reads),
+            *page.routes(stage, reads),
         ]
     )
     return app
@@ -76,4 +79,8 @@ def _error(request: web.Request, error: web.HTTPError) -> web.Response:
     headers = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
     if request.path.startswith("/api/"):
         return web.json_response({"error": error.text}, status=error.status, headers=headers)
+    if "text/html" in request.headers.get("Accept", ""):
+        root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
+        text = error_page(error, root)
+        return web.Response(text=text, content_type="text/html", status=error.status, headers=headers)
     return web.Response(text=f"{error.text}\n", status=error.status, headers=headers)

@@ -16,6 +16,7 @@ class Filter:
     verdict: str | None = None
     task: str | None = None
     service: str | None = None
+    """Like `task`, empty for the units that have none."""
     finding: str | None = None
     current_at: int | None = None
     """Only the units that the gauges count at this instant."""
@@ -33,7 +34,7 @@ class Transition(NamedTuple):
 def newest(db: Database, wanted: Filter, most: int, after: Position | None = None) -> list[UnitRow]:
     tests: dict[str, Any] = {
         "verdict = ?": wanted.verdict,
-        "task = ?": wanted.task and storable(wanted.task),
+        "coalesce(task, '') = ?": wanted.task and storable(wanted.task),
         "service = ?": wanted.service and storable(wanted.service),
         "replace(findings, ?, '') <> findings": wanted.finding,
         "current_until > ?": wanted.current_at,

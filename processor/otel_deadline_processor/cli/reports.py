@@ -1,0 +1,98 @@
+"""What `status` and `explain` print: the page's facts, as plain text."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from otel_deadline._judge import FINDINGS
+from otel_deadline_processor.cli.table import printable, table
+from otel_deadline_processor.errors import SetupError
+from otel_deadline_processor.outputs import wording
+from otel_deadline_processor.outputs.wording import Entry, Json
+
+_ROOM_FOR_SERVICES = 100
+
+
+def status_report(overview: Json) -> str:
+    lines = [f"{wording.headline(overview)}, as of {wording.stamp(overview['judged_at'])}."]
+    if notice := wording.hold_notice(overview):
+        lines.append(_wrapped(notice))
+    units = overview["units"]
+    if not units:
+        return "\n".join(
+            [*lines, "No unit matches." + ("" if overview["filter"]["all"] else " --all adds older ones.")]
+        )
+    if _width() >= _ROOM_FOR_SERVICES:
+        units = [{**unit, "task": f"{unit['task'] or '-'} ({unit['service'] or '-'})"} for unit in units]
+    lines += ["", table(units, _width())]
+    if overview["next"]:
+        if counts := overview["counts"]:
+            lines += ["", _wrapped("Current in all: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()))]
+        lines += ["", f"For the next page, add --after {printable(overview['next'])}"]
+    return "\n".join(lines)
+
+
+def operation_report(operation: Json, handoff_id: str | None, most: int, page: str) -> str:
+    entries = wording.outline(operation)
+    if not (spotlit := wording.spotlight(entries, handoff_id)):
+        raise SetupError("this operation has no such handoff")
+    receipts = wording.counted(operation["receipts"], "receipt")
+    lines = [_wrapped(f"Operation {operation['operation_id']}: {receipts}")]
+    lines.append(f"As of {wording.stamp(operation['judged_at'])}")
+    lines += map(_wrapped, filter(None, (wording.hold_notice(operation), wording.dropped_notice(operation))))
+    for unit in spotlit:
+        lines += ["", *_verdict(unit, operation)]
+    if len(entries) > 1:
+        lines += ["", "Units", *_tree(entries, most)]
+    return "\n".join([*lines, "", "History", *_history(operation, handoff_id), "", f"Timeline: {page}"])
+
+
+def _verdict(unit: Json, operation: Json) -> Iterator[str]:
+    yield _wrapped(f"{_name(unit)}: {unit['verdict']}/{unit['reason']}")
+    fields = [("Why", unit["explanation"]), ("Next", unit["next_action"])]
+    fields += [("Finding", f"{name}: {FINDINGS.get(name, '')}") for name in unit["findings"]]
+    fields += wording.facts(unit, operation["now"])
+    fields += [
+        ("Trace", (operation["trace_url"] or "{trace_id}").replace("{trace_id}", id)) for id in unit["trace_ids"]
+    ]
+    yield from (_wrapped(value, f"  {name:10} ") for name, value in fields if value)
+
+
+def _tree(entries: Sequence[Entry], most: int) -> Iterator[str]:
+    for depth, unit in entries[:most]:
+        findings = "".join(f" [{name}]" for name in unit["findings"])
+        text = f"{_name(unit)}: {unit['verdict']}/{unit['reason']}{findings}; {unit['explanation']}"
+        yield _wrapped(text, "  " * (1 + min(depth, 10)), hang=4)
+    if len(entries) > most:
+        yield f"  and {len(entries) - most:,} more, which --limit or --json shows"
+
+
+def _history(operation: Json, handoff_id: str | None) -> Iterator[str]:
+    transitions, earlier = wording.history(operation, handoff_id)
+    if earlier:
+        yield f"  {wording.counted(earlier, 'earlier transition')}, which --handoff or --json shows"
+    for each in transitions:
+        text = " ".join([f"{each['task'] or 'unknown'}: {each['verdict']}/{each['reason']}", *each["findings"]])
+        yield _wrapped(text, f"  {wording.stamp(each['at'])}  ")
+
+
+def _name(unit: Json) -> str:
+    task = unit["task"] or "unknown"
+    return f"handoff {unit['handoff_id']} {task}" if unit["handoff_id"] else f"run {task}"
+
+
+def _width() -> int:
+    """A pipe gets whole lines, for `grep`."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
+
+
+def _wrapped(text: str, lead: str = "", *, hang: int = 0) -> str:
+    return textwrap.fill(
+        printable(text),
+        _width(),
+        initial_indent=lead,
+        subsequent_indent=" " * (len(lead) + hang),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,71 @@
+"""The list of units, worst first, as JSON. The page's front and `status` both show it."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from otel_deadline._judge import FINDINGS, VERDICTS
+from otel_deadline_processor.outputs.details import describe_clock
+from otel_deadline_processor.outputs.views import describe_row
+from otel_deadline_processor.outputs.wording import RANK, URGENT_FINDINGS, needs_person
+from otel_deadline_processor.reader import Reader
+from otel_deadline_processor.stage import Stage
+from otel_deadline_processor.store.records import UnitRow
+from otel_deadline_processor.store.units import Filter, Position
+from otel_deadline_processor.sweep.labels import OTHER, UNKNOWN
+
+
+class Query(NamedTuple):
+    wanted: Filter
+    everything: bool
+    """Also the units that have left the gauges."""
+    most: int
+    after: tuple[str, Position] | None
+    """The verdict and key of the last unit on the page before."""
+
+
+def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, Any]:
+    wanted, horizon = query.wanted, stage.horizon.instant
+    tallies, exact = _tallies(reader, wanted)
+    counts = sum(map(Counter, tallies), Counter[str]())
+    rows = _worst_first(reader, query, horizon, tallies)
+    last = rows[query.most - 1] if len(rows) > query.most else None
+    units = list(map(describe_row, rows[: query.most]))
+    # The urgent verdicts sort first, but an urgent finding can be on any page.
+    beyond = () if not exact or wanted.verdict or wanted.finding else URGENT_FINDINGS
+    return {
+        **describe_clock(stage, horizon),
+        "filter": {name: getattr(wanted, name) for name in ("verdict", "finding", "service", "task")}
+        | {"all": query.everything},
+        "needs_person": any(map(needs_person, units)) or any(counts[finding] for finding in beyond),
+        "counts": {name: counts[name] for name in (*VERDICTS, *FINDINGS) if counts[name]} if exact else None,
+        "units": units,
+        "next": last and f"{last.verdict}-{last.began}-{last.operation}-{last.handoff}",
+    }
+
+
+def _tallies(reader: Reader, wanted: Filter) -> tuple[list[dict[str, int]], bool]:
+    """The gauges that may count a wanted service and task, and whether they count nothing else."""
+    found, exact = [], True
+    for (service, task, _), tally in reader.counts().items():
+        pairs = [pair for pair in ((wanted.service, service), (wanted.task, task)) if pair[0] is not None]
+        if all(label in (name or UNKNOWN, OTHER) for name, label in pairs) and any(tally.values()):
+            found.append(tally)
+            exact = exact and all(label != OTHER for _, label in pairs)
+    return found, exact
+
+
+def _worst_first(reader: Reader, query: Query, horizon: int, tallies: list[dict[str, int]]) -> list[UnitRow]:
+    """One more than a page, verdict by verdict, so that each query follows the index and nothing is sorted."""
+    wanted = query.wanted if query.everything else replace(query.wanted, current_at=horizon)
+    first, position = query.after or (next(iter(VERDICTS)), None)
+    rows: list[UnitRow] = []
+    for verdict in list(VERDICTS)[RANK[first] :]:
+        most = query.most + 1 - len(rows)
+        if not query.everything:
+            # Asking for no more than the gauges count spares a search through days of settled units.
+            names = (verdict, wanted.finding or verdict)
+            most = min(most, sum(min(tally.get(name, 0) for name in names) for tally in tallies))
+        if most > 0 and wanted.verdict in (None, verdict):
+            rows += reader.newest(replace(wanted, verdict=verdict), most, position if verdict == first else None)
+    return rows

@@ -1,0 +1,190 @@
+"""What the page and the terminal say. Both start from the API's JSON and come through here, so they cannot disagree."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Final, NamedTuple
+
+from otel_deadline._judge import VERDICTS
+
+Json = Mapping[str, Any]
+
+RANK: Final = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
+URGENT: Final = tuple(name for name, verdict in VERDICTS.items() if verdict.page or name in ("failed", "timeout_risk"))
+"""The verdicts that need a person."""
+URGENT_FINDINGS: Final = ("unreconciled_effect", "unsafe_retry")
+"""These need a person whatever the verdict: a payment may be lost, or made twice."""
+
+_MOST_SPOTLIT = 3
+_MOST_WAITS = 3
+_MOST_HISTORY = 100
+
+
+def needs_person(unit: Json) -> bool:
+    return unit["verdict"] in URGENT or any(finding in URGENT_FINDINGS for finding in unit["findings"])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    """A duration in its two largest units."""
+    if abs(seconds) < 9.95:
+        return f"{round(abs(seconds), 1 if abs(seconds) >= 1 else 3):g} s"
+    whole = round(abs(seconds))
+    for size, unit, part_size, part in ((86_400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
+        if whole >= size:
+            rest = whole % size // part_size
+            return f"{whole // size} {unit}" + (f" {rest} {part}" if rest else "")
+    return f"{whole} s"
+
+
+def stamp(instant: str) -> str:
+    return f"{instant[:10]} {instant[11:19]} UTC"
+
+
+def between(start: str, end: str) -> float:
+    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+
+
+def relative(instant: str, now: str) -> str:
+    seconds = round(between(now, instant))
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(seconds)} ago" if seconds else "just now"
+
+
+def hold_notice(report: Json) -> str | None:
+    if not report["holding"]:
+        return None
+    cause = "its store cannot be written" if report["store_down"] else "receipts may be stuck on their way"
+    return (
+        f"The stage is holding its clock at {stamp(report['judged_at'])}, "
+        f"{span(round(between(report['judged_at'], report['now'])))} behind, because {cause}. "
+        "A run that has stalled, been orphaned or passed its deadline since then does not show it yet."
+    )
+
+
+def headline(overview: Json) -> str:
+    """Of the units that the filters select."""
+    counts, wanted = overview["counts"], overview["filter"]
+    if not overview["needs_person"]:
+        if overview["holding"]:
+            return "Cannot tell whether anything needs a person"
+        return "Nothing here needs a person" if any(wanted.values()) else "Nothing needs a person"
+    if counts and not wanted["finding"] and not wanted["all"]:
+        urgent = sum(counts.get(verdict, 0) for verdict in URGENT if wanted["verdict"] in (None, verdict))
+        if urgent:
+            return f"{counted(urgent, 'unit')} {'needs' if urgent == 1 else 'need'} a person"
+    return "Some of these need a person, or did" if wanted["all"] else "Some of these need a person"
+
+
+class Entry(NamedTuple):
+    depth: int
+    unit: Json
+    """Its object from `units`, joined with that from `details`."""
+
+
+def outline(operation: Json) -> list[Entry]:
+    """Each unit under its parent. Siblings are in the order of time, after those that hold something urgent."""
+    units = {
+        unit["handoff_id"]: {**unit, **details}
+        for unit, details in zip(operation["units"], operation["details"], strict=True)
+    }
+    children: dict[str | None, list[Json]] = {}
+    parents: dict[str | None, str | None] = {}
+    roots: list[Json] = []
+    for key, unit in units.items():  # Parents come first, so a parent not yet seen is missing or on a cycle.
+        if key is not None and unit["parent_id"] in children:
+            parents[key] = unit["parent_id"]
+            children[unit["parent_id"]].append(unit)
+        else:
+            roots.append(unit)
+        children[key] = []
+    urgency = {key: RANK[unit["verdict"]] if needs_person(unit) else len(RANK) for key, unit in units.items()}
+    for key, parent in reversed(parents.items()):
+        urgency[parent] = min(urgency[parent], urgency[key])
+
+    def last_first(siblings: list[Json], depth: int) -> list[Entry]:
+        def place(unit: Json) -> tuple[bool, int, datetime]:
+            return bool(unit["handoff_id"]), urgency[unit["handoff_id"]], datetime.fromisoformat(unit["began_at"])
+
+        return [Entry(depth, unit) for unit in sorted(siblings, key=place)[::-1]]
+
+    entries, pending = [], last_first(roots, 0)
+    while pending:
+        entries.append(entry := pending.pop())
+        pending += last_first(children[entry.unit["handoff_id"]], entry.depth + 1)
+    return entries
+
+
+def spotlight(entries: Sequence[Entry], handoff_id: str | None) -> list[Json]:
+    """The units to explain in full: the handoff asked for; else the run, and the worst of the causes beneath it."""
+    if handoff_id:
+        return [unit for _, unit in entries if unit["handoff_id"] == handoff_id]
+    first, *rest = (unit for _, unit in entries)
+    inherited = first["verdict"] if first["reason"] == "handoff" else None
+    causes = [unit for unit in rest if needs_person(unit) or unit["verdict"] == inherited != "complete"]
+    causes.sort(key=lambda unit: (unit["reason"] == "handoff", RANK[unit["verdict"]]))
+    return [first, *causes[:_MOST_SPOTLIT]]
+
+
+def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
+    """A unit's record, as names and values."""
+
+    def when(instant: str) -> str:
+        return f"{stamp(instant)} ({relative(instant, now)})"
+
+    terms = unit["terms"]
+    yield "Service", unit["service"] or "unknown"
+    yield "Delegated" if unit["handoff_id"] else "Started", when(unit["began_at"])
+    if unit["handoff_id"]:
+        yield "Accepted", when(unit["accepted_at"]) if unit["accepted_at"] else "no"
+        if unit["worker_service"]:
+            yield "Worker", unit["worker_service"]
+    yield "Deadline", when(unit["deadline"]) if unit["deadline"] else "none"
+    if progress := unit["progress"]:
+        last = f"; the last {relative(progress['last_change'], now)}" if progress["last_change"] else ""
+        repeats = f"; {counted(progress['repeats'], 'repeat')}" if progress["repeats"] else ""
+        yield "Progress", f"{counted(progress['changes'], 'change')}{last}{repeats}"
+    for wait in sorted(unit["waits"], key=lambda wait: wait["closed_at"] is None)[-_MOST_WAITS:]:
+        yield "Waited" if wait["closed_at"] else "Waiting", _wait(wait, now)
+    if unit["stopped_at"]:
+        steps = "" if unit["steps"] is None else f" after {counted(unit['steps'], 'step')}"
+        condition = f" ({unit['stop_condition']})" if unit["stop_condition"] else ""
+        cause = unit["stop_cause"] or "an unknown cause"
+        yield "Stopped", f"{relative(unit['stopped_at'], now)}, by {cause}{condition}{steps}"
+    if unit["rejected_because"]:
+        yield "Rejected", unit["rejected_because"]
+    if expected := terms.get("outcome.expected"):
+        yield "Expects", expected
+    if check := unit["check"]:
+        result = "passed" if check["verified"] else f"failed ({check['reason']})" if check["reason"] else "failed"
+        yield "Check", f"{result} {relative(check['at'], now)}, by the {check['source']}"
+    limits = ("estimate", "margin", "stall_after", "accept_within", "verify_within")
+    yield "Terms", ", ".join(f"{name} {span(terms[name])}" for name in limits if name in terms)
+    for name, term in (("Policy", "policy.version"), ("Estimator", "estimate.version")):
+        if terms.get(term):
+            yield name, terms[term]
+
+
+def _wait(wait: Json, now: str) -> str:
+    parts = [f"{wait['kind']} {wait['name'] or ''}".strip()]
+    if wait["owner"] or wait["kind"] == "approval":
+        parts.append(f"owner {wait['owner']}" if wait["owner"] else "no owner")
+    if wait["closed_at"]:
+        parts.append(f"for {span(between(wait['opened_at'], wait['closed_at']))}")
+    else:
+        parts.append(f"due {relative(wait['until'], now)}" if wait["until"] else "no due time")
+    return ", ".join(parts)
+
+
+def history(operation: Json, handoff_id: str | None) -> tuple[Sequence[Json], int]:
+    """The latest transitions (of one handoff, if it is named), each with its task; and how many came before those."""
+    tasks = {unit["handoff_id"]: unit["task"] for unit in operation["units"]}
+    every = [each for each in operation["history"] if not handoff_id or each["handoff_id"] == handoff_id]
+    latest = [{**each, "task": tasks.get(each["handoff_id"])} for each in every[-_MOST_HISTORY:]]
+    return latest, len(every) - len(latest)
+
+
+def dropped_notice(operation: Json) -> str | None:
+    dropped = operation["receipts_dropped"]
+    return f"This operation reached a limit, and lost {counted(dropped, 'receipt')}." if dropped else None
