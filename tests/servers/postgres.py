@@ -1,0 +1,55 @@
+"""A PostgreSQL server of the tests' own."""
+
+import os
+import shutil
+import signal
+import subprocess
+import uuid
+from pathlib import Path
+
+import psycopg
+
+from .process import Process, free_port, program
+
+
+class Postgres(Process):
+    """`settings` are server settings, such as `fsync="off"`."""
+
+    def __init__(self, **settings):
+        initdb = Path(program("postgres")).resolve().with_name("initdb")
+        as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
+        super().__init__([initdb.with_name("postgres"), "-D", "data"], ready=self.ready, **as_user)
+        if as_user:
+            shutil.chown(self.folder, **as_user)
+        create = [initdb, "-D", "data", "--username=test", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        subprocess.run(create, cwd=self.folder, check=True, capture_output=True, **as_user)
+        self.port = free_port()
+        settings = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""} | settings
+        self.command += [f"--{name}={value}" for name, value in settings.items()]
+
+    def url(self, database="postgres"):
+        return f"postgresql://test@127.0.0.1:{self.port}/{database}"
+
+    def ready(self):
+        try:
+            psycopg.connect(self.url()).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def stop(self, timeout=60):
+        """A fast shutdown, which does not wait for clients to leave."""
+        self.popen.send_signal(signal.SIGINT)
+        return self.wait(timeout)
+
+    def kill(self):
+        """An immediate shutdown, as good as a crash. Its backends are outside its process group."""
+        self.popen.send_signal(signal.SIGQUIT)
+        self.wait()

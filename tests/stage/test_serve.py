@@ -1,0 +1,163 @@
+import gzip
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import grpc
+import pytest
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_deadline_processor.limits import REQUEST_BYTES
+from tests.otlp.wire import as_json, as_protobuf, pair, request
+from tests.servers import Stage, fetch, free_port, until
+from tests.stage.sending import Writer, over_grpc, verdicts
+
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+
+
+@pytest.fixture(scope="module")
+def stage():
+    with Stage("--lateness", "0", "--retry-pause", "0") as running:
+        yield running
+
+
+def post(stage, body, kind, **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    return fetch(f"{stage.url}/v1/traces", body, headers={"Content-Type": kind, **headers})
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize(("kind", "encode", "empty"), [(JSON, as_json, b"{}"), (PROTOBUF, as_protobuf, b"")])
+def test_receipts_arrive_over_http(stage, kind, encode, empty, compress):
+    write = Writer()
+    body = encode(request(write(deadline=300, estimate=5)))
+    reply = post(stage, gzip.compress(body), kind, Content_Encoding="gzip") if compress else post(stage, body, kind)
+    assert (reply.status, reply.headers["Content-Type"], reply.body) == (200, kind, empty)
+    until(lambda: verdicts(stage, write) == ["working"])
+
+
+@pytest.mark.parametrize("compression", [None, grpc.Compression.Gzip])
+def test_receipts_arrive_over_grpc_in_requests_above_its_default_limit(stage, compression):
+    write = Writer()
+    ordinary = [{"name": "chat", "attributes": [pair("prompt", "x" * 6_000_000)]}]
+    reply = over_grpc(stage.grpc, request(write(deadline=300, estimate=5), ordinary=ordinary), compression=compression)
+    assert not reply.HasField("partial_success")
+    until(lambda: verdicts(stage, write) == ["working"])
+
+
+def test_a_timer_fires_with_no_traffic(stage):
+    stage.post(request(Writer()(task="quiet", deadline=1)))
+    until(lambda: stage.metric("agent_run_units", task="quiet", verdict="deadline_exceeded") == 1)
+
+
+def test_a_malformed_receipt_is_refused_and_the_rest_kept(stage):
+    good = Writer()
+    body = request(good(), Writer()(estimate="soon"))
+    partial = stage.post(body).json()["partialSuccess"]
+    assert partial["rejectedSpans"] == "1"
+    assert "estimate" in partial["errorMessage"]
+    for reply in (
+        ExportTraceServiceResponse.FromString(stage.post(as_protobuf(body)).body),
+        over_grpc(stage.grpc, body),
+    ):
+        assert reply.partial_success.error_message == partial["errorMessage"]
+    until(lambda: verdicts(stage, good))
+
+
+def test_a_body_that_cannot_be_read_gets_a_status_that_is_not_retried(stage):
+    assert post(stage, b"{", JSON).status == 400
+    assert "JSON" in post(stage, b"{", JSON).json()["message"]
+    assert Status.FromString(post(stage, b"\xff\xff", PROTOBUF).body).message
+    assert post(stage, b"not gzip", PROTOBUF, Content_Encoding="gzip").status == 400
+    assert post(stage, b"{}", "text/plain").status == post(stage, b"{}", JSON, Content_Encoding="snappy").status == 415
+    assert fetch(f"{stage.url}/v1/traces").status == 405
+    with pytest.raises(grpc.RpcError) as raised:
+        over_grpc(stage.grpc, b"\xff\xff")
+    assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_an_empty_request_is_a_success(stage):
+    assert post(stage, b"", PROTOBUF).status == post(stage, b"{}", f"{JSON}; charset=utf-8").status == 200
+    assert over_grpc(stage.grpc, b"") == ExportTraceServiceResponse()
+
+
+def test_size_is_limited_after_decompression(stage):
+    body = bytes(REQUEST_BYTES + 1)
+    assert post(stage, gzip.compress(body, 1), PROTOBUF, Content_Encoding="gzip").status == 413
+    assert stage.metric("agent_run_stage_requests_refused_total", cause="too_large") == 1
+    with pytest.raises(grpc.RpcError) as raised:
+        over_grpc(stage.grpc, body, compression=grpc.Compression.Gzip)
+    assert raised.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_locked_database_gets_a_retryable_answer_and_then_recovers(stage):
+    write = Writer()
+    body = request(write())
+    with closing(sqlite3.connect(stage.db, timeout=60)) as intruder:
+        intruder.execute("BEGIN IMMEDIATE")
+        reply = stage.post(body)
+        assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+        assert "locked" in reply.json()["message"]
+        with pytest.raises(grpc.RpcError) as raised:
+            over_grpc(stage.grpc, body)
+        assert raised.value.code() == grpc.StatusCode.UNAVAILABLE
+        assert (stage.ready(), stage.get("/healthz").status, stage.metric("agent_run_stage_store_up")) == (
+            False,
+            200,
+            0,
+        )
+    until(stage.ready)
+    assert stage.post(body).status == 200
+    until(lambda: verdicts(stage, write))
+
+
+@pytest.mark.parametrize("end", [Stage.kill, Stage.stop])
+def test_what_was_acknowledged_survives_and_nothing_of_ordinary_spans_is_stored(end):
+    write = Writer()
+    ordinary = [{"name": "MARKED name", "attributes": [pair("prompt", "MARKED prompt")]}]
+    with Stage() as stage:
+        assert stage.post(request(write(task="kept task", note="MARKED unknown"), ordinary=ordinary)).status == 200
+        assert end(stage) in (None, 0)
+        stored = b"".join(path.read_bytes() for path in stage.folder.glob("stage.db*"))
+        assert (b"kept task" in stored, b"MARKED" in stored) == (True, False)
+        stage.start()
+        until(lambda: verdicts(stage, write) == ["uncertain"])
+        assert "Traceback" not in stage.log()
+
+
+def refusal(folder, *arguments):
+    command = [sys.executable, "-m", "otel_deadline_processor", "serve", "--http", "127.0.0.1:0", "--grpc", "off"]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, cwd=folder, timeout=60)
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+@pytest.mark.parametrize("option", ["--http", "--grpc"])
+def test_a_port_in_use_gives_one_line(tmp_path, option):
+    with socket.create_server(("127.0.0.1", port := free_port())):
+        line = refusal(tmp_path, option, f"127.0.0.1:{port}")
+    assert f"127.0.0.1:{port} is in use" in line
+    assert option in line
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["--http", "4318"], "HOST:PORT"),
+        (["--http", "0.0.0.0:0"], "set OTEL_DEADLINE_WRITE_TOKEN and OTEL_DEADLINE_READ_TOKEN"),
+        (["--grpc", "[::]:0"], "set OTEL_DEADLINE_WRITE_TOKEN"),
+        (["--db", "no/such/folder.db"], "unable to open"),
+        (["--db", "mysql://here"], "postgresql://"),
+        (["--export", "collector:4318"], "must be a URL"),
+        (["--tls-cert", "cert.pem"], "both"),
+        (["--tls-cert", "cert.pem", "--tls-key", "key.pem"], "No such file"),
+        (["--policy", "policy.toml"], "policy.toml: No such file"),
+    ],
+)
+def test_a_wrong_setting_gives_one_line(tmp_path, arguments, says):
+    assert says in refusal(tmp_path, *arguments)
