@@ -1,0 +1,50 @@
+"""Receipts received, durably stored and judged by one stage, beside a bare loop that only decodes and stores them."""
+
+import json
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from benchmarks import Row
+from benchmarks._load import Cost, cost, ingest, interleaved, requests
+from tests.servers import Stage
+
+RECEIPTS = 300_000
+
+
+def bare_loop(bodies: list[bytes]) -> Cost:
+    """Stock protobuf, a row for each receipt under its identity, and one durable commit for each request."""
+    with tempfile.TemporaryDirectory() as folder, closing(sqlite3.connect(f"{folder}/bare.db")) as db:
+        db.executescript("""
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = FULL;
+            CREATE TABLE receipts (operation, execution, sequence, event, time, facts, PRIMARY KEY (operation, execution, sequence));
+        """)
+
+        def store(body: bytes) -> None:
+            rows = []
+            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                for scope in resource.scope_spans:
+                    for span in scope.spans:
+                        facts = {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
+                        identity = [facts.pop(f"agent_run.{name}") for name in ("operation.id", "execution.id", "sequence")]
+                        rows.append((*identity, span.name, span.start_time_unix_nano, json.dumps(facts)))
+            with db:
+                db.executemany("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+        return cost(lambda: list(map(store, bodies)), os.getpid())
+
+
+def measure() -> Iterator[Row]:
+    for at_once in (20, 1_000, 20_000):
+        bodies = requests(interleaved(RECEIPTS, at_once=at_once))
+        with Stage() as stage:
+            ours = ingest(stage, bodies)
+        theirs = bare_loop(bodies)
+        path = f"Receipts received, stored and judged, {at_once:,} operations interleaved"
+        yield Row(path, RECEIPTS / ours.seconds, "a second", "the bare loop", RECEIPTS / theirs.seconds)
+        yield Row("The same", RECEIPTS / ours.cpu_seconds, "a CPU second", "the same", RECEIPTS / theirs.cpu_seconds)
