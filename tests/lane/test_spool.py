@@ -231,6 +231,12 @@ def test_the_first_format_opens_whole():
     )
 
 
+def test_the_example_in_the_docs_is_a_segment():
+    page = (Path(__file__).parents[2] / "docs/delivery.md").read_bytes()
+    resource, [only], damaged = lines.read(page.partition(b"```json")[2].partition(b"```")[0])
+    assert (resource, only.event, damaged) == ({"service.name": "shop"}, "stopped", 0)
+
+
 def test_a_segment_cut_anywhere_gives_every_whole_receipt():
     data = FIXTURE.read_bytes()
     whole = lines.read(data).records
