@@ -6,101 +6,113 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from otel_deadline._causes import RunCancelled
 from otel_deadline._clock import Cancel, Clock
+from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline._host import Host, awaits_no_generator, running_task
 
 innermost: ContextVar["Alarm | None"] = ContextVar("otel_deadline.alarm", default=None)
 
+_LOOK_AGAIN = SECOND // 20
+
 
 class Alarm:
-    """Cancels the task at `cutoff`, and at `deadline` again if its cleanup is still going.
+    """Cancels the task at `cutoff`, and again at `deadline` if its cleanup is still going.
 
     Unlike `asyncio.timeout` it can move between tasks, as a generator does, and it gives way to an alarm inside it
     that rings at the same moment: that block raises `TimeoutError`, and the code around it gets the margin.
     """
 
-    def __init__(self, clock: Clock, cutoff: int | None, deadline: int | None = None) -> None:
-        self.rang = False
+    def __init__(self, what: str, clock: Clock, cutoff: int | None, deadline: int | None, host: Host | None) -> None:
+        self._what = what
         self._clock = clock
         self._cutoff = cutoff
-        self._deadline = deadline if cutoff is not None and deadline is not None and deadline > cutoff else None
-        self._due = [at for at in (cutoff, self._deadline) if at is not None]
+        self._host = host
+        self._due = [] if cutoff is None else [cutoff, deadline] if deadline and deadline > cutoff else [cutoff]
         self._task: asyncio.Task[Any] | None = None
         self._timer: Cancel | None = None
-        self._requests = self._requests_before = self._covered = 0
-        self._interrupted = self._early = self._closed = False
+        self._requests = self._requests_before = 0
+        self._rang = self._early = self._closed = False
         self.outer = outer = next(open_alarms(innermost.get()), None)
         self._token = innermost.set(self)
         self.arm()
+        self._inner = 0
+        """How many alarms inside this one, in the same task, ring no sooner."""
         self._covers = None
         if outer and outer._task is self._task and cutoff and outer._cutoff and cutoff >= outer._cutoff:
             self._covers = outer
-            outer._covered += 1
+            outer._inner += 1
 
     def arm(self) -> None:
-        """Watch the task that is running."""
-        with suppress(RuntimeError):  # Under another async library the budget is observed, not enforced.
-            self._task = asyncio.current_task()
+        """Watch the task that is running. Under another async library there is none, and nothing is interrupted."""
+        self._task = running_task()
         if self._task is not None:
             self._requests_before = self._task.cancelling()
             self._schedule()
-            if self._interrupted:
-                self.interrupt()
 
     def disarm(self) -> bool:
         """Let go of the task, and return whether we alone were cancelling it."""
+        self._unschedule()
         task, requests = self._task, self._requests
         self._task, self._requests = None, 0
-        if self._timer:
-            self._timer()
-            self._timer = None
-        if task is None or not requests:
-            return False
-        return min(task.uncancel() for _ in range(requests)) <= self._requests_before
+        return bool(task and requests and min(task.uncancel() for _ in range(requests)) <= self._requests_before)
 
-    def close(self, error: BaseException | None) -> bool:
-        """Return whether `error` is our own cancellation, which must not travel beyond the block."""
-        self._closed = True
-        if self._covers and not self.rang:
-            self._covers._covered -= 1
+    def close(self, error: BaseException | None) -> Exception | None:
+        """Return what the block must raise in place of `error`, if that comes from this alarm."""
+        self._closed, self._host = True, None
+        if self._covers and not self._rang:
+            self._covers._inner -= 1
         if innermost.get() is self:
             with suppress(ValueError):  # Closed from another context, where `open_alarms` passes over it.
                 innermost.reset(self._token)
-        return self.disarm() and isinstance(error, asyncio.CancelledError)
+        ours = self.disarm() and isinstance(error, asyncio.CancelledError)
+        if isinstance(error, ExceptionGroup) and self._clock.reached(self._cutoff):
+            # The tasks of a group share the budget, and it is chance whether their alarms ring before this one.
+            ours = error.split(TimeoutError)[1] is None
+        if not ours:
+            return None
+        if self._early:
+            return RunCancelled(f"{self._what} was cancelled")
+        return TimeoutError(f"{self._what} outlived its budget")
 
     def interrupt(self) -> None:
-        """Ring early, from any thread."""
-        self._interrupted = True
+        """Ring now, unless it has rung. Any thread may call it."""
         if task := self._task:
             with suppress(RuntimeError):  # Its loop is closed.
-                task.get_loop().call_soon_threadsafe(self._ring_early)
+                task.get_loop().call_soon_threadsafe(self._bring_forward)
+        else:
+            self._bring_forward()
 
-    def expired(self) -> bool:
-        """Whether a cancellation that passes through this block comes from the end of a budget."""
-        return any(alarm.rang and not alarm._early for alarm in (self, *open_alarms(self.outer)))
-
-    def _ring_early(self) -> None:
-        if self._task and not self.rang:
+    def _bring_forward(self) -> None:
+        if not (self._rang or self._early):
             self._early = True
-            self._ring()
+            self._unschedule()
+            self._due = [self._clock.now(), *self._due[1:]]
+            if self._task:
+                self._fall_due()
 
-    def _schedule(self) -> None:
+    def _schedule(self, at: int | None = None) -> None:
         if self._due and self._task:
-            self._timer = self._clock.call_in_loop(self._due[0], self._fall_due, self._task.get_loop())
+            self._timer = self._clock.call_in_loop(at or self._due[0], self._fall_due, self._task.get_loop())
+
+    def _unschedule(self) -> None:
+        if self._timer:
+            self._timer()
+            self._timer = None
 
     def _fall_due(self) -> None:
-        self._due.pop(0)
-        gives_way = bool(self._due and self._covered)
-        while self._due and self._due[0] <= self._clock.now() and not gives_way:
-            self._due.pop(0)
-        if not gives_way:
-            self._ring()
-        self._schedule()
-
-    def _ring(self) -> None:
-        if self._task is not None:
-            self.rang = True
+        if self._task is None or self._task.done():
+            return
+        if self._host and awaits_no_generator(self._task):
+            self._schedule(self._clock.now() + _LOOK_AGAIN)
+            return
+        del self._due[0]
+        if self._early or not (self._due and self._inner):
+            self._rang = True
             self._requests += 1
             self._task.cancel()
+            self._due = [at for at in self._due if at > self._clock.now()]
+        self._schedule()
 
 
 def open_alarms(alarm: Alarm | None) -> Iterator[Alarm]:

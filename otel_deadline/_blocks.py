@@ -1,6 +1,7 @@
 """The blocks inside a run: a step, a wait and a side effect. Each works under `with` and `async with`."""
 
 import math
+import sys
 from contextlib import suppress
 from contextvars import ContextVar
 from types import TracebackType
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from otel_deadline._alarm import Alarm
 from otel_deadline._causes import BudgetExhausted, RunCancelled
 from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline._host import Host
 from otel_deadline._values import Facts, after, earliest
 from otel_deadline._writer import new_id
 
@@ -94,7 +96,7 @@ class Step(Block):
         deadline = self._run._unit.deadline
         self._cleanup = self._margin is not None or bool(outer and outer._cleanup)
         if self._margin is not None and deadline is not None:
-            return earliest(deadline - self._margin, outer and outer._ends)
+            return earliest(deadline - self._margin, outer._ends if outer else None)
         return outer._ends if outer else self._run._cutoff
 
     def _admit(self, available: int | None, pauses: int) -> None:
@@ -119,23 +121,18 @@ class Step(Block):
     async def __aenter__(self) -> Self:
         self.__enter__()
         if self._enforce:
-            self._alarm = Alarm(self._run._clock, self._ends)
+            self._alarm = Alarm(f"step {self.name!r}", self._run._clock, self._ends, None, Host.of(sys._getframe(1)))
             if not self._cleanup:
-                self._run._alarms.add(self._alarm)
+                self._run._when_cancelled(self._alarm.interrupt)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._leave(error)
         alarm, self._alarm = self._alarm, None
         if alarm:
-            self._run._alarms.discard(alarm)
-            if alarm.close(error):
-                raise interruption(alarm, f"step {self.name!r}") from error
-
-
-def interruption(alarm: Alarm, what: str) -> Exception:
-    """What a block raises in place of the cancellation that its own alarm caused."""
-    return TimeoutError(f"{what} outlived its budget") if alarm.expired() else RunCancelled(f"{what} was cancelled")
+            self._run._on_cancel.discard(alarm.interrupt)
+            if interruption := alarm.close(error):
+                raise interruption from error
 
 
 def open_step(run: "Run") -> Step | None:

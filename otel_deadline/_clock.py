@@ -20,6 +20,10 @@ class Clock:
     def now(self) -> int:
         return time.monotonic_ns() + self._offset
 
+    def reached(self, at: int | None) -> bool:
+        """Whether a timer for that instant may have fired: event loops round to the millisecond."""
+        return at is not None and self.now() >= at - SECOND // 500
+
     def call_in_loop(self, at: int, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> Cancel:
         return loop.call_later((at - self.now()) / SECOND, callback).cancel
 

@@ -29,7 +29,7 @@ def current() -> "Run | None":
 
 
 def still_open(run: "Run | None") -> "Run | None":
-    while run is not None and run._closed:
+    while run is not None and (run._closed or (run._host is not None and run._host.consumer_is_calling())):
         run = run._successor
     return run
 

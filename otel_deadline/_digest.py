@@ -62,7 +62,7 @@ def _simpler(value: object) -> object:
         return [kind, dict(value)]  # type: ignore[call-overload]
     with suppress(Exception):
         # What `copy` and `pickle` would keep: whole where a repr is cut short, and free of addresses.
-        _, *state = value.__reduce_ex__(4)
+        state = value.__reduce_ex__(4)[1:]
         return [kind, [list(part) if isinstance(part, Iterator) else part for part in state]]
     return [kind, _ADDRESS.sub("", repr(value))]
 

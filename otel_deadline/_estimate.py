@@ -1,49 +1,81 @@
-"""Work left, from the rate observed so far."""
+"""Work left, from the rate observed so far.
+
+The estimate errs low by what is not yet known, because a false warning is as bad as none: a slow patch in a bursty job
+is not a miss. benchmarks/risk.py measures the result.
+"""
 
 import math
 
 _ENOUGH = 0.1
-"""The share of the job that a lone report must cover to be taken as a rate."""
-_CAUTION = 1.0
-"""Standard errors taken off the pace, so that a slow patch in a bursty job is not called a miss."""
+"""The share of the job that fewer than `_FEW` reports must cover to be taken as a rate."""
+_FEW = 3
+_CAUTION = 2.0
+"""Standard errors taken off the pace."""
+_TREND_AFTER = 10
+"""Reports."""
+_TREND_ERRORS = 6.0
+"""Slow items come in runs, which look like a trend. So the bar for one is high."""
+
+
+class _Fit:
+    """A running least-squares line through the time that an item takes, against the items done."""
+
+    def __init__(self) -> None:
+        self.reports = 0
+        self.items = 0.0
+        self._mean_place = self._mean_pace = self._places = self._paces = self._both = 0.0
+
+    def add(self, place: float, items: float, pace: float) -> None:
+        self.reports += 1
+        self.items += items
+        off_place, off_pace = place - self._mean_place, pace - self._mean_pace
+        self._mean_place += off_place * items / self.items
+        self._mean_pace += off_pace * items / self.items
+        self._places += items * off_place * (place - self._mean_place)
+        self._paces += items * off_pace * (pace - self._mean_pace)
+        self._both += items * off_place * (pace - self._mean_pace)
+
+    def pace(self, done: float, total: float) -> float:
+        """A cautious time for each of the items that are left."""
+        variance = max(self._paces, 0) / max(self.reports - 1, 1)
+        pace = self._mean_pace - self._doubt(variance / self.items)
+        if self.reports >= _TREND_AFTER and self._places > 0:
+            slope = self._both / self._places
+            variance = max(self._paces - slope * self._both, 0) / (self.reports - 2)
+            if slope * slope * self._places > _TREND_ERRORS**2 * variance:
+                # A trend is trusted for no further ahead than it has been watched.
+                reach = done + min(total - done, self.items) / 2 - self._mean_place
+                doubt = self._doubt(variance * (1 / self.items + reach * reach / self._places))
+                pace = self._mean_pace + slope * reach - doubt
+        return max(pace, 0)
+
+    def _doubt(self, variance: float) -> float:
+        return _CAUTION * (1 + _FEW / self.reports) * math.sqrt(variance)
 
 
 class Pace:
-    """Mean working time for an item, with its uncertainty. Times are nanoseconds of work since the run began."""
+    """Times are nanoseconds of work since the execution began."""
 
     def __init__(self, fresh: bool) -> None:
         self._fresh = fresh
         self._last: tuple[int, float] | None = None
-        self._forget()
-
-    def _forget(self) -> None:
-        self._reports = 0
-        self._time = self._items = self._time_squared = self._product = self._items_squared = 0.0
+        self._fit = _Fit()
 
     def work_left(self, worked: int, done: float, total: float | None) -> float | None:
         last = self._last
         if last is None or done < last[1]:
-            # The time before the first report may have gone on planning, and its items to an earlier execution.
-            self._last = worked, done
-            self._forget()
+            # The time before a first report may have gone on planning, and its items to an earlier execution.
+            self._last, self._fit = (worked, done), _Fit()
             if last is None and self._fresh and total and done >= total * _ENOUGH:
                 return max(total - done, 0) * worked / done
-        elif done > last[1]:
-            time, items = worked - last[0], done - last[1]
+        elif items := done - last[1]:
             self._last = worked, done
-            self._reports += 1
-            self._time += time
-            self._items += items
-            self._time_squared += time * time
-            self._product += time * items
-            self._items_squared += items * items
+            self._fit.add(done - items / 2, items, (worked - last[0]) / items)
         if total is None:
             return None
         if done >= total:
             return 0
-        if not self._reports or (self._reports < 3 and self._items < total * _ENOUGH):
+        if not self._fit.reports or (self._fit.reports < _FEW and self._fit.items < total * _ENOUGH):
             return None
-        pace = self._time / self._items
-        scatter = max(self._time_squared - 2 * pace * self._product + pace * pace * self._items_squared, 0)
-        error = math.sqrt(scatter * self._reports / max(self._reports - 1, 1)) / self._items
-        return (total - done) * max(pace - _CAUTION * error, 0)
+        left = (total - done) * self._fit.pace(done, total)
+        return left if math.isfinite(left) else None

@@ -1,14 +1,15 @@
 """The life of one execution: how it begins, how a cancel spreads from it, and how it ends."""
 
+import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 from weakref import WeakValueDictionary
 
-from otel_deadline._alarm import Alarm
 from otel_deadline._causes import Stop, stop_shown_by
 from otel_deadline._clock import Clock
 from otel_deadline._context import current
 from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline._host import Host
 from otel_deadline._progress import Progress
 from otel_deadline._sink import Sink, active
 from otel_deadline._span import RunSpan
@@ -61,14 +62,14 @@ class Execution:
         """The last wait that an exception ended, and when."""
         self._handoffs: dict[str, None] = {}
         """Those that are open as far as this process knows."""
-        self._alarms: set[Alarm] = set()
+        self._host: Host | None = None
         self._on_cancel: set[Callable[[], None]] = set()
 
         self._span = RunSpan(unit, clock)
         self._span.start(self, sink, opening.link, new_trace)
-        own = self._span.span.get_span_context()
+        own = self._span.place
         trace_id = own.trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
-        self._writer = Writer(sink, clock, unit, trace_id, own.span_id)
+        self._writer: Writer = Writer(sink, clock, unit, trace_id, own.span_id)
         self._progress = Progress(self._writer, opening.time, unit.stall_after, fresh)
         self._opening_id = span_id = self._writer.open(opening)
         self._unit = unit if unit.origin else unit._replace(trace=f"{trace_id:032x}", span=f"{span_id:016x}")
@@ -95,9 +96,12 @@ class Execution:
             handoffs = list(self._handoffs)
         for handoff in handoffs:
             self._cancel_handoff(handoff)
-        for alarm in self._alarms.copy():
-            alarm.interrupt()
         for callback in self._on_cancel.copy():
+            callback()
+
+    def _when_cancelled(self, callback: Callable[[], None]) -> None:
+        self._on_cancel.add(callback)
+        if self._cancelled:
             callback()
 
     def _cancel_handoff(self, handoff: str) -> None:
@@ -109,9 +113,9 @@ class Execution:
 
     def close(self, error: BaseException | None = None) -> None:
         """End a run that was begun with `open`, by the exception that ended its work, if any. Only the first counts."""
-        self._close(error, stop_shown_by(error))
+        self._close(error, lingers=False)
 
-    def _close(self, error: BaseException | None, shown: Stop, *, lingers: bool = False) -> None:
+    def _close(self, error: BaseException | None, *, lingers: bool) -> None:
         """`lingers` says that the run may have been left behind in the context of the code around it."""
         writer, unit = self._writer, self._unit
         with writer.lock:
@@ -119,11 +123,10 @@ class Execution:
                 return
             if not (self._parent or lingers):
                 self._successor = None  # A task that outlasts the run belongs to no other operation.
-            self._closed = True
+            self._closed, self._host = True, None
         if live.get((unit.operation, unit.handoff)) is self:
             live.pop((unit.operation, unit.handoff), None)
-        if self._cancelled and self._enforce and shown.cause == "natural_finish":
-            shown = Stop("cancelled")
+        shown = self._shown_by(error)
         stop = self._stop or shown
         if not writer.inherited and {stop.cause, shown.cause} & {"timeout", "cancelled"}:
             self.cancel()
@@ -143,6 +146,15 @@ class Execution:
             self._parent._handoffs.pop(cast(str, unit.handoff), None)
         if not writer.inherited:
             self._span.end(stop, error)
+
+    def _shown_by(self, error: BaseException | None) -> Stop:
+        shown = stop_shown_by(error)
+        if self._enforce:
+            if self._cancelled and shown.cause == "natural_finish":  # It saw the flag, and returned.
+                return Stop("cancelled")
+            if isinstance(error, asyncio.CancelledError) and self._clock.reached(self._cutoff):
+                return Stop("timeout")  # The budget is shared with a block further out, whose alarm this is.
+        return shown
 
     def _restate_wait(self, stop: Stop) -> None:
         """A run that timed out or paused in a wait did not stall, though unwinding has closed the wait by now."""

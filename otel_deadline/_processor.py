@@ -30,25 +30,24 @@ _IDS = {OPERATION: re.compile("[0-9a-f]{32}").fullmatch, HANDOFF: re.compile("[0
 
 class Stamper(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        # A parent that was extracted from headers lacks the values of the current context, so we look in both.
         try:
-            context: Any = get_current() if parent_context is None else parent_context
-            # A parent that was extracted from headers lacks the values of the current context.
-            run = context.get(RUN) or ambient.get() or (parent_context is not None and get_current().get(RUN))
-            if run:
-                if not run._closed or (run := still_open(run)):
-                    span.set_attributes(run._span.stamp_now())
-                    return
-                if RUN in context:  # The baggage here is that of the run which has ended.
-                    return
-            if _BAGGAGE in context or parent_context is not None:
-                _stamp_from_baggage(span, context if _BAGGAGE in context else get_current())
+            context: Any = get_current()
+            run: Any = context.get(RUN) or ambient.get()
+            if parent_context is not None:
+                run = parent_context.get(RUN) or run
+                context = parent_context if _BAGGAGE in parent_context else context
+            if run and (not (run._closed or run._host) or (run := still_open(run))):
+                span.set_attributes(run._span.stamp_now())
+            elif _BAGGAGE in context:
+                _stamp_from_baggage(span, context)
         except Exception as error:
             contain("stamp a span", error)
 
 
 def _stamp_from_baggage(span: Span, context: Context) -> None:
     """Baggage comes from anyone, so only well-formed IDs are copied."""
-    if RUN in context:
+    if RUN in context:  # It is our own, left by a run that has ended.
         return
     entries = baggage.get_all(context)
     ids = {name: value for name, fits in _IDS.items() if isinstance(value := entries.get(name), str) and fits(value)}

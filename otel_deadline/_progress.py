@@ -16,7 +16,7 @@ class Progress:
     def __init__(self, writer: Writer, began: int, stall_after: int | None, fresh: bool) -> None:
         self._writer = writer
         self._recent: OrderedDict[str, None] = OrderedDict()
-        self._interval = min(HOLD_SECONDS * SECOND, (stall_after or LONGEST) // 4)
+        self._interval = min(round(HOLD_SECONDS * SECOND), (stall_after or LONGEST) // 4)
         self._quiet_from = 0
         self._pace = Pace(fresh)
         self._began = began

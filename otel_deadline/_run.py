@@ -125,7 +125,7 @@ class Run(Execution):
             raise TypeError("total needs done")
         fingerprint = None
         if done is not None:
-            fingerprint = digest(self._key, b"done", repr(done) if state is _NOTHING else (done, state))
+            fingerprint = digest(self._key, b"done", f"{done}/{total}" if state is _NOTHING else (done, total, state))
         elif state is not _NOTHING:
             fingerprint = digest(self._key, b"progress", state)
         elif stated is None:
@@ -243,11 +243,13 @@ class Run(Execution):
 
 
 def _handoff_id(replaces: Handoff | Carrier | str) -> str | None:
-    if replaces is None or isinstance(replaces, Handoff):
-        return replaces and replaces.id
+    if replaces is None:
+        return None
+    if isinstance(replaces, Handoff):
+        return replaces.id
     if not isinstance(replaces, str):
         unit = read(replaces)
-        return unit and unit.handoff
+        return unit.handoff if unit else None
     if len(replaces) != 16 or replaces.strip("0123456789abcdef"):
         raise ValueError("replaces must be a handoff, its ticket or its ID")
     return replaces

@@ -1,8 +1,8 @@
 """The ways into a run: `run`, `accept` and `resume`, as blocks and as decorators."""
 
-import asyncio
 import hashlib
 import hmac
+import sys
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, Unpack
@@ -12,13 +12,13 @@ from opentelemetry import trace
 from otel_deadline import _sink
 from otel_deadline import _values as values
 from otel_deadline._alarm import Alarm
-from otel_deadline._blocks import interruption, open_step
-from otel_deadline._causes import Stop, stop_shown_by
+from otel_deadline._blocks import open_step
 from otel_deadline._context import Attachment, current
 from otel_deadline._decorate import decorate
 from otel_deadline._digest import digest
 from otel_deadline._execution import sink_and_clock
 from otel_deadline._guard import warn_once
+from otel_deadline._host import Host
 from otel_deadline._run import Run
 from otel_deadline._terms import Stated, Terms
 from otel_deadline._ticket import Carrier, Unit, read
@@ -47,40 +47,40 @@ class Scope:
         return decorate(function, lambda: Scope(self._begin))
 
     def __enter__(self) -> Run:
-        if self._entered:
-            raise RuntimeError("this run is already open: call run() again for each block")
-        run = self._begin()
-        self._entered = run, Attachment(run, run._span.context_for(run))
-        return run
+        return self._enter(Host.of(sys._getframe(1)))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._leave(error, stop_shown_by(error))
+        self._leave(error)
 
     async def __aenter__(self) -> Run:
-        run = self.__enter__()
+        run = self._enter(Host.of(sys._getframe(1)))
         if run._enforce:
-            self._alarm = Alarm(run._clock, run._cutoff, run._unit.deadline)
-            run._alarms.add(self._alarm)
-            if run._cancelled:
-                self._alarm.interrupt()
+            self._alarm = Alarm(f"run {run.task!r}", run._clock, run._cutoff, run._unit.deadline, run._host)
+            run._when_cancelled(self._alarm.interrupt)
         return run
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         alarm, self._alarm = self._alarm, None
+        interruption = None
         if alarm and self._entered:
-            run = self._entered[0]
-            run._alarms.discard(alarm)
-            if alarm.close(error):
-                raised = interruption(alarm, f"run {run.task!r}")
-                self._leave(raised, stop_shown_by(raised))
-                raise raised from error
-        expired = alarm and isinstance(error, asyncio.CancelledError) and alarm.expired()
-        self._leave(error, Stop("timeout") if expired else stop_shown_by(error))
+            self._entered[0]._on_cancel.discard(alarm.interrupt)
+            interruption = alarm.close(error)
+        self._leave(interruption or error)
+        if interruption:
+            raise interruption from error
 
-    def _leave(self, error: BaseException | None, shown: Stop) -> None:
+    def _enter(self, host: Host | None) -> Run:
+        if self._entered:
+            raise RuntimeError("this run is already open: call run() again for each block")
+        run = self._begin()
+        self._entered = run, Attachment(run, run._span.context_for(run))
+        run._host = host
+        return run
+
+    def _leave(self, error: BaseException | None) -> None:
         if self._entered:
             (run, attachment), self._entered = self._entered, None
-            run._close(error, shown, lingers=not attachment.undo())
+            run._close(error, lingers=not attachment.undo())
 
 
 def run(

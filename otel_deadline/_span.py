@@ -27,7 +27,9 @@ class RunSpan:
         self.deadline = unit.deadline
         self.now = clock.now
         self._unit = unit
-        self.span: trace.Span = trace.INVALID_SPAN
+        self._span: trace.Span | None = None
+        self.place = trace.INVALID_SPAN_CONTEXT
+        """Where in a trace the run's receipts go."""
         self.stamp: dict[str, Any] = {OPERATION: unit.operation}
         """Other threads read it, so a key is added by replacing the dictionary."""
         if unit.handoff:
@@ -45,7 +47,10 @@ class RunSpan:
     def start(self, run: object, sink: Sink, link: tuple[int, int] | None, new_trace: bool) -> None:
         parent = otel.set_value(RUN, run)
         try:
-            self.span = sink.tracer().start_span(
+            around = trace.get_current_span().get_span_context()
+            if not new_trace:
+                self.place = around
+            span = sink.tracer().start_span(
                 self._unit.task,
                 trace.set_span_in_context(trace.INVALID_SPAN, parent) if new_trace else parent,
                 attributes=self.stamp_now().copy(),
@@ -53,6 +58,9 @@ class RunSpan:
                 record_exception=False,
                 set_status_on_exception=False,
             )
+            # A tracer that does nothing must not displace the span of one that works.
+            if (own := span.get_span_context()).is_valid and own.span_id != around.span_id:
+                self._span, self.place = span, own
         except Exception as error:  # Up to opentelemetry-sdk 1.45, any processor's fault comes out here.
             contain("start a run's span", error)
 
@@ -63,16 +71,16 @@ class RunSpan:
             context = baggage.set_baggage(HANDOFF, self._unit.handoff, context)
         elif baggage.get_baggage(HANDOFF, context):
             context = baggage.remove_baggage(HANDOFF, context)
-        return trace.set_span_in_context(self.span, context)
+        return context if self._span is None else trace.set_span_in_context(self._span, context)
 
     def end(self, stop: Stop, error: BaseException | None) -> None:
         """The exception's class is named; its text and traceback stay in the process."""
         try:
-            if self.span.is_recording():
-                self.span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
+            if (span := self._span) is not None and span.is_recording():
+                span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
                 if stop.cause in ("error", "tool_error", "timeout"):
-                    self.span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
-                    self.span.set_status(trace.StatusCode.ERROR)
-                self.span.end()
+                    span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
+                    span.set_status(trace.StatusCode.ERROR)
+                span.end()
         except Exception as fault:
             contain("end a run's span", fault)

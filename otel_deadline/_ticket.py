@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from otel_deadline._contract.reading import LATEST
-from otel_deadline._guard import warn_once
+from otel_deadline._guard import log
 from otel_deadline._values import label
 
 Ticket = dict[str, str]
@@ -19,6 +19,7 @@ NAME = "oteldeadline"
 """Letters only, since proxies drop headers with `_` and shells drop variables with `-`."""
 
 _VERSION = "1"
+_LONGEST = 8192
 _HEX_FIELDS = {"operation": 32, "key": 64, "trace": 32, "span": 16}
 
 
@@ -58,10 +59,10 @@ class _Unreadable(Exception):
 def read(carrier: Carrier) -> Unit | None:
     """A ticket is input from outside, so a missing or damaged one is logged and never raises."""
     try:
-        return _parse(_find(carrier))
+        return _parse(_find(getattr(carrier, "ticket", carrier)))
     except Exception as error:
         fault = error if isinstance(error, _Unreadable) else "is damaged"
-        warn_once(f"A ticket {fault}, so otel-deadline records nothing for the unit that it stood for.")
+        log.warning("A ticket %s, so nothing is recorded for the unit that it stood for.", fault)
         return None
 
 
@@ -70,7 +71,7 @@ def _find(carrier: Carrier) -> str:
         # Environments and headers change the case of names, and some brokers give bytes.
         for name, value in [(NAME, carrier[NAME])] if NAME in carrier else carrier.items():
             if isinstance(name, str | bytes) and name.lower() in (NAME, NAME.encode()):
-                return (value.decode() if isinstance(value, bytes) else value).strip()
+                return (value.decode() if isinstance(value, bytes) else str(value)).strip()
     raise _Unreadable("is missing")
 
 
@@ -78,7 +79,7 @@ def _parse(text: str) -> Unit:
     version, _, rest = text.partition(".")
     if version.isdecimal() and version != _VERSION:
         raise _Unreadable("has a format that this release does not know")
-    body, checksum = rest.split(".")
+    body, checksum = rest[:_LONGEST].split(".")
     if version != _VERSION or int(checksum, 16) != zlib.crc32(body.encode()):
         raise ValueError
     fields = json.loads(base64.urlsafe_b64decode(body + "=="))

@@ -74,7 +74,7 @@ def count(name: str, value: int | None) -> int | None:
 def choice(name: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, and is {value!r}")
-    return label(name, value) or ""
+    return value if type(value) is str else label(name, value) or ""
 
 
 def label(name: str, value: object) -> str | None:

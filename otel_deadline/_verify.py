@@ -11,12 +11,8 @@ from otel_deadline._context import bind
 from otel_deadline._contract.vocabulary import ATTRIBUTES
 from otel_deadline._digest import digest
 from otel_deadline._guard import log
-from otel_deadline._values import Duration, choice, duration, label, seconds
+from otel_deadline._values import Duration, Facts, choice, duration, label, seconds
 from otel_deadline._writer import Writer
-
-AsyncCheck = Callable[[], Awaitable[object]] | Awaitable[object]
-Check = Callable[[], object] | bool
-Pending = Coroutine[Any, Any, bool | None]
 
 
 class Outcome(NamedTuple):
@@ -32,40 +28,53 @@ class Outcome(NamedTuple):
         return bool(self.verified)
 
 
+AsyncCheck = Callable[[], Awaitable[object]] | Awaitable[object]
+Check = Callable[[], object] | bool | Outcome
+Pending = Coroutine[Any, Any, bool | None]
+
+_SOURCES = ATTRIBUTES["outcome.source"].choices
+
+
 def run_check(
-    check: object, source: str | None, timeout: Duration | None, writer: Writer | None, key: bytes
+    check: Any, source: str | None, timeout: Duration | None, writer: Writer | None, key: bytes
 ) -> bool | Pending | None:
-    if source is None:
-        source = getattr(check, "source", "validator")
-    source = choice("source", source, ATTRIBUTES["outcome.source"].choices)
-    limit = seconds(duration("timeout", timeout))
-    if not (callable(check) or inspect.isawaitable(check) or isinstance(check, bool | Outcome)):
+    source = choice("source", getattr(check, "source", "validator") if source is None else source, _SOURCES)
+    limit = None if timeout is None else seconds(duration("timeout", timeout))
+    if not (callable(check) or isinstance(check, bool | Outcome) or inspect.isawaitable(check)):
         raise TypeError(f"check must be a function, an awaitable or a boolean, not {type(check).__name__}")
-
-    def record(result: object) -> bool:
-        outcome = result if isinstance(result, Outcome) else Outcome(bool(result))
-        if writer is not None:
-            evidence = None if outcome.evidence is None else digest(key, b"evidence", outcome.evidence)
-            facts = {"outcome.source": source, "outcome.evidence": evidence, "reason": label("reason", outcome.reason)}
-            writer.write("outcome_checked", {"outcome.verified": bool(outcome), **facts})
-        return bool(outcome)
-
-    async def finish(start: Callable[[], Awaitable[object]]) -> bool | None:
-        try:
-            async with asyncio.timeout(limit):
-                return record(await start())
-        except Exception as error:
-            _inconclusive(error)
-            return None
-
-    if inspect.iscoroutinefunction(check):
-        return finish(check)
     try:
-        result: Any = (check() if limit is None else _within(limit, check)) if callable(check) else check
-        return finish(lambda: result) if inspect.isawaitable(result) else record(result)
+        result = check
+        if callable(check):
+            result = check() if limit is None or inspect.iscoroutinefunction(check) else _within(limit, check)
+        if type(result) is not bool and inspect.isawaitable(result):
+            return _record_later(result, limit, source, writer, key)
+        return _record(result, source, writer, key)
     except Exception as error:
         _inconclusive(error)
         return None
+
+
+async def _record_later(
+    result: Awaitable[object], limit: float | None, source: str, writer: Writer | None, key: bytes
+) -> bool | None:
+    try:
+        async with asyncio.timeout(limit):
+            return _record(await result, source, writer, key)
+    except Exception as error:
+        _inconclusive(error)
+        return None
+
+
+def _record(result: object, source: str, writer: Writer | None, key: bytes) -> bool:
+    verified = bool(result)
+    facts: Facts = {"outcome.verified": verified, "outcome.source": source}
+    if writer is not None:
+        if isinstance(result, Outcome):
+            facts["reason"] = label("reason", result.reason)
+            if result.evidence is not None:
+                facts["outcome.evidence"] = digest(key, b"evidence", result.evidence)
+        writer.write("outcome_checked", facts)
+    return verified
 
 
 def _inconclusive(error: Exception) -> None:

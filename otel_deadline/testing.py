@@ -2,9 +2,11 @@
 
 import asyncio
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from opentelemetry.trace import TracerProvider
@@ -37,14 +39,19 @@ class _FakeClock(Clock):
         return self.time
 
     def call_in_loop(self, at: int, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> Cancel:
-        wanted = [callback]
+        posted: list[asyncio.Handle] = []
 
-        def fire() -> None:
+        def post() -> None:
             with suppress(RuntimeError):  # The loop is closed.
-                loop.call_soon_threadsafe(lambda: wanted and callback())
+                posted.append(loop.call_soon_threadsafe(callback))
 
-        forget = self.call_in_thread(at, fire)
-        return lambda: (forget(), wanted.clear())  # type: ignore[func-returns-value]
+        def cancel() -> None:
+            forget()
+            for handle in posted:
+                handle.cancel()
+
+        forget = self.call_in_thread(at, post)
+        return cancel
 
     def call_in_thread(self, at: int, callback: Callable[[], None]) -> Cancel:
         name = object()
@@ -52,14 +59,14 @@ class _FakeClock(Clock):
             callback()
         else:
             self._timers[name] = at, callback
-        return lambda: self._timers.pop(name, None)
+        return partial(self._timers.pop, name, None)
 
     def move_towards(self, end: int) -> None:
         """Go to the next timer, or to `end` if none comes before."""
         timers = self._timers.copy()
         self.time = max(self.time, min([end, *(at for at, _ in timers.values())]))
         for name, (at, callback) in timers.items():
-            if at <= self.time and self._timers.pop(name, None):
+            if at <= self.time and self._timers.pop(name, None) is not None:
                 callback()
 
 
@@ -68,6 +75,7 @@ class _Recorder(_sink.Sink):
         super().__init__(provider, secret)
         self.fake = _FakeClock(start)
         self.records: list[Record] = []
+        self._made_at: Counter[int] = Counter()
         self._lock = threading.RLock()
 
     def clock(self) -> Clock:
@@ -76,9 +84,8 @@ class _Recorder(_sink.Sink):
     def send(self, record: Record) -> None:
         with self._lock:
             # While the clock stands still, a nanosecond between receipts keeps them in the order that they were made.
-            if self.records and 0 <= self.records[-1].time - record.time <= len(self.records):
-                record = record._replace(time=self.records[-1].time + 1)
-            self.records.append(record)
+            self.records.append(record._replace(time=record.time + self._made_at[record.time]))
+            self._made_at[record.time] += 1
 
 
 class Capture:
