@@ -122,7 +122,9 @@ def requests(receipts: Iterable[bytes], size: int = 512) -> list[bytes]:
     return [request(batch) for batch in iter(lambda: list(islice(receipts, size)), [])]
 
 
-def post_all(addresses: Sequence[str], bodies: Iterable[bytes], headers: dict[str, str] = PROTOBUF, clients: int = 4) -> None:
+def post_all(
+    addresses: Sequence[str], bodies: Iterable[bytes], headers: dict[str, str] = PROTOBUF, clients: int = 4
+) -> None:
     """Clients are spread over the `host:port` addresses, and send again what is pushed back."""
     queue = iter(list(bodies))
 

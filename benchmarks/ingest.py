@@ -30,8 +30,12 @@ def bare_loop(bodies: list[bytes]) -> Cost:
             for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
                 for scope in resource.scope_spans:
                     for span in scope.spans:
-                        facts = {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
-                        identity = [facts.pop(f"agent_run.{name}") for name in ("operation.id", "execution.id", "sequence")]
+                        facts = {
+                            each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes
+                        }
+                        identity = [
+                            facts.pop(f"agent_run.{name}") for name in ("operation.id", "execution.id", "sequence")
+                        ]
                         rows.append((*identity, span.name, span.start_time_unix_nano, json.dumps(facts)))
             with db:
                 db.executemany("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?, ?, ?)", rows)

@@ -71,6 +71,8 @@ class State(msgspec.Struct, array_like=True, gc=False):
     floor: int = 0
     """Receipts up to this instant may be copies from an operation that has expired."""
     judged_at: int = 0
+    judged_parts: int = 0
+    """Fewer than its row has, while receipts are stored that the judge has not seen."""
     next_change: int = NEVER
     newest: int = 0
     """The time of its newest receipt, but no later than that receipt arrived."""

@@ -38,7 +38,7 @@ class Review:
     def needs_judge(self) -> bool:
         if self.new:
             return not 0 < self._state.rest_until - self._publisher.now <= _LONGEST_REST
-        return self._publisher.horizon >= self._state.next_change
+        return self._publisher.horizon >= self._state.next_change or self.row.parts > self._state.judged_parts
 
     def keep(self) -> None:
         """Store any new receipts for a later judgement."""
@@ -87,6 +87,7 @@ class Review:
             row, parts = row._replace(parts=0), [pack(receipts)]
         elif len(parts) > 1:
             parts = [pack(given[known:])]
+        state.judged_parts = row.parts + len(parts)
         self._save(row, parts)
         return full
 
