@@ -62,6 +62,7 @@ class Execution:
         """The last wait that an exception ended, and when."""
         self._handoffs: dict[str, None] = {}
         """Those that are open as far as this process knows."""
+        self._withdrawn: set[str] = set()
         self._host: Host | None = None
         self._on_cancel: set[Callable[[], None]] = set()
 
@@ -106,6 +107,9 @@ class Execution:
 
     def _cancel_handoff(self, handoff: str) -> None:
         with self._writer.lock:
+            if handoff in self._withdrawn:
+                return
+            self._withdrawn.add(handoff)
             self._handoffs.pop(handoff, None)
             self._writer.write("cancel_requested", {"handoff.id": handoff})
         if child := live.get((self._unit.operation, handoff)):

@@ -17,7 +17,6 @@ class Progress:
         self._writer = writer
         self._recent: OrderedDict[str, None] = OrderedDict()
         self._interval = min(round(HOLD_SECONDS * SECOND), (stall_after or LONGEST) // 4)
-        self._quiet_from = 0
         self._pace = Pace(fresh)
         self._began = began
         self._waits = 0
@@ -38,14 +37,12 @@ class Progress:
                 "progress.fingerprint": fingerprint,
                 "estimate": None if estimate is None else min(LONGEST, estimate) / SECOND,
             }
-            if now >= self._quiet_from and not writer.held:
-                self._quiet_from = now + self._interval
-                writer.write("progress", facts)
+            drafts = _merged(writer.held, Draft("progress", now, facts))
+            if now < writer.quiet_from:
+                writer.hold(drafts)
             else:
-                writer.hold(_merged(writer.held, Draft("progress", now, facts)))
-                if now >= self._quiet_from:
-                    self._quiet_from = now + self._interval
-                    writer.release()
+                writer.quiet_from, writer.held = now + self._interval, drafts
+                writer.release()
             return changed
 
     def waits(self, change: int) -> None:

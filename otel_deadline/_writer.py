@@ -56,6 +56,8 @@ class Writer:
         self._identity["execution.id"] = new_id(8)
         self._sequence = 0
         self._opened = False
+        self.quiet_from = 0
+        """Until then, progress is held."""
         self._lock = threading.RLock()  # Re-entrant, for signal handlers and finalizers.
         self._process = _process
 

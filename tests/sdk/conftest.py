@@ -2,6 +2,9 @@ import asyncio
 import functools
 import inspect
 import logging
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -59,3 +62,32 @@ def traces():
 def seen(traces):
     with capture(tracer_provider=traces.provider) as captured:
         yield captured
+
+
+class _Site(BaseHTTPRequestHandler):
+    def do_GET(self):
+        page, _, rest = self.path[1:].partition("/")
+        if page == "hang":
+            self.server.closing.wait()
+            return
+        allowed = 200 if "Authorization" in self.headers else 401
+        statuses = {"absent": 404, "to": 302, "private": allowed}
+        self.send_response_only(int(rest) if page == "status" else statuses.get(page, 200))
+        self.send_header("Location", f"/{rest}")
+        self.send_header("Content-Length", "1000000" if page in ("torn", "drip") else "6")
+        with suppress(ConnectionError):
+            self.end_headers()
+            self.wfile.write(b"report")
+            while page == "drip" and not self.server.closing.wait(0.005):
+                self.wfile.write(b".")
+
+
+@pytest.fixture(scope="module")
+def site():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Site) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1")
+        server.closing = threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.closing.set()
+        server.shutdown()
