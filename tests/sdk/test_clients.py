@@ -14,7 +14,8 @@ import otel_deadline as od
 from otel_deadline.children import grpc as od_grpc
 from otel_deadline.children import httpx as od_httpx
 from otel_deadline.children import requests as od_requests
-from tests.sdk.support import causes, eventually, judged
+from tests.sdk.support import causes, judged
+from tests.servers import until
 
 
 @pytest.fixture(params=["httpx", "requests"])
@@ -82,7 +83,7 @@ def accepted(request, context):
 
 def until_cancelled(request, context):
     with od_grpc.run(context, "serve", expect=None) as run:
-        eventually(lambda: run.cancelled)
+        until(lambda: run.cancelled)
     return b""
 
 
@@ -90,7 +91,7 @@ HANDLERS = grpc.method_handlers_generic_handler(
     "test",
     {
         **{f.__name__: grpc.unary_unary_rpc_method_handler(f) for f in (available, accepted, until_cancelled)},
-        "hang": grpc.unary_unary_rpc_method_handler(lambda _, context: eventually(lambda: not context.is_active())),
+        "hang": grpc.unary_unary_rpc_method_handler(lambda _, context: until(lambda: not context.is_active())),
         "unary_unary": grpc.unary_unary_rpc_method_handler(time_left),
         "stream_unary": grpc.stream_unary_rpc_method_handler(time_left),
         "unary_stream": grpc.unary_stream_rpc_method_handler(lambda *call: iter([time_left(*call)])),
@@ -164,9 +165,9 @@ def test_a_server_accepts_a_handoff_from_the_metadata(seen, channel):
 
 def test_a_caller_that_hangs_up_cancels_the_servers_run(seen, channel):
     call = channel.unary_unary("/test/until_cancelled").future(b"")
-    eventually(lambda: seen.events)
+    until(lambda: seen.events)
     call.cancel()
-    eventually(lambda: causes(seen))
+    until(lambda: causes(seen))
     assert judged(seen) == "bounded_stop/cancelled"
 
 
@@ -186,5 +187,5 @@ async def test_an_aio_server_takes_the_deadline_and_the_hang_up(seen):
         call = channel.unary_unary("/test/serve")(b"", timeout=700)
         assert (await runs.get()).remaining == about(700)
         call.cancel()
-        assert await asyncio.to_thread(eventually, lambda: causes(seen)) == ["cancelled"]
+        assert await asyncio.to_thread(until, lambda: causes(seen)) == ["cancelled"]
     await server.stop(None)

@@ -20,7 +20,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 import otel_deadline as od
-from tests.sdk.support import causes, eventually, of
+from tests.sdk.support import causes, of
+from tests.servers import until
 
 
 def task():
@@ -256,7 +257,7 @@ def app():
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
-        eventually(lambda: server.started)
+        until(lambda: server.started)
         yield app
         server.should_exit = True
         thread.join()
@@ -292,7 +293,7 @@ def test_a_client_that_hangs_up_on_a_fastapi_stream_cancels_its_run(seen, app, t
             lines = response.iter_lines()
             assert [next(lines) for _ in range(3)] == ["chat"] * 3
         # Starlette does not close a blocking generator: it leaves it to the collector.
-        assert eventually(lambda: causes(seen) or (gc.collect(), causes(seen))[1]) == ["cancelled"]
+        assert until(lambda: causes(seen) or (gc.collect(), causes(seen))[1]) == ["cancelled"]
         assert client.get("/current").json() is None
 
 

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import otel_deadline as od
 from otel_deadline import _ticket
 from otel_deadline.testing import capture
-from tests.sdk.support import causes, eventually, judged, of
+from tests.sdk.support import causes, judged, of
+from tests.servers import until
 
 
 @pytest.fixture
@@ -110,7 +111,7 @@ def test_a_cancel_reaches_threads_at_any_depth_and_their_stop_acknowledges_it(se
         with od.run("child", expect=None), od.run("grandchild", expect=None) as run:
             inside.set()
             assert may_look.wait(60)
-            eventually(lambda: run.cancelled)
+            until(lambda: run.cancelled)
             with pytest.raises(od.RunCancelled), run.step("more"):
                 pass
 

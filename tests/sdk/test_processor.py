@@ -19,7 +19,7 @@ import otel_deadline as od
 from otel_deadline import _ticket
 from otel_deadline._contract.reading import read_receipt
 from otel_deadline._judge import judge
-from tests.sdk.support import eventually
+from tests.servers import until
 
 OPERATION, HANDOFF = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 
@@ -185,7 +185,7 @@ def test_held_progress_goes_out_though_the_agent_hangs(install):
         for state in range(100):
             run.progress(state)
         last = run._span.stamp["agent_run.progress.fingerprint"]
-        eventually(lambda: last in fingerprints())
+        until(lambda: last in fingerprints())
         run.progress("a"), run.progress("b")
         assert installed.processor.force_flush()
         assert run._span.stamp["agent_run.progress.fingerprint"] in fingerprints()

@@ -11,7 +11,8 @@ import pytest
 import otel_deadline as od
 from otel_deadline.children.subprocess import run as run_process
 from otel_deadline.children.subprocess import spawn
-from tests.sdk.support import causes, eventually, judged
+from tests.sdk.support import causes, judged
+from tests.servers import until
 
 POLITE = "echo ready; exec sleep 600"
 STUBBORN = "trap '' TERM; echo ready; sleep 600"
@@ -114,7 +115,7 @@ async def test_cancelling_a_task_stops_the_process_in_its_thread(seen, tmp_path)
             return True
 
     working = asyncio.create_task(work())
-    pid = int(await asyncio.to_thread(eventually, lambda: note.exists() and note.read_text()))
+    pid = int(await asyncio.to_thread(until, lambda: note.exists() and note.read_text()))
     working.cancel()
-    await asyncio.to_thread(eventually, gone)
+    await asyncio.to_thread(until, gone)
     assert causes(seen) == ["cancelled"]
