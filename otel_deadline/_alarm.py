@@ -13,8 +13,6 @@ from otel_deadline._host import Host, awaits_no_generator, running_task
 
 innermost: ContextVar["Alarm | None"] = ContextVar("otel_deadline.alarm", default=None)
 
-_LOOK_AGAIN = SECOND // 20
-
 
 class Alarm:
     """Cancels the task at `cutoff`, and again at `deadline` if its cleanup is still going.
@@ -104,7 +102,9 @@ class Alarm:
         if self._task is None or self._task.done():
             return
         if self._host and awaits_no_generator(self._task):
-            self._schedule(self._clock.now() + _LOOK_AGAIN)
+            # Nothing tells us when the generator goes on. Look again, less and less often in case it never does.
+            now = self._clock.now()
+            self._schedule(now + min(max((now - self._due[0]) // 10, SECOND // 1000), SECOND))
             return
         del self._due[0]
         if self._early or not (self._due and self._inner):

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, MappingView, Set
 from contextlib import suppress
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, GeneratorType
 
 from otel_deadline._guard import contain
 
@@ -54,6 +54,8 @@ def _simpler(value: object) -> object:
         return list(value)  # type: ignore[call-overload]
     if isinstance(value, type | FunctionType | BuiltinFunctionType):
         return value.__qualname__
+    if isinstance(value, GeneratorType):
+        raise LookupError("reading a generator would use it up")
     if isinstance(value, enum.Enum):
         return [kind, value.name]
     if dataclasses.is_dataclass(value):

@@ -58,6 +58,8 @@ class Pace:
 
     def __init__(self, fresh: bool) -> None:
         self._fresh = fresh
+        self.begins_after = 0
+        """The last progress of another kind: the plan, say, that the items come from."""
         self._last: tuple[int, float] | None = None
         self._fit = _Fit()
 
@@ -67,7 +69,7 @@ class Pace:
             # The time before a first report may have gone on planning, and its items to an earlier execution.
             self._last, self._fit = (worked, done), _Fit()
             if last is None and self._fresh and total and done >= total * _ENOUGH:
-                return max(total - done, 0) * worked / done
+                return max(total - done, 0) * (worked - self.begins_after) / done
         elif items := done - last[1]:
             self._last = worked, done
             self._fit.add(done - items / 2, items, (worked - last[0]) / items)

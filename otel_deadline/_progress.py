@@ -27,10 +27,11 @@ class Progress:
         with writer.lock:
             now = writer.clock.now()
             changed = fingerprint is not None and self._is_new(fingerprint)
-            if done is not None:
-                observed = self._pace.work_left(
-                    (self._waiting_since if self._waits else now) - self._began, done, total
-                )
+            worked = (self._waiting_since if self._waits else now) - self._began
+            if done is None:
+                self._pace.begins_after = worked
+            else:
+                observed = self._pace.work_left(worked, done, total)
                 estimate = observed if estimate is None else estimate
             facts: Facts = {
                 "progress.changed": changed,

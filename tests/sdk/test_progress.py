@@ -128,6 +128,7 @@ def test_a_value_that_cannot_be_read_neither_raises_nor_accuses(run):
         __repr__ = __reduce_ex__
 
     assert [run.progress(Broken()), run.progress(Broken())] == [True, True]
+    assert [run.progress(item for item in items) for items in ("a", "b")] == [True, True]
 
 
 def test_fingerprints_are_keyed_for_each_operation(seen):
@@ -174,6 +175,14 @@ def test_planning_and_waiting_are_not_part_of_the_rate(seen, run):
             seen.advance(300)
         seen.advance(2)
     assert estimates(seen) == [None, None, None, pytest.approx(192), pytest.approx(190)]
+
+
+def test_a_lone_report_is_timed_from_the_progress_before_it(seen, run):
+    seen.advance(500)
+    run.progress("plan")
+    seen.advance(10)
+    run.progress(done=1, total=5)
+    assert estimates(seen) == [None, 40]
 
 
 def test_items_of_an_earlier_execution_are_not_part_of_the_rate(seen):
