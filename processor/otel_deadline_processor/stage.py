@@ -67,7 +67,7 @@ class Stage:
     def sweep(self) -> bool:
         """Do a bounded share of whatever is due, and return whether more is waiting."""
         self.clock.compare(self.db.now)
-        self.horizon.advance(self.db, self.clock.now())
+        self.horizon.advance(self.db, self.clock.now)
         now, horizon = self.clock.now(), self.horizon.instant
         self._keep_house(now)
         more_new = self._sweeper.judge_new(now, horizon)

@@ -37,11 +37,11 @@ class Postgres(Process):
             return False
         return True
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of an empty database."""
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
     def stop(self, timeout=60):
@@ -53,3 +53,12 @@ class Postgres(Process):
         """An immediate shutdown, as good as a crash. Its backends are outside its process group."""
         self.popen.send_signal(signal.SIGQUIT)
         self.wait()
+
+
+def waiting_for_locks(url):
+    """The application names of the connections to that database which are blocked."""
+    with psycopg.connect(url) as connection:
+        blocked = "datname = current_database() AND wait_event_type = 'Lock'"
+        return [
+            name for (name,) in connection.execute(f"SELECT application_name FROM pg_stat_activity WHERE {blocked}")
+        ]

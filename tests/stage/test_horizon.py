@@ -83,7 +83,7 @@ def test_no_timer_passes_a_receipt_that_is_acknowledged_but_not_judged(start, ti
     rig = start()
     rig.take(RUNNING)
     time.now = 4
-    rig.stage.horizon.advance(rig.stage.db, at(4))
+    rig.stage.horizon.advance(rig.stage.db, rig.stage.clock.now)
     assert rig.stage.horizon.instant == at(0)
 
 

@@ -72,6 +72,10 @@ class Database(ABC):
     @abstractmethod
     def _tables(self) -> list[str]: ...
 
+    def among(self, select: str) -> str:
+        """The right side of a condition: the value is one of those selected, each to be found by the index."""
+        return f"IN ({select})"
+
     def insert(self, table: Table, rows: Rows, on_conflict: str | None = None) -> None:
         if rows:
             action = f" ON CONFLICT ({', '.join(table.key)}) {on_conflict}" if on_conflict else ""

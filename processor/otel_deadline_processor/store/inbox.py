@@ -35,11 +35,8 @@ def take(db: Database, receipts: int) -> tuple[dict[str, list[bytes]], bool]:
     if not sizes:
         return {}, False
     wanted = bisect_left(list(accumulate(size for (size,) in sizes)), receipts) + 1
-    taken = db.query(
-        f"WITH oldest AS MATERIALIZED (SELECT number FROM inbox ORDER BY number LIMIT ? {db.SKIP_LOCKED}) "
-        "DELETE FROM inbox WHERE number IN (SELECT number FROM oldest) RETURNING operation, body",
-        wanted,
-    )
+    oldest = f"SELECT number FROM inbox ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
+    taken = db.query(f"DELETE FROM inbox WHERE number {db.among(oldest)} RETURNING operation, body", wanted)
     return by_operation(taken), len(taken) == wanted < len(sizes)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from otel_deadline_processor.store import inbox, observations, tallies
-from otel_deadline_processor.store.database import KEEP, Database, replace
+from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
 
@@ -16,9 +16,9 @@ _COLUMNS = ", ".join(OPERATIONS.columns)
 def claim(db: Database, operations: Collection[str], now: int) -> list[OperationRow]:
     """Lock these operations, waiting for any replica that is judging one. A new one has an empty state."""
     claimed = {operation: (operation, now, 0, None, None, b"") for operation in sorted(operations)}
-    if db.shared:  # Only a row that exists can be locked.
-        db.insert(OPERATIONS, list(claimed.values()), KEEP)
-    for row in db.select(OPERATIONS, _COLUMNS, [(operation,) for operation in claimed], lock=True):
+    if db.shared:  # Each row is either created or locked unchanged, in key order, so replicas cannot deadlock.
+        db.insert(OPERATIONS, list(claimed.values()), "DO UPDATE SET parts = 0 WHERE FALSE")
+    for row in db.select(OPERATIONS, _COLUMNS, [(operation,) for operation in claimed]):
         claimed[row[0]] = row
     return list(map(OperationRow._make, claimed.values()))
 

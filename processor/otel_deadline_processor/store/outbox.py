@@ -6,14 +6,13 @@ from otel_deadline_processor.store.schema import OUTBOX
 
 def lease(db: Database, count: int, *, now: int, until: int) -> list[tuple[int, bytes]]:
     """The oldest spans that nobody is delivering. If they are not removed by `until`, they are offered again."""
+    free = f"SELECT number FROM outbox WHERE leased_until NOT BETWEEN ? AND ? ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
     return db.query(
-        "WITH free AS MATERIALIZED (SELECT number FROM outbox WHERE leased_until NOT BETWEEN ? AND ? "
-        f"ORDER BY number LIMIT ? {db.SKIP_LOCKED}) "
-        "UPDATE outbox SET leased_until = ? WHERE number IN (SELECT number FROM free) RETURNING number, body",
+        f"UPDATE outbox SET leased_until = ? WHERE number {db.among(free)} RETURNING number, body",
+        until,
         now,
         2 * until - now,  # A lease that ends later than this was taken before the clock was set back.
         count,
-        until,
     )
 
 
@@ -23,13 +22,8 @@ def remove(db: Database, numbers: list[int]) -> None:
 
 def trim(db: Database, keep: int) -> int:
     """Drop all but the newest, and return how many went."""
-    return len(
-        db.query(
-            "WITH old AS MATERIALIZED (SELECT number FROM outbox WHERE number <= (SELECT max(number) FROM outbox) - ? "
-            f"{db.SKIP_LOCKED}) DELETE FROM outbox WHERE number IN (SELECT number FROM old) RETURNING number",
-            keep,
-        )
-    )
+    old = f"SELECT number FROM outbox WHERE number <= (SELECT max(number) FROM outbox) - ? {db.SKIP_LOCKED}"
+    return len(db.query(f"DELETE FROM outbox WHERE number {db.among(old)} RETURNING number", keep))
 
 
 def backlog(db: Database) -> int:

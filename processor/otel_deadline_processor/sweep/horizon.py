@@ -5,6 +5,7 @@ after an interruption until the senders have had time to retry. Where the stage'
 Collector, that time is measured on the pulse, which queues behind the same backlog as the receipts.
 """
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 
 from otel_deadline._contract.vocabulary import SECOND
@@ -49,10 +50,11 @@ class Horizon:
     def pulse_failed(self, now: int) -> None:
         self._pulse_failed_at = now
 
-    def advance(self, db: Database, now: int) -> None:
+    def advance(self, db: Database, clock: Callable[[], int]) -> None:
         """Agree on the horizon with any other replica."""
         with db.transaction():
             stored = meta.lock(db)
+            now = clock()  # Only now: a reading from before the wait would look like a clock that was set back.
             shared = _Shared(**{field.name: stored.get(field.name, 0) for field in fields(_Shared)})
             pulses.keep_between(db, now - self._max_hold - _OUTAGE, now + _OUTAGE)
             shared.pulse = pulses.returned_through(db, min(shared.pulse, now), now)
