@@ -55,10 +55,9 @@ class Postgres(Process):
         self.wait()
 
 
-def waiting_for_locks(url):
-    """The application names of the connections to that database which are blocked."""
+def waiting_for_locks(url, unless=None):
+    """The application names of the connections to that database which are blocked, unless by a query with that text."""
+    blocked = "datname = current_database() AND wait_event_type = 'Lock' AND pg_blocking_pids(pid) <> '{}'"
     with psycopg.connect(url) as connection:
-        blocked = "datname = current_database() AND wait_event_type = 'Lock'"
-        return [
-            name for (name,) in connection.execute(f"SELECT application_name FROM pg_stat_activity WHERE {blocked}")
-        ]
+        found = connection.execute(f"SELECT application_name, query FROM pg_stat_activity WHERE {blocked}")
+        return [name for name, query in found if not (unless and unless in query)]
