@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 REQUIREMENTS := $(wildcard tests/requirements.txt tests/*/requirements.txt)
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench soak
 
 demo: $(VENV)/.product
 	$(BIN)/otel-deadline demo $(ARGS)
@@ -17,10 +17,14 @@ lint: $(VENV)/.tests
 	$(BIN)/mypy
 
 docs: $(VENV)/.tests
+	$(BIN)/python collector-config/grafana/dashboard.py
 	$(BIN)/python -m docs.tables
 
 bench: $(VENV)/.tests
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.tests
+	$(BIN)/python -m benchmarks._soak $(ARGS)
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

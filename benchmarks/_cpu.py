@@ -13,3 +13,14 @@ def microseconds(*contenders: Callable[[int], object], times: int, rounds: int =
             work(times)
             best[index] = min(best[index], time.thread_time() - start)
     return [seconds / times * 1e6 for seconds in best]
+
+
+def cpu_and_elapsed(work: Callable[[], object], *, times: int, rounds: int = 4) -> list[float]:
+    """Microseconds for doing the work once, by this thread's CPU and by the clock: the best round for each."""
+    spent = []
+    for _ in range(rounds):
+        cpu, clock = time.thread_time(), time.perf_counter()
+        for _ in range(times):
+            work()
+        spent.append((time.thread_time() - cpu, time.perf_counter() - clock))
+    return [min(seconds) / times * 1e6 for seconds in zip(*spent, strict=True)]

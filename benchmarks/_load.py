@@ -1,14 +1,19 @@
 """Seeded OTLP workloads, and a driver that sends them to a real process and measures what that costs it."""
 
 import http.client
+import os
 import random
+import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import count, islice
 from typing import Any, NamedTuple
+from unittest import mock
 
 import psutil
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
@@ -19,6 +24,7 @@ from tests.otlp.wire import field
 from tests.servers import Stage, until
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
+GZIP = PROTOBUF | {"Content-Encoding": "gzip"}
 
 Fact = tuple[str, dict[str, Any]]
 
@@ -26,13 +32,18 @@ _KINDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "str
 _TASKS = [f"task-{number}" for number in range(20)]
 
 
+def scaled(size: int) -> int:
+    """`BENCH_SCALE=0.1` makes a quick trial of a large workload."""
+    return round(size * float(os.environ.get("BENCH_SCALE", 1)))
+
+
 @lru_cache(50_000, typed=True)
 def _attribute(key: str, value: Any) -> bytes:
     return field(9, KeyValue(key=key, value=AnyValue(**{_KINDS[type(value)]: value})).SerializeToString())
 
 
-def span(name: str, attributes: dict[str, Any], trace_id: bytes, span_id: bytes) -> bytes:
-    now = time.time_ns()
+def span(name: str, attributes: dict[str, Any], trace_id: bytes, span_id: bytes, ago: float = 0) -> bytes:
+    now = time.time_ns() - int(ago * 1e9)
     head = Span(
         trace_id=trace_id,
         span_id=span_id,
@@ -126,11 +137,15 @@ def post_all(
     addresses: Sequence[str], bodies: Iterable[bytes], headers: dict[str, str] = PROTOBUF, clients: int = 4
 ) -> None:
     """Clients are spread over the `host:port` addresses, and send again what is pushed back."""
-    queue = iter(list(bodies))
+    queue, lock = iter(bodies), threading.Lock()
+
+    def draw() -> bytes | None:
+        with lock:
+            return next(queue, None)
 
     def client(number: int) -> None:
         connection = http.client.HTTPConnection(addresses[number % len(addresses)], timeout=600)
-        for body in queue:
+        for body in iter(draw, None):
             while True:
                 connection.request("POST", "/v1/traces", body, headers)
                 reply = connection.getresponse()
@@ -144,6 +159,19 @@ def post_all(
 
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(client, range(clients)))
+
+
+def metric_sum(stage: Stage, metric: str, **labels: str) -> float:
+    """As `Stage.metric`, but cheap enough to poll beside the stage."""
+    wanted = [f'{name}="{value}"' for name, value in labels.items()]
+    lines = (line for line in stage.get("/metrics").text.splitlines() if line.startswith(metric + "{"))
+    return sum(float(line.rpartition(" ")[2]) for line in lines if all(label in line for label in wanted))
+
+
+def all_taken(stage: Stage, receipts: int) -> None:
+    """A fast stage that dropped its input has measured nothing."""
+    if (taken := metric_sum(stage, "agent_run_stage_receipts_total", result="taken")) != receipts:
+        raise RuntimeError(f"the stage took {taken:,.0f} of {receipts:,} receipts")
 
 
 def judged(stage: Stage) -> None:
@@ -171,3 +199,11 @@ def cost(work: Callable[[], object], *pids: int) -> Cost:
 def ingest(stage: Stage, bodies: Iterable[bytes], headers: dict[str, str] = PROTOBUF, clients: int = 4) -> Cost:
     """Received, durably stored and judged."""
     return cost(lambda: (post_all([stage.http], bodies, headers, clients), judged(stage)), stage.pid)
+
+
+@contextmanager
+def private_settings() -> Iterator[None]:
+    """None of the machine's OpenTelemetry settings, and a spool that is not the user's."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    with tempfile.TemporaryDirectory() as spool, mock.patch.dict(os.environ, kept, True, OTEL_DEADLINE_SPOOL=spool):
+        yield

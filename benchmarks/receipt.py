@@ -1,4 +1,7 @@
-"""What the agent's own thread pays for a receipt, for a whole run, and for a fingerprint."""
+"""What the agent's own thread pays for a receipt and for a fingerprint.
+
+The peer's span goes into a queue in memory, and its exporter discards it. Our receipt is encoded and written to a file.
+"""
 
 import hashlib
 import json
@@ -37,14 +40,6 @@ def _check(run: od.Run) -> None:
     run.verify(True, source="destination")
 
 
-def _six_steps() -> None:
-    with od.run("export", timeout=300, estimate=90, expect="report") as run:
-        for number in range(6):
-            with run.step("step", timeout=30):
-                run.progress({"step": number})
-        _check(run)
-
-
 def _receipts() -> Iterator[Row]:
     with capture() as seen, od.run("export", expect="report") as run:
         _check(run)
@@ -66,8 +61,6 @@ def _receipts() -> Iterator[Row]:
             states = iter(range(10**9))
             (coalesced,) = microseconds(_repeated(lambda: run.progress(next(states))), times=1000)
             yield Row("Progress that is coalesced", coalesced, "µs")
-        (whole,) = microseconds(_repeated(_six_steps), times=50)
-        yield Row("A whole run of six steps, on the caller's thread", whole, "µs")
         ours.shutdown()
     peer.shutdown()
 

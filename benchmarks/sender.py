@@ -1,4 +1,7 @@
-"""What delivery costs a host: the caller's thread, the sender's thread, and `import otel_deadline`."""
+"""What delivery costs a host: the caller's thread, the sender's thread, and `import otel_deadline`.
+
+The peer queues spans in memory and loses them with its process. We write each receipt to the spool and read it back.
+"""
 
 import os
 import subprocess
@@ -15,27 +18,13 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks import Row
+from benchmarks._sink import sink
 from otel_deadline._contract.vocabulary import PREFIX
 from otel_deadline._lane import Lane, Record
 
 PEER = "BatchSpanProcessor, OTLP/HTTP"
 BURST = 2000
 
-_SINK = """
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-class Sink(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
-        self.send_response_only(200)
-        self.send_header("content-length", "0")
-        self.end_headers()
-
-server = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
-print(server.server_port, flush=True)
-server.serve_forever()
-"""
 _ATTRIBUTES: dict[str, str | int | float | bool] = {
     "operation.id": os.urandom(16).hex(),
     "execution.id": os.urandom(8).hex(),
@@ -46,17 +35,6 @@ _ATTRIBUTES: dict[str, str | int | float | bool] = {
 }
 
 Writer = tuple[Callable[[], None], Callable[[], bool]]
-
-
-@contextmanager
-def _sink() -> Iterator[str]:
-    """In a process of its own, so that its time is not counted."""
-    with subprocess.Popen([sys.executable, "-c", _SINK], stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout
-        try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}/v1/traces"
-        finally:
-            process.kill()
 
 
 @contextmanager
@@ -123,7 +101,8 @@ def _import(module: str) -> float:
 
 
 def measure() -> Iterator[Row]:
-    with _sink() as url:
+    with sink() as base:
+        url = f"{base}/v1/traces"
         with _lane(url) as lane, _peer(url) as peer:
             ours, theirs = _burst(lane), _burst(peer)
             yield Row("Spooling a built receipt, on the caller's thread", ours[0], "µs", PEER, theirs[0])

@@ -1,4 +1,7 @@
-"""What the processor adds to a span, inside a run and outside any."""
+"""What the processor adds to a span, inside a run and outside any.
+
+`BaggageSpanProcessor` copies five ready strings, one call each. We also work out the budget that is left.
+"""
 
 from collections.abc import Callable, Iterator
 

@@ -1,0 +1,39 @@
+"""Peers that cannot share our environment get one each, made on first use under the user's cache folder."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from benchmarks import Row
+from tests.servers import CACHE
+
+
+class NotInstalled(Exception):
+    pass
+
+
+def python_with(package: str, version: str) -> Path:
+    """The interpreter of an environment that holds this release."""
+    folder = CACHE / "peers" / f"{package}-{version}-{sys.implementation.cache_tag}"
+    python, done = folder / "bin/python", folder / "installed"
+    if not (done.exists() and python.exists()):
+        print(f"Installing {package} {version} into {folder}", file=sys.stderr)
+        for command in (
+            [sys.executable, "-m", "venv", "--clear", folder],
+            [python, "-m", "pip", "install", "--quiet", f"{package}=={version}"],
+        ):
+            if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+                raise NotInstalled(f"{package} {version}")
+        done.touch()
+    return python
+
+
+def beside(rows: list[Row], theirs: Callable[[], list[float]]) -> list[Row]:
+    """Give each row its peer's figure, or say in it that the peer is missing."""
+    try:
+        return [row._replace(theirs=figure) for row, figure in zip(rows, theirs(), strict=True)]
+    except (NotInstalled, pytest.skip.Exception):
+        return [row._replace(peer=f"{row.peer} (not installed)") for row in rows]

@@ -1,0 +1,203 @@
+"""A real stage with a million open units, beside one with ten thousand; then all their deadlines in one second.
+
+Each store is filled once, through the port. So that one deadline can serve every unit however long that takes, the
+deadline is already past and the stage's timers trail by an hour of `--lateness`. A restart with less lateness then
+makes it fall due.
+"""
+
+import hashlib
+import random
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import islice
+from typing import Any, NamedTuple
+
+import psutil
+
+from benchmarks import Row
+from benchmarks._load import (
+    all_taken,
+    cost,
+    ingest,
+    instant,
+    interleaved,
+    metric_sum,
+    post_all,
+    request,
+    requests,
+    scaled,
+    span,
+)
+from tests.servers import Stage
+
+UNITS = 1_000_000
+
+_LATENESS = 3600
+_PROBES = 500
+_TIME_TO_RESTART = 3
+
+
+class _Figures(NamedTuple):
+    new_runs: float
+    open_runs: float
+    verdict_delay: float
+    metrics: float
+    page: float
+    fired_in: float
+    fired_cpu: float
+    slowest_reply: float
+    memory: float
+
+
+def _receipt(unit: int, sequence: int, event: str, facts: dict[str, Any]) -> bytes:
+    """Of an open unit, whose IDs are as scattered as real ones. It is dated before the unit's deadline."""
+    ids = hashlib.sha256(b"%d" % unit).digest()
+    identity = {"operation.id": ids[:16].hex(), "execution.id": ids[16:24].hex(), "sequence": sequence}
+    named = {f"agent_run.{name}": value for name, value in (identity | facts).items()}
+    return span(f"agent_run.{event}", named, ids[:16], ids[24:], ago=_LATENESS + 60)
+
+
+def _opening(unit: int, task: str, deadline: str) -> bytes:
+    terms = {"deadline": deadline, "estimate": 0.0, "stall_after": 86_400.0, "outcome.expected": "report"}
+    return _receipt(unit, 0, "started", {"task": task, **terms})
+
+
+def _fill(stage: Stage, units: int, deadline: str) -> None:
+    receipts = (_opening(unit, f"task-{unit % 20}", deadline) for unit in range(units))
+    ingest(stage, map(request, iter(lambda: [*islice(receipts, 512)], [])))
+    all_taken(stage, units)
+    if (working := metric_sum(stage, "agent_run_units", verdict="working")) != units:
+        raise RuntimeError(f"{working} of {units} units are working")
+
+
+def _rate(stage: Stage, receipts: Iterable[bytes]) -> float:
+    receipts = list(receipts)
+    return len(receipts) / ingest(stage, requests(receipts)).seconds
+
+
+def _progress(units: int, count: int) -> Iterator[bytes]:
+    """Round the units in a random order, so that no sweep of the smaller store meets a unit twice."""
+    order = random.Random(0).sample(range(units), min(units, count))
+    for number in range(count):
+        yield _receipt(order[number % len(order)], 1 + number // len(order), "progress", {"progress.changed": True})
+
+
+@contextmanager
+def _repeating(work: Callable[[], object], pause: float) -> Iterator[None]:
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(pause):
+            work()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+        running.result()
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+@contextmanager
+def _traffic(stage: Stage, seed: int) -> Iterator[list[float]]:
+    """About a thousand receipts a second. The list gathers the seconds that each request took."""
+    receipts, replies = interleaved(10**9, at_once=200, seed=seed), []
+
+    def send() -> None:
+        body = request([*islice(receipts, 200)])
+        replies.append(_seconds(lambda: post_all([stage.http], [body], clients=1)))
+
+    with _repeating(send, 0.2):
+        yield replies
+
+
+def _seen_exceeded(stage: Stage, count: int, pause: float, **labels: str) -> list[float]:
+    """When the gauge was first seen to count the first unit, the second, and so on."""
+    seen: list[float] = []
+    give_up = time.time() + 1800
+    while len(seen) < count:
+        if time.time() > give_up:
+            raise TimeoutError(f"only {len(seen)} of {count} deadlines fired")
+        time.sleep(pause)
+        exceeded = int(metric_sum(stage, "agent_run_units", verdict="deadline_exceeded", **labels))
+        seen += [time.time()] * (exceeded - len(seen))
+    return seen
+
+
+def _verdict_delay(stage: Stage) -> float:
+    """From the instant that a timer is due until a scrape shows its verdict, at p99."""
+    began, ahead = time.time(), [1 + 4 * probe / _PROBES for probe in range(_PROBES)]
+    probes = [_opening(-1 - n, "probe", instant(began + s - _LATENESS - time.time())) for n, s in enumerate(ahead)]
+    post_all([stage.http], requests(probes))
+    seen = _seen_exceeded(stage, _PROBES, 0.05, task="probe")
+    return statistics.quantiles([at - began - due for at, due in zip(seen, ahead, strict=True)], n=100)[-1]
+
+
+def _slowest(stage: Stage, path: str) -> float:
+    """Of ten requests, after one that may load a template."""
+
+    def get() -> None:
+        if (reply := stage.get(path)).status != 200:
+            raise RuntimeError(f"{path}: {reply.status}")
+
+    get()
+    return max(_seconds(get) for _ in range(10))
+
+
+def _figures(units: int) -> _Figures:
+    deadline, memory = instant(-10), []
+
+    def watch_memory() -> None:
+        memory.append(psutil.Process(stage.pid).memory_info().rss / 1e6)
+
+    with Stage(env={"OTEL_DEADLINE_LATENESS": _LATENESS, "OTEL_DEADLINE_RETRY_PAUSE": 0}) as stage:
+        with _repeating(watch_memory, 0.1):
+            _fill(stage, units, deadline)
+            open_runs = _rate(stage, _progress(units, scaled(40_000)))
+            new_runs = _rate(stage, interleaved(scaled(60_000), at_once=1_000))
+            with _traffic(stage, seed=1):
+                delay, metrics, page = _verdict_delay(stage), _slowest(stage, "/metrics"), _slowest(stage, "/")
+
+        stage.stop()
+        due = time.time() + _TIME_TO_RESTART
+        stage.env["OTEL_DEADLINE_LATENESS"] = f"{due - datetime.fromisoformat(deadline).timestamp():.3f}"
+        stage.start()
+        time.sleep(max(due - time.time(), 0))
+        with _repeating(watch_memory, 0.1), _traffic(stage, seed=2) as replies:
+            fired = cost(lambda: _seen_exceeded(stage, units + _PROBES, 0.5), stage.pid)
+            fired_in = time.time() - due
+    each = fired.cpu_seconds / units * 1e6
+    return _Figures(new_runs, open_runs, delay, metrics * 1e3, page * 1e3, fired_in, each, max(replies), max(memory))
+
+
+def measure() -> Iterator[Row]:
+    units = scaled(UNITS)
+    few, tenth, many = (_figures(units // part) for part in (100, 10, 1))
+    for field, what, unit in (
+        ("new_runs", "ingest of new runs", "receipts a second"),
+        ("open_runs", "ingest of progress for open units, drawn at random", "receipts a second"),
+        ("memory", "peak memory", "MB"),
+        ("verdict_delay", "a due verdict is in `/metrics` after, at p99", "s"),
+        ("metrics", "`/metrics`, the slowest of ten", "ms"),
+        ("page", "the page, the slowest of ten", "ms"),
+    ):
+        yield Row(f"{units:,} open units: {what}", getattr(many, field), unit, f"{units // 100:,}", getattr(few, field))
+    for field, what, unit in (
+        ("fired_in", "until the last verdict", "s"),
+        ("fired_cpu", "CPU", "µs each"),
+        ("slowest_reply", "the slowest reply to a sender meanwhile", "s"),
+    ):
+        path = f"{units:,} deadlines due in the same second: {what}"
+        yield Row(path, getattr(many, field), unit, "a tenth as many", getattr(tenth, field))
