@@ -1,4 +1,4 @@
-"""The examples of docs/receipts.md and docs/replay.md, run as they are printed."""
+"""The examples of docs/receipts.md, replay.md and policy.md, run as they are printed."""
 
 import json
 import os
@@ -26,8 +26,9 @@ def shell(script, **variables):
     return subprocess.check_output(["sh", "-ec", script], env=env, cwd=ROOT, text=True, stdin=subprocess.DEVNULL)
 
 
-def test_the_table():
-    command, _, printed = example("replay.md", "console").removeprefix("$ ").partition("\n")
+@pytest.mark.parametrize("page", ["replay.md", "policy.md"])
+def test_the_table(page):
+    command, _, printed = example(page, "console").removeprefix("$ ").partition("\n")
     assert shell(command) == printed
 
 

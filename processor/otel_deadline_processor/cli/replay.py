@@ -21,6 +21,9 @@ def replay(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line, not a table.")] = False,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Judge with this policy file, and show what it changes.")
+    ] = None,
     keys: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Check signatures against this key file, as the stage would.")
     ] = None,
@@ -29,6 +32,7 @@ def replay(
     from otel_deadline._contract.reading import read_instant
     from otel_deadline_processor.cli.replaying import replay_files
     from otel_deadline_processor.otlp import Keys
+    from otel_deadline_processor.policy.file import PolicyFile
 
     if not files and sys.stdin.isatty():
         raise typer.BadParameter("name a file, or pipe one in", param_hint="FILE")
@@ -36,4 +40,5 @@ def replay(
         now = time.time_ns() if at is None else read_instant(at)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--at") from None
-    replay_files(files or ["-"], now, keys=Keys.load(keys) if keys else None, as_json=as_json)
+    proposed = PolicyFile.load(policy) if policy else None
+    replay_files(files or ["-"], now, keys=Keys.load(keys) if keys else None, as_json=as_json, policy=proposed)

@@ -10,16 +10,21 @@ from time import monotonic
 from typing import Any
 
 from otel_deadline._contract.receipt import Receipt
-from otel_deadline._judge import Policy, judge
+from otel_deadline._judge import judge
+from otel_deadline_processor.cli.changes import changes_table
 from otel_deadline_processor.cli.table import printable, table
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.otlp import Batch, Keys
 from otel_deadline_processor.otlp.files import read_file
 from otel_deadline_processor.outputs.views import describe, instant
+from otel_deadline_processor.policy.file import PolicyFile
+from otel_deadline_processor.policy.trial import MOST_RETRACED, supplier, trial
 from otel_deadline_processor.store.records import pack, unpack_receipts
 
 
-def replay_files(files: Sequence[str], now: int, *, keys: Keys | None, as_json: bool) -> None:
+def replay_files(
+    files: Sequence[str], now: int, *, keys: Keys | None, as_json: bool, policy: PolicyFile | None = None
+) -> None:
     messages = _Messages()
     evidence = _Evidence(now)
     try:
@@ -29,10 +34,10 @@ def replay_files(files: Sequence[str], now: int, *, keys: Keys | None, as_json: 
             messages.say(evidence.why_empty())
         elif as_json:
             # On a terminal, the lines themselves are the progress.
-            for unit in _units(evidence, None if sys.stdout.isatty() else messages):
+            for unit in _units(evidence, policy, messages, progress=not sys.stdout.isatty()):
                 print(json.dumps(unit))
         else:
-            text = table(list(_units(evidence, messages)))
+            text = (changes_table if policy else table)(list(_units(evidence, policy, messages)))
             messages.erase()
             print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     finally:
@@ -45,7 +50,8 @@ class _Evidence:
     def __init__(self, now: int) -> None:
         self.now = now
         self.operations: dict[str, list[bytes]] = {}
-        self._pinned: dict[str, dict[str | None, dict[str, Any]]] = {}
+        self.pinned: dict[str, dict[str | None, dict[str, Any]]] = {}
+        """The terms that an export says the stage had pinned."""
         self._later = self._skipped = 0
 
     def add(self, batch: Batch) -> None:
@@ -56,16 +62,11 @@ class _Evidence:
             self._later += len(receipts) - len(known)
             if known:
                 self.operations.setdefault(operation, []).append(pack(known))
-        self._pinned.update(batch.pinned)
+        self.pinned.update(batch.pinned)
         self._skipped += batch.skipped
 
     def receipts(self, operation: str) -> list[Receipt]:
         return [receipt for part in self.operations[operation] for receipt in unpack_receipts(part)]
-
-    def policy(self, operation: str) -> Policy | None:
-        """The terms that an export says the stage had pinned."""
-        pinned = self._pinned.get(operation)
-        return (lambda handoff, task: pinned.get(handoff, {})) if pinned else None
 
     def why_empty(self) -> str:
         if self._later:
@@ -125,10 +126,26 @@ def _read(path: str, evidence: _Evidence, keys: Keys | None, messages: _Messages
         messages.say(f"{name}:{first_line[cause]}: a receipt was left out: {cause}{more}")
 
 
-def _units(evidence: _Evidence, messages: _Messages | None) -> Iterator[dict[str, Any]]:
+def _units(
+    evidence: _Evidence, policy: PolicyFile | None, messages: _Messages, *, progress: bool = True
+) -> Iterator[dict[str, Any]]:
+    too_large, tasks = 0, set()
     for number, operation in enumerate(evidence.operations):
-        units = judge(evidence.receipts(operation), evidence.now, evidence.policy(operation)).units
+        receipts, pinned = evidence.receipts(operation), evidence.pinned.get(operation, {})
+        if policy:
+            units, comparisons = trial(policy, receipts, pinned, evidence.now)
+            too_large += len(receipts) > MOST_RETRACED
+            tasks |= {unit.task for unit in units.values()}
+        else:
+            units, comparisons = judge(receipts, evidence.now, supplier(pinned)).units, None
         for unit in sorted(units.values(), key=lambda u: (u.handoff_id is not None, u.began_at, u.handoff_id)):
-            yield describe(operation, unit)
-        if messages and messages.due():
+            described = describe(operation, unit)
+            yield described | comparisons[unit.handoff_id] if comparisons else described
+        if progress and messages.due():
             messages.progress(f"judging operation {number + 1:,} of {len(evidence.operations):,}")
+    if too_large:
+        messages.say(
+            f"operations of over {MOST_RETRACED} receipts are compared at the last instant only: {too_large:,}"
+        )
+    if policy and (unused := [task for task in policy.tasks if task not in tasks]):
+        messages.say(f"the policy names tasks that no unit here has: {', '.join(unused)}")

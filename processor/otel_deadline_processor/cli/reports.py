@@ -1,12 +1,9 @@
 """What `status` and `explain` print: the page's facts, as plain text."""
 
-import shutil
-import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from otel_deadline._judge import FINDINGS
-from otel_deadline_processor.cli.table import printable, table
+from otel_deadline_processor.cli.table import line_width, printable, table
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.outputs import wording
 from otel_deadline_processor.outputs.wording import Entry, Json
@@ -23,9 +20,9 @@ def status_report(overview: Json) -> str:
         return "\n".join(
             [*lines, "No unit matches." + ("" if overview["filter"]["all"] else " --all adds older ones.")]
         )
-    if _width() >= _ROOM_FOR_SERVICES:
+    if line_width() >= _ROOM_FOR_SERVICES:
         units = [{**unit, "task": f"{unit['task'] or '-'} ({unit['service'] or '-'})"} for unit in units]
-    lines += ["", table(units, _width())]
+    lines += ["", table(units, line_width())]
     if overview["next"]:
         if counts := overview["counts"]:
             lines += ["", _wrapped("Current in all: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()))]
@@ -51,11 +48,10 @@ def operation_report(operation: Json, handoff_id: str | None, most: int, page: s
 def _verdict(unit: Json, operation: Json) -> Iterator[str]:
     yield _wrapped(f"{_name(unit)}: {unit['verdict']}/{unit['reason']}")
     fields = [("Why", unit["explanation"]), ("Next", unit["next_action"])]
-    fields += [("Finding", f"{name}: {FINDINGS.get(name, '')}") for name in unit["findings"]]
+    fields += [("Finding", f"{name}: {wording.finding(name)}") for name in unit["findings"]]
     fields += wording.facts(unit, operation["now"])
-    fields += [
-        ("Trace", (operation["trace_url"] or "{trace_id}").replace("{trace_id}", id)) for id in unit["trace_ids"]
-    ]
+    pattern = operation["trace_url"] or "{trace_id}"
+    fields += [(name, pattern.replace("{trace_id}", trace)) for name, trace in wording.traces(unit)]
     yield from (_wrapped(value, f"  {name:10} ") for name, value in fields if value)
 
 
@@ -82,15 +78,10 @@ def _name(unit: Json) -> str:
     return f"handoff {unit['handoff_id']} {task}" if unit["handoff_id"] else f"run {task}"
 
 
-def _width() -> int:
-    """A pipe gets whole lines, for `grep`."""
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
-
-
 def _wrapped(text: str, lead: str = "", *, hang: int = 0) -> str:
     return textwrap.fill(
         printable(text),
-        _width(),
+        line_width(),
         initial_indent=lead,
         subsequent_indent=" " * (len(lead) + hang),
         break_long_words=False,

@@ -1,6 +1,7 @@
 """Units as a table for the terminal. It is plain text, so that nothing in a label can be taken for markup."""
 
 import shutil
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,37 +24,51 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-def table(units: Sequence[Mapping[str, Any]], width: int | None = None) -> str:
+def line_width() -> int:
+    """A pipe gets whole lines, for `grep`."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
+
+
+def verdict_of(unit: Mapping[str, Any]) -> str:
+    return printable(f"{unit['verdict']}/{unit['reason']}")
+
+
+def table(units: Sequence[Mapping[str, Any]], width: int | None = None, *, beside: Sequence[str] = ()) -> str:
     """Lay out what `views.describe` gives, in the order given, and close with a count and next action by verdict.
 
-    IDs are always whole. Findings, and a task too long for its column, go on lines beneath their unit.
+    IDs are always whole. Findings, `remarks` and a task too long for its column go on lines beneath their unit.
+    `beside` is one more column, before the verdict: its heading, then a cell for each unit.
     """
     width = width or shutil.get_terminal_size().columns
-    return "\n".join((*_rows(units, width), "", *_summary(units, width)))
+    return "\n".join((*_rows(units, width, beside), "", *_summary(units, width)))
 
 
-def _rows(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
+def _rows(units: Sequence[Mapping[str, Any]], width: int, beside: Sequence[str]) -> Iterator[str]:
+    beside_width = max(map(len, beside), default=-2) + 2
+    heading, *extras = [cell.ljust(beside_width) for cell in beside] or [""] * (len(units) + 1)
     tasks = [printable(unit["task"] or "-") for unit in units]
-    shared = width - _ID_WIDTH - 4
+    shared = width - _ID_WIDTH - 4 - beside_width
     task_width = max(min(max(map(cell_len, tasks), default=0), shared - _VERDICT_WIDTH), len("TASK"))
-    yield f"{'OPERATION':{_ID_WIDTH}}  {'TASK':{task_width}}  VERDICT"
+    yield f"{'OPERATION':{_ID_WIDTH}}  {'TASK':{task_width}}  {heading}VERDICT"
     operation = None
-    for unit, task in zip(units, tasks, strict=True):
+    for unit, task, extra in zip(units, tasks, extras, strict=True):
         previous, operation = operation, printable(unit["operation_id"])
         name = operation
         if unit["handoff_id"]:
             if operation != previous:
                 yield operation
             name = f"  handoff {printable(unit['handoff_id'])}"
-        verdict = printable(f"{unit['verdict']}/{unit['reason']}")
+        verdict = verdict_of(unit)
         column = max(min(task_width, shared - len(verdict)), len("TASK"))
         fits = cell_len(task) <= column
         cell = set_cell_size(task, column) if fits else set_cell_size(task, column - 2) + ".."
-        yield f"{name:{_ID_WIDTH}}  {cell}  {verdict}"
+        yield f"{name:{_ID_WIDTH}}  {cell}  {extra}{verdict}"
         if not fits:
             yield from (_INDENT + part for part in chop_cells(f"task: {task}", max(width - len(_INDENT), 8)))
         if unit["findings"]:
-            yield from _wrapped(printable("findings: " + ", ".join(unit["findings"])), width, _INDENT, _INDENT)
+            yield from wrapped(printable("findings: " + ", ".join(unit["findings"])), width, _INDENT, _INDENT)
+        for remark in unit.get("remarks", ()):
+            yield from wrapped(remark, width, _INDENT, _INDENT)
 
 
 def _summary(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
@@ -62,10 +77,10 @@ def _summary(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
     digits = len(str(max(counts.values(), default=0)))
     for verdict, action in sorted(counts, key=lambda pair: worst_first.get(pair[0], -1)):
         text = printable(f"{verdict}: {action}" if action else verdict)
-        yield from _wrapped(text, width, f"{counts[verdict, action]:{digits}} ", " " * (digits + 3))
+        yield from wrapped(text, width, f"{counts[verdict, action]:{digits}} ", " " * (digits + 3))
 
 
-def _wrapped(text: str, width: int, first: str, rest: str) -> list[str]:
+def wrapped(text: str, width: int, first: str, rest: str) -> list[str]:
     if len(first) + len(text) <= width:
         return [first + text]
     return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_long_words=False)

@@ -46,6 +46,7 @@ def _details(unit: Unit) -> dict[str, Any]:
     latest = {receipt.event: receipt for receipt in unit.receipts}
     stop = latest["stopped"].facts if unit.stopped_at is not None and "stopped" in latest else {}
     traces = dict.fromkeys([receipt.context[:16] for receipt in unit.receipts])
+    sender = latest["delegated"].context[:16] if "delegated" in latest else b""
     return {
         "handoff_id": unit.handoff_id,
         "explanation": unit.explain(),
@@ -68,6 +69,7 @@ def _details(unit: Unit) -> dict[str, Any]:
             if name != "deadline" and value is not None
         },
         "trace_ids": [trace.hex() for trace in traces if any(trace)],
+        "sender_trace_id": sender.hex() if any(sender) else None,
     }
 
 

@@ -4,15 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
-from otel_deadline._judge import VERDICTS
+from otel_deadline._judge import FINDINGS, VERDICTS
 
 Json = Mapping[str, Any]
 
 RANK: Final = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
 URGENT: Final = tuple(name for name, verdict in VERDICTS.items() if verdict.page or name in ("failed", "timeout_risk"))
 """The verdicts that need a person."""
-URGENT_FINDINGS: Final = ("unreconciled_effect", "unsafe_retry")
-"""These need a person whatever the verdict: a payment may be lost, or made twice."""
+URGENT_FINDINGS: Final = {
+    "unreconciled_effect": (
+        "Ask the destination whether it happened, and record the answer with reconcile before any retry"
+    ),
+    "unsafe_retry": "Look for a duplicate at the destination and undo it; make the retry reconcile first",
+}
+"""These need a person whatever the verdict, so each has a next action: a payment may be lost, or made twice."""
 
 _MOST_SPOTLIT = 3
 _MOST_WAITS = 3
@@ -21,6 +26,18 @@ _MOST_HISTORY = 100
 
 def needs_person(unit: Json) -> bool:
     return unit["verdict"] in URGENT or any(finding in URGENT_FINDINGS for finding in unit["findings"])
+
+
+def finding(name: str) -> str:
+    """What it means, and what to do about it if that is urgent."""
+    return FINDINGS.get(name, "") + (f". {URGENT_FINDINGS[name]}" if name in URGENT_FINDINGS else "")
+
+
+def traces(unit: Json) -> list[tuple[str, str]]:
+    """A name and an ID for each. Whoever asks why a handoff stopped wants the worker's, so the sender's comes last."""
+    sender = unit["sender_trace_id"]
+    own = [("Trace", trace) for trace in unit["trace_ids"] if trace != sender]
+    return [*own, ("Sent from", sender)] if sender else own
 
 
 def counted(number: int, noun: str) -> str:
@@ -134,7 +151,7 @@ def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
         return f"{stamp(instant)} ({relative(instant, now)})"
 
     terms = unit["terms"]
-    yield "Service", unit["service"] or "unknown"
+    yield "Sender" if unit["handoff_id"] else "Service", unit["service"] or "unknown"
     yield "Delegated" if unit["handoff_id"] else "Started", when(unit["began_at"])
     if unit["handoff_id"]:
         yield "Accepted", when(unit["accepted_at"]) if unit["accepted_at"] else "no"
