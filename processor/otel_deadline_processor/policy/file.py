@@ -1,4 +1,7 @@
-"""The policy file."""
+"""The policy file.
+
+`--help` imports this module, and the vocabulary brings the whole SDK with it, so each function imports that for itself.
+"""
 
 import json
 import re
@@ -7,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final, NamedTuple, Self
 
-from otel_deadline._contract.vocabulary import LABEL_LIMIT, SECOND
 from otel_deadline_processor.durations import read_duration
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.toml import read_toml
@@ -17,6 +19,8 @@ Terms = dict[str, Any]
 
 
 def _nanoseconds(value: object) -> int:
+    from otel_deadline._contract.vocabulary import SECOND
+
     return round(read_duration(value) * SECOND)
 
 
@@ -27,6 +31,8 @@ def _window(value: object) -> int:
 
 
 def _label(value: object) -> str:
+    from otel_deadline._contract.vocabulary import LABEL_LIMIT
+
     if isinstance(value, str) and 0 < len(value) <= LABEL_LIMIT:
         return value
     raise ValueError(f"must be text in quotes, of 1 to {LABEL_LIMIT} characters")
@@ -87,6 +93,8 @@ class PolicyFile:
 
 def write_task(task: str, terms: Terms) -> str:
     """A task's table, for terms that are all durations."""
+    from otel_deadline._contract.vocabulary import SECOND
+
     return f"[tasks.{_key(task)}]\n" + "".join(f"{name} = {value / SECOND:.10g}\n" for name, value in terms.items())
 
 
