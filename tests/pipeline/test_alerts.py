@@ -5,6 +5,7 @@ import re
 import pytest
 
 from otel_deadline._judge import VERDICTS
+from otel_deadline_processor.outputs.wording import URGENT_FINDINGS
 
 from .promql import RULES, expect, promtool
 
@@ -32,8 +33,12 @@ def test_only_the_verdicts_worth_it_page_and_each_gives_the_judges_next_action()
 
 
 def test_the_findings_about_effects_alert_and_every_alert_says_what_to_do():
-    findings = {value for _, label, value in ABOUT_RUNS.values() if label == "finding"}
-    assert findings == {"unsafe_retry", "unreconciled_effect"}
+    actions = {
+        value: RULES[name]["annotations"]["next_action"]
+        for name, (_, label, value) in ABOUT_RUNS.items()
+        if label == "finding"
+    }
+    assert actions == URGENT_FINDINGS
     assert all(rule["annotations"]["next_action"] for rule in RULES.values())
 
 

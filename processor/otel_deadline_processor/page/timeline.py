@@ -11,6 +11,7 @@ from otel_deadline_processor.reader import Operation
 _SQUEEZED_FROM = 78
 _RESOLUTION = 0.4
 """Marks and gaps closer than this run together, which bounds a row's size however many receipts it has."""
+_TICK_WIDTH = 8
 _STEPS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
 _MARKS = {"stopped": "stop", "rejected": "stop", "cancel_requested": "cancel"}
 
@@ -32,7 +33,8 @@ class Track(NamedTuple):
     def kinds(self) -> set[str]:
         """What the legend must explain."""
         present = {"change": self.changes, "repeat": self.repeats, "own": self.deadline is not None}
-        return {each[0] for each in (*self.bars, *self.marks)} | {kind for kind in present if present[kind]}
+        drawn = {bar.kind for bar in self.bars} | {kind for kind, _ in self.marks}
+        return drawn | {kind for kind in present if present[kind]}
 
 
 class Timeline:
@@ -49,7 +51,10 @@ class Timeline:
         self._deadline = units[0].deadline
         running = [unit for unit in units if _ended_at(unit) is None]
 
-        busy = max(last, min(self._now, self._deadline or self._now, last + 9 * (last - self._start)))
+        busy = min(self._now, self._deadline or self._now)
+        if last - self._start >= SECOND:  # Less than that is not worth a tenth of the width: the silence is the story.
+            busy = min(busy, last + 9 * (last - self._start))
+        busy = max(last, busy)
         busy = max(busy if running else last, self._start + SECOND // 100)
         self._end = max(busy, self._deadline or 0, self._now if running else 0)
         due = max([self._end, *(self._needed_until(unit) or 0 for unit in running)])
@@ -72,7 +77,9 @@ class Timeline:
         length = ((self._knee if self.squeezed_from else self._end) - self._start) / SECOND
         step = next((step for step in _STEPS if length / step < 5), 86_400 * (length // (5 * 86_400) + 1))
         ticks = [(self.place(self._start + int(n * step * SECOND)), n * step) for n in range(int(length / step) + 1)]
-        return [(place, span(seconds)) for place, seconds in ticks if place < 90]
+        lines = [line for line in (self.now, self.deadline) if line is not None]
+        clear = [tick for tick in ticks if tick[0] < 90 and not any(0 < line - tick[0] < _TICK_WIDTH for line in lines)]
+        return [(place, span(seconds)) for place, seconds in clear]
 
     def track(self, unit: Unit) -> Track:
         progress: dict[bool, list[int]] = {True: [], False: []}

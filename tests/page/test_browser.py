@@ -1,0 +1,123 @@
+"""The page in Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.page.operations import AT_RISK, SPELLED_OUT, TRACE_URL, fan_out, send, trace_of
+from tests.servers import Stage, program
+
+pytestmark = pytest.mark.integration
+
+WORST_CONTRAST = """() => {
+  const light = colour => {
+    const [r, g, b] = colour.match(/[\\d.]+/g).map(c => c / 255).map(c => c < .04045 ? c / 12.92 : ((c + .055) / 1.055) ** 2.4);
+    return .2126 * r + .7152 * g + .0722 * b + .05;
+  };
+  const behind = element => {
+    const colour = getComputedStyle(element).backgroundColor;
+    return colour == "rgba(0, 0, 0, 0)" ? behind(element.parentElement) : colour;
+  };
+  const texts = [...document.body.querySelectorAll("*")].filter(element => element.textContent.trim());
+  const ratios = texts.map(element => light(getComputedStyle(element).color) / light(behind(element)));
+  return Math.min(...ratios.map(ratio => Math.max(ratio, 1 / ratio)));
+}"""  # noqa: E501
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a page fetches anything, logs an error or opens a dialog."""
+    page, faults = browser.new_page(), []
+    page.set_default_timeout(120_000)
+    page.on("request", lambda request: request.resource_type == "document" or faults.append(request.url))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("dialog", lambda dialog: faults.append(dialog.message))
+    yield page
+    page.close()
+    assert faults == []
+
+
+def test_from_an_alerts_link_to_the_reason_is_one_click(stage, page):
+    page.goto(f"{stage.url}/?verdict=stalled&service=agents&task=charge")
+    page.get_by_role("link", name="charge").click()
+    card = page.locator(".verdict")
+    text = card.inner_text()
+    assert re.search(r"stalled / silent.*no movement for \d+ s; allowed 20 s", text, re.DOTALL)
+    assert "Next: Look at the last progress" in text
+    assert "unreconciled_effect No unit has settled an effect" in text
+    links = [link.get_attribute("href") for link in card.locator("a").all()]
+    assert links == [TRACE_URL.format(trace_id=trace_of(writer)) for writer in ("dead", "run")]
+    assert "Ask the destination whether it happened" in text
+    assert "stalled" in page.locator("#history").inner_text()
+
+
+def test_the_timeline_draws_each_state_and_tells_them_apart_without_colour(stage, page):
+    page.goto(f"{stage.url}/operations/{stage.ids['report']}")
+    row = page.locator(".row", has_text="fetch")
+    queued, working, waiting, stop = (row.get_by_title(name) for name in ("queued", "working", "waiting", "stop"))
+    lefts = [each.bounding_box()["x"] for each in (queued, working, row.locator("path.change"), waiting, stop)]
+    assert lefts == sorted(set(lefts))
+    assert row.get_by_title("check passed").is_visible()
+    assert page.locator(".pin.due").bounding_box()["x"] > lefts[-1]
+    pattern = "bar => getComputedStyle(bar).backgroundImage.replace(/rgba?\\(.*?\\)/g, '')"
+    bars = (queued, working, waiting, page.get_by_title("not moving"))
+    assert len({bar.evaluate(pattern) for bar in bars}) == len(bars)
+    assert "not moving" in page.locator(".legend").inner_text()
+
+
+def test_filters_and_lookup(stage, page):
+    page.goto(stage.url)
+    page.get_by_label("Verdict").select_option("timeout_risk")
+    page.get_by_role("button", name="Filter").click()
+    page.wait_for_url("**verdict=timeout_risk**")
+    assert page.locator(".units a").all_inner_texts() == ["slow"]
+    page.get_by_label("Operation ID").fill(f" {stage.ids['slow'].upper()} ")
+    page.get_by_role("button", name="Open").click()
+    assert re.fullmatch(r"\d+ s left; needs \d+ \+ 15", page.locator(".why").inner_text())
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_is_legible_and_fits(stage, page, scheme, width):
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 800})
+    for path in ("/", f"/operations/{stage.ids['report']}", f"/operations/{stage.ids['hostile']}"):
+        page.goto(stage.url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+        assert page.evaluate(WORST_CONTRAST) >= 4.5, path
+    red = int(re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
+    assert (red < 128) == (scheme == "dark")
+
+
+def test_hostile_labels_are_shown_and_not_obeyed(stage, page):
+    page.goto(f"{stage.url}/operations/{stage.ids['hostile']}")
+    assert page.locator("h1").inner_text() == SPELLED_OUT
+    assert page.locator("script").count() == 0
+    assert not set(page.content()) & set("\x1b\u202e")
+
+
+def test_a_thousand_handoffs_and_ten_thousand_reports(page):
+    with Stage() as stage:
+        page.goto(f"{stage.url}/operations/{send(stage, 'wide', fan_out(1000, orphan=777))}")
+        rows = page.locator(".row:not(.axis)")
+        assert rows.count() == 1001
+        cause = page.locator(".verdict", has_text="part-777")
+        assert "orphaned" in cause.inner_text() and cause.bounding_box()["y"] < page.viewport_size["height"]
+        assert "part-777" in rows.nth(1).text_content()
+        rows.last.scroll_into_view_if_needed()
+        assert 0 <= page.locator(".pin.due").bounding_box()["y"] < 100, "the axis stays in sight"
+        page.locator(".chip", has_text="orphaned").click()
+        page.wait_for_url("**verdict=orphaned**")
+        assert rows.count() == 1
+
+        page.goto(f"{stage.url}/operations/{send(stage, 'long', AT_RISK, progress=10_000)}")
+        assert "10,000 changes" in page.locator(".verdict").inner_text()
+        assert len(page.content()) < 50_000

@@ -1,0 +1,112 @@
+from types import SimpleNamespace
+
+import pytest
+
+from otel_deadline._judge import judge
+from otel_deadline_processor.outputs import wording
+from otel_deadline_processor.outputs.details import describe_operation
+from otel_deadline_processor.page.render import operation_page
+from otel_deadline_processor.page.timeline import Timeline
+from otel_deadline_processor.reader import Operation
+from otel_deadline_processor.settings import Settings
+from otel_deadline_processor.store.records import State
+from tests.judge.cases import at, hex_id, load_cases, receipts_of
+from tests.page.operations import HANDED_OFF, fan_out
+
+
+def judged(receipts, now):
+    return Operation("0" * 32, now, judge(receipts, now), receipts, [], State())
+
+
+def described(operation):
+    clock, horizon = SimpleNamespace(now=lambda: operation.judged_at), SimpleNamespace(holding=False)
+    return describe_operation(operation, SimpleNamespace(clock=clock, horizon=horizon, fault=None, settings=Settings()))
+
+
+def drawn(steps, now, handoff=None):
+    operation = judged(receipts_of(steps), at(now))
+    timeline = Timeline(operation)
+    return timeline, timeline.track(operation.judgement.units[hex_id(handoff)])
+
+
+def test_each_part_lies_where_it_happened():
+    timeline, track = drawn(HANDED_OFF.replace("deadline: 2000", "deadline: 100"), 90, "good")
+    assert (timeline.now, timeline.deadline, timeline.squeezed_from) == (90, 100, None)
+    assert track.bars == [("queued", 5, 15), ("working", 15, 52), ("waiting", 25, 45)]
+    assert (track.changes, track.marks) == ([20], [("passed", 50), ("stop", 52)])
+
+
+def test_work_that_will_not_fit_crosses_the_deadline():
+    timeline, track = drawn("[{at: 0, event: started, deadline: 100, estimate: 115, margin: 10}]", 50)
+    assert (timeline.deadline, track.bars) == (80, [("working", 0, 40), ("needed", 40, 100)])
+
+
+def test_a_pause_leaves_a_gap_between_executions():
+    steps = """
+    - {at: 0, event: started, deadline: 100}
+    - {at: 10, event: stopped, stop.cause: retrying}
+    - {at: 40, event: started, by: second}
+    - {at: 60, event: stopped, by: second, stop.cause: error}
+    """
+    timeline, track = drawn(steps, 5000)
+    assert (track.bars, track.marks) == ([("working", 0, 10), ("working", 40, 60)], [("pause", 10), ("stop", 60)])
+    assert timeline.now is None
+
+
+@pytest.mark.parametrize(("deadline", "now"), [(86_400, 100), (100, 86_400)])
+def test_a_distant_deadline_or_present_does_not_crush_the_work(deadline, now):
+    timeline, track = drawn(HANDED_OFF.replace("deadline: 2000", f"deadline: {deadline}"), now, "good")
+    assert timeline.squeezed_from
+    assert track.bars[1].end - track.bars[1].start > 20
+    assert (timeline.now < timeline.deadline) == (now < deadline)
+
+
+def test_a_row_stays_small_however_many_receipts_it_has():
+    steps = [{"at": 0, "event": "started"}]
+    for n in range(2000):
+        steps.append({"at": n, "event": "waiting", "wait.id": f"w{n}", "wait.kind": "dependency"})
+        steps.append({"at": n + 0.5, "event": "resumed", "wait.id": f"w{n}"})
+        steps.append({"at": n + 0.6, "event": "progress", "progress.changed": True})
+    _, track = drawn(steps, 2000)
+    assert 50 < len(track.bars) + len(track.changes) < 400
+
+
+def test_an_urgent_handoff_comes_first_and_brings_its_parent():
+    steps = fan_out(5, orphan=None)
+    steps.append({"at": 58, "event": "delegated", "handoff": "x", "handoff.parent_id": "h3", "accept_within": 1})
+    entries = wording.outline(described(judged(receipts_of(steps), at(90))))
+    assert [(depth, unit["task"]) for depth, unit in entries[:5]] == [
+        (0, "batch"),
+        (1, "part-3"),
+        (2, "task-x"),
+        (1, "part-0"),
+        (1, "part-1"),
+    ]
+    assert [unit["task"] for unit in wording.spotlight(entries, None)] == ["batch", "task-x"]
+
+
+def test_a_second_page_holds_the_remaining_handoffs(monkeypatch):
+    monkeypatch.setattr("otel_deadline_processor.page.render.ROWS_A_PAGE", 4)
+    operation = judged(receipts_of(fan_out(5, orphan=None)), at(90))
+    first, second = (operation_page(operation, described(operation), {"page": page}) for page in "12")
+    assert [f">part-{n}<" in first for n in range(5)] == [True, True, True, False, False]
+    assert [f">part-{n}<" in second for n in range(5)] == [False, False, False, True, True]
+
+
+def test_every_case_of_the_judge_can_be_shown():
+    for case in load_cases():
+        operation = judged(case.receipts(), case.now)
+        report, timeline = described(operation), Timeline(operation)
+        assert len(wording.outline(report)) == len(operation.judgement.units), case.name
+        page = operation_page(operation, report, {"handoff": case.handoff_id or ""})
+        assert f"{case.verdict}</span> / {case.reason}" in page, case.name
+        for unit in operation.judgement.units.values():
+            assert all(0 <= start <= end <= 100 for _, start, end in timeline.track(unit).bars), case.name
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(0, "0 s"), (0.05, "0.05 s"), (4.26, "4.3 s"), (59.7, "1 min"), (288, "4 min 48 s"), (90_000, "1 d 1 h")],
+)
+def test_durations(seconds, text):
+    assert wording.span(seconds) == text
