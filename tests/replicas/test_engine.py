@@ -128,3 +128,12 @@ def test_a_database_that_cannot_hold_every_label_is_refused(postgres):
     latin = postgres.new_database("TEMPLATE template0 ENCODING 'LATIN1'")
     with closing(connect(latin)) as db, pytest.raises(SetupError, match="UTF8"):
         db.prepare()
+
+
+def test_a_user_who_only_owns_the_schema_can_create_the_tables(url, other):
+    other.execute("CREATE ROLE tenant LOGIN")
+    with closing(connect(url.replace("test@", "tenant@"))) as db:
+        with pytest.raises(Unavailable, match="permission denied"):
+            db.prepare()
+        other.execute(f"CREATE SCHEMA {engine.SCHEMA} AUTHORIZATION tenant")
+        assert [db.prepare(), db.prepare()] == [False, True]

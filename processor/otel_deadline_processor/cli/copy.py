@@ -15,4 +15,5 @@ def copy(
     from otel_deadline_processor.store.database import connect
 
     with closing(connect(source)) as old, closing(connect(target)) as new:
-        print(f"copied {store.copy(old, new):,} operations to {new.name}")
+        copied = store.copy(old, new)
+        print(f"copied {copied:,} operation{'' if copied == 1 else 's'} to {new.name}")
