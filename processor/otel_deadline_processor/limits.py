@@ -7,6 +7,7 @@ _MIB: Final = 1024 * 1024
 REQUEST_BYTES: Final = 64 * _MIB
 BYTES_IN_FLIGHT: Final = 128 * _MIB
 REQUESTS_IN_FLIGHT: Final = 2_000
+READ_SECONDS: Final = 30
 HANDOFFS: Final = 25_000
 PROGRESS_RECEIPTS: Final = 200_000
 OTHER_RECEIPTS: Final = 200_000
@@ -16,6 +17,7 @@ PAGE_SIZE: Final = 1_000
 
 DOCUMENTED: Final = (
     ("A request, after decompression", f"{REQUEST_BYTES // _MIB} MiB", "HTTP 413 or gRPC `RESOURCE_EXHAUSTED`"),
+    ("Time for a request's body to arrive", f"{READ_SECONDS} s", "HTTP 503 or gRPC `UNAVAILABLE`"),
     (
         "Requests not yet stored",
         f"{REQUESTS_IN_FLIGHT:,}, or {BYTES_IN_FLIGHT // _MIB} MiB",

@@ -97,8 +97,10 @@ def test_a_worker_cannot_verify_its_own_work(decode, load):
     assert [receipt.trusted for receipt in receipts] == [False, True]
 
 
-def test_a_file_saved_on_windows(load):
-    assert load("\ufeff" + KEYS.replace("\n", "\r\n")) == load()
+def test_files_saved_on_windows(load, tmp_path):
+    clean = load()
+    (tmp_path / "verifier.secret").write_bytes(f"\ufeff{VERIFIER}\r\n\r\n".encode())
+    assert load("\ufeff" + KEYS.replace("\n", "\r\n")) == clean
 
 
 def test_no_secret_shows_in_a_repr(load):

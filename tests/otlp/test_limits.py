@@ -1,9 +1,13 @@
 import tracemalloc
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from otel_deadline_processor.otlp import BadRequest, decode_json, decode_protobuf
 from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_RECEIPTS
+from otel_deadline_processor.otlp.from_json import decode_saved
+from otel_deadline_processor.otlp.nesting import MAX_NESTING
 
 from .wire import as_json, field, only, request, span, through_json
 
@@ -55,14 +59,25 @@ def test_attributes_up_to_the_limit(decode):
     assert decode(padded(MAX_ATTRIBUTES + 1)).refused == {"the span has more than 256 attributes": 1}
 
 
-def nested(depth):
-    return as_json(request(span(), ordinary=["HERE"])).replace(b'"HERE"', b'{"a":' * depth + b"1" + b"}" * depth)
+def nested(depth, text=""):
+    """A request of that depth in all, with `text` at every level."""
+    level = b"{%b:" % as_json(text)
+    return as_json(request(span(), ordinary=["HERE"])).replace(
+        b'"HERE"', level * (depth - 6) + b"1" + b"}" * (depth - 6)
+    )
 
 
-def test_json_nesting():
-    assert only(decode_json(nested(500), None)).event == "started"
+@settings(derandomize=True, deadline=None)
+@given(st.text('[]{}"\\né', max_size=6))
+def test_json_nesting_is_limited_whatever_its_strings_hold(text):
+    assert only(decode_json(nested(MAX_NESTING, text), None)).event == "started"
+    with pytest.raises(BadRequest, match="more than 500 levels"):
+        decode_json(nested(MAX_NESTING + 1, text), None)
+
+
+def test_a_saved_request_that_is_nested_without_end():
     with pytest.raises(BadRequest, match="nested too deeply"):
-        decode_json(nested(1_000_000), None)
+        decode_saved(nested(1_000_000))
 
 
 def test_memory_between_requests_is_bounded():

@@ -72,11 +72,32 @@ def test_a_body_that_cannot_be_read_gets_a_status_that_is_not_retried(stage):
     assert "JSON" in post(stage, b"{", JSON).json()["message"]
     assert Status.FromString(post(stage, b"\xff\xff", PROTOBUF).body).message
     assert post(stage, b"not gzip", PROTOBUF, Content_Encoding="gzip").status == 400
-    assert post(stage, b"{}", "text/plain").status == post(stage, b"{}", JSON, Content_Encoding="snappy").status == 415
-    assert fetch(f"{stage.url}/v1/traces").status == 405
+    assert post(stage, b"{}", "text/plain").status == post(stage, b"{}", JSON, Content_Encoding="zstd").status == 415
     with pytest.raises(grpc.RpcError) as raised:
         over_grpc(stage.grpc, b"\xff\xff")
     assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_every_error_under_v1_is_a_status_in_the_requests_encoding(stage):
+    other_signal = fetch(f"{stage.url}/v1/metrics", b"", headers={"Content-Type": PROTOBUF})
+    assert (other_signal.status, other_signal.headers["Content-Type"]) == (404, PROTOBUF)
+    assert "traces only" in Status.FromString(other_signal.body).message
+    get = fetch(f"{stage.url}/v1/traces")
+    assert (get.status, get.headers["Allow"], list(get.json())) == (405, "POST", ["message"])
+    [detail] = post(stage, b"{", JSON).json()["details"]
+    assert detail["@type"].endswith("/google.rpc.BadRequest")
+
+
+def test_only_a_whole_gzip_stream_is_acknowledged(stage):
+    write = Writer()
+    body = as_protobuf(request(write(), ordinary=[{"name": "x" * 3_000_000}]))
+    whole = gzip.compress(body)
+    for broken in (whole[:12], whole[:-1], whole + b"junk", gzip.compress(b"") * 1001):
+        assert post(stage, broken, PROTOBUF, Content_Encoding="gzip").status == 400
+    assert not verdicts(stage, write)
+    in_two = gzip.compress(body[:-50]) + gzip.compress(body[-50:])
+    assert post(stage, in_two, PROTOBUF, Content_Encoding="gzip").status == 200
+    until(lambda: verdicts(stage, write))
 
 
 def test_an_empty_request_is_a_success(stage):
@@ -154,6 +175,7 @@ def test_a_port_in_use_gives_one_line(tmp_path, option):
         (["--db", "no/such/folder.db"], "unable to open"),
         (["--db", "mysql://here"], "postgresql://"),
         (["--export", "collector:4318"], "must be a URL"),
+        (["--export", "http://collector:port"], "must be a URL"),
         (["--tls-cert", "cert.pem"], "both"),
         (["--tls-cert", "cert.pem", "--tls-key", "key.pem"], "No such file"),
         (["--policy", "policy.toml"], "policy.toml: No such file"),

@@ -1,8 +1,8 @@
 """`otel-deadline serve`."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from otel_deadline_processor.cli.options import duration, option
 from otel_deadline_processor.errors import SetupError
@@ -48,13 +48,14 @@ def serve(
 ) -> None:
     """Take receipts over OTLP, judge them, and publish the verdicts."""
     from otel_deadline_processor.otlp import Keys
+    from otel_deadline_processor.server import logs
     from otel_deadline_processor.server import serve as server
     from otel_deadline_processor.server.access import Tokens
     from otel_deadline_processor.server.ports import Address, Certificate
 
     if (tls_cert is None) != (tls_key is None):
         raise SetupError("TLS needs both --tls-cert and --tls-key")
-    if export and not export.startswith(("http://", "https://")):
+    if export and not _is_url(export):
         raise SetupError("--export must be a URL such as http://127.0.0.1:4318")
     if trace_url and not (trace_url.startswith(("http://", "https://")) and "{trace_id}" in trace_url):
         raise SetupError("--trace-url must be a URL with {trace_id} in it")
@@ -79,5 +80,13 @@ def serve(
         certificate=Certificate(tls_cert, tls_key) if tls_cert and tls_key else None,
         keys=Keys.load(keys) if keys else None,
     )
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure()
     server.serve(settings, listeners)
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False

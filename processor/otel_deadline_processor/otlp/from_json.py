@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 from otel_deadline._contract.vocabulary import SCOPE
 from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch, NotJson, limit_fields
 from otel_deadline_processor.otlp.keys import Keys
+from otel_deadline_processor.otlp.nesting import limit_nesting
 from otel_deadline_processor.otlp.spans import NOT_A_SCALAR, Encoding, Pair, Reader, Span
 
 _T = TypeVar("_T")
@@ -96,6 +97,7 @@ _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
     """Read an `ExportTraceServiceRequest` from the network."""
     limit_fields(body, b",")
+    limit_nesting(body)
     request = _parse(_request, body.removeprefix(codecs.BOM_UTF8))
     return _read(request.resource_spans or [], Reader(_ENCODING, arrived, keys))
 

@@ -1,8 +1,8 @@
 """The keys that receipts may be signed with, and what each may write."""
 
+import codecs
 import hmac
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Final, Self
 from otel_deadline._contract.signing import KEY_ID, SIGNATURE, signature
 from otel_deadline._contract.vocabulary import EVENTS
 from otel_deadline_processor.errors import SetupError
+from otel_deadline_processor.toml import read_toml
 
 _SETTINGS: Final = ("secret_env", "secret_file", "events")
 
@@ -32,14 +33,7 @@ class Keys:
         A `SetupError` quotes no value, since a secret may have been pasted where its name should stand.
         """
         path = Path(path)
-        try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise SetupError(f"{path}: {error.strerror}") from None
-        except tomllib.TOMLDecodeError as error:
-            raise SetupError(f"{path}: not valid TOML: {error}") from None
-        except (ValueError, RecursionError):
-            raise SetupError(f"{path}: not a TOML file in UTF-8") from None
+        document = read_toml(path)
         tables = document.pop("keys", None)
         if document:
             raise SetupError(f"{path}: {next(iter(document))!r} is unknown; each key goes in a table [keys.ID]")
@@ -78,7 +72,7 @@ def _read_secret(table: dict[str, object], folder: Path, place: str) -> bytes:
             lack = "the variable that secret_env names is not set, or is empty"
         case None, str(file) if "\0" not in file:
             try:
-                secret = (folder / file).read_bytes().strip()
+                secret = (folder / file).read_bytes().removeprefix(codecs.BOM_UTF8).strip()
             except OSError as error:
                 raise SetupError(f"{place}: cannot read secret_file: {error.strerror}") from None
             lack = "secret_file is empty"

@@ -58,8 +58,6 @@ class Pusher:
         ]
 
     def start(self) -> None:
-        # The exporters log every attempt, with the URL and any password in it. An outage is logged here, once.
-        logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
         for thread in self._threads:
             thread.start()
 

@@ -15,7 +15,6 @@ from otel_deadline_processor.server.reads import Reads
 from otel_deadline_processor.stage import Stage
 from otel_deadline_processor.worker import Worker
 
-_NOT_READS = ("/v1/traces", "/healthz", "/readyz")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; base-uri 'none'",
@@ -25,6 +24,8 @@ _HEADERS = {
 
 
 def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, tokens: Tokens) -> web.Application:
+    export = Receiver(intake, tokens).export
+
     async def metrics(request: web.Request) -> web.Response:
         body = await reads.run(lambda reader: prometheus.exposition(reader.snapshot()))
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
@@ -38,7 +39,7 @@ def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, toke
     @web.middleware
     async def guard_reads(request: web.Request, handler: Handler) -> web.StreamResponse:
         """Whatever is not named as something else is a read, so a new route is guarded from the start."""
-        if request.path in _NOT_READS:
+        if request.match_info.handler in (export, alive, ready):
             return await handler(request)
         response: web.StreamResponse
         try:
@@ -54,7 +55,7 @@ def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, toke
     app = web.Application(middlewares=[guard_reads])
     app.add_routes(
         [
-            web.post("/v1/traces", Receiver(intake, tokens).export),
+            web.route("*", "/v1/{signal:.*}", export),
             web.get("/metrics", metrics),
             web.get("/healthz", alive),
             web.get("/readyz", ready),

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
@@ -18,9 +18,6 @@ from otel_deadline_processor.worker import Worker
 Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store"]
 Decode = Callable[[bytes, int | None, Keys | None], Batch]
 
-READ_TIMEOUT = 30
-"""Seconds in which a request's body must arrive."""
-
 _CAUSES_NAMED = 10
 
 
@@ -32,6 +29,10 @@ class Refused(Exception):
         self.cause = cause
         self.status = status
         """For HTTP, where it has a more exact one than the cause's."""
+
+    @classmethod
+    def too_large(cls) -> Self:
+        return cls("too_large", f"a request may hold {limits.REQUEST_BYTES >> 20} MiB after decompression")
 
 
 class Intake:
@@ -51,14 +52,17 @@ class Intake:
             held += size
             self._bytes += size
             if held > limits.REQUEST_BYTES:
-                raise Refused("too_large", f"a request may hold {limits.REQUEST_BYTES >> 20} MiB after decompression")
+                raise Refused.too_large()
             if self._bytes > limits.BYTES_IN_FLIGHT or self._requests > limits.REQUESTS_IN_FLIGHT:
                 raise Refused("overload", "the stage is overloaded; try again")
 
         self._requests += 1
         try:
-            claim(0)
-            yield claim
+            try:
+                claim(0)
+                yield claim
+            except MemoryError:
+                raise Refused("overload", "the stage is out of memory; try again") from None
         except Refused as refusal:
             self._stage.recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
             if refusal.cause == "overload":

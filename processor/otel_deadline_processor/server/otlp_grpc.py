@@ -8,7 +8,7 @@ import grpc
 from otel_deadline_processor import limits
 from otel_deadline_processor.otlp import decode_protobuf
 from otel_deadline_processor.server.access import Tokens
-from otel_deadline_processor.server.intake import READ_TIMEOUT, Intake, Refused
+from otel_deadline_processor.server.intake import Intake, Refused
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _CODES = {"malformed": grpc.StatusCode.INVALID_ARGUMENT, "unauthorized": grpc.StatusCode.UNAUTHENTICATED}
@@ -46,10 +46,10 @@ def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
 
 async def _read(messages: AsyncIterator[bytes]) -> bytes:
     try:
-        async with asyncio.timeout(READ_TIMEOUT):
+        async with asyncio.timeout(limits.READ_SECONDS):
             return await anext(messages)
     except TimeoutError:
-        raise Refused("incomplete", f"the message did not arrive within {READ_TIMEOUT} s") from None
+        raise Refused("incomplete", f"the message did not arrive within {limits.READ_SECONDS} s") from None
     except StopAsyncIteration:
         # gRPC has already answered a message past the limit, and tells us no more than that there is none.
         raise Refused("incomplete", "no message arrived") from None

@@ -76,7 +76,7 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
 
         grpc_address = await _listen_grpc(stack, otlp_grpc.server(intake, listeners.tokens), listeners)
         app = application(stage, worker, intake, reads, listeners.tokens)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE, auto_decompress=False)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, http_socket, ssl_context=tls, backlog=1024).start()

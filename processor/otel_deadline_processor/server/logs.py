@@ -1,0 +1,23 @@
+"""The stage's log, less what its libraries would give away in it."""
+
+import logging
+
+from aiohttp.http import HttpProcessingError
+
+
+def configure() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # The exporters log every attempt, with the URL and any password in it. The pusher logs an outage, once.
+    logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
+    logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
+    logging.getLogger("aiohttp.server").addFilter(_unless_bad_http)
+
+
+def _without_the_header(record: logging.LogRecord) -> bool:
+    record.msg, record.args = "an entry of OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out", ()
+    return True
+
+
+def _unless_bad_http(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line at fault, which may hold a token. Its sender has been told."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
