@@ -15,19 +15,19 @@ class NotInstalled(Exception):
     pass
 
 
-def python_with(package: str, version: str) -> Path:
-    """The interpreter of an environment that holds this release."""
+def python_with(package: str, version: str, *others: str) -> Path:
+    """The interpreter of an environment that holds this release, and meets the other requirements."""
     folder = CACHE / "peers" / f"{package}-{version}-{sys.implementation.cache_tag}"
     python, done = folder / "bin/python", folder / "installed"
-    if not (done.exists() and python.exists()):
+    if not (python.exists() and done.exists() and done.read_text() == " ".join(others)):
         print(f"Installing {package} {version} into {folder}", file=sys.stderr)
         for command in (
-            [sys.executable, "-m", "venv", "--clear", folder],
-            [python, "-m", "pip", "install", "--quiet", f"{package}=={version}"],
+            [sys.executable, "-m", "venv", folder],
+            [python, "-m", "pip", "install", "--quiet", f"{package}=={version}", *others],
         ):
             if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
                 raise NotInstalled(f"{package} {version}")
-        done.touch()
+        done.write_text(" ".join(others))
     return python
 
 
