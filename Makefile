@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 REQUIREMENTS := $(wildcard tests/requirements.txt tests/*/requirements.txt)
 
-.PHONY: demo test lint docs bench soak
+.PHONY: demo test lint docs bench soak drills
 
 demo: $(VENV)/.product
 	$(BIN)/otel-deadline demo $(ARGS)
@@ -22,6 +22,9 @@ docs: $(VENV)/.tests
 
 bench: $(VENV)/.tests
 	$(BIN)/python -m benchmarks $(ARGS)
+
+drills: $(VENV)/.tests
+	FULL_DRILLS=1 FORBID_SKIPS=1 $(BIN)/python -m pytest tests/trust --verbose --capture=no --timeout=3600 $(ARGS)
 
 soak: $(VENV)/.tests
 	$(BIN)/python -m benchmarks._soak $(ARGS)

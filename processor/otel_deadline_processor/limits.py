@@ -35,6 +35,11 @@ DOCUMENTED: Final = (
         "Refused, except stops and checks, which have as much room again",
     ),
     ("Unauthenticated receipts in an operation", f"{UNTRUSTED_RECEIPTS:,}", "Refused; they use up no other limit"),
+    (
+        "Pairs of service and task in the metrics",
+        "`--max-label-sets`",
+        "Further ones are counted under `_other`; the API and the page keep their names",
+    ),
     ("Undelivered verdict spans", f"{UNDELIVERED_SPANS:,}", "The oldest are dropped; the history keeps them"),
     ("Units in one page of the API", f"{PAGE_SIZE:,}", "HTTP 400"),
 )

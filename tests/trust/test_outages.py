@@ -1,0 +1,105 @@
+"""An outage delays the alarms that rest on silence. It invents none, and hides none."""
+
+import contextlib
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.pipeline.parts import MergedCollector, Sink
+from tests.servers import Stage, until
+from tests.stage.sending import Writer
+
+from .drill import ALARMS, FULL, Agent, alarms, all_units, deliver, finished, locked, packed, size, timers_pass, verdict
+
+RUNS = size(40, 1000)
+WINDOW = size(5, 20)
+LATENESS = size(3, 5)
+
+
+def through_two_outages(runs, *options, pulse):
+    """The stage goes down, then the Collector, and an agent dies in each outage. Returns the alarms on healthy runs."""
+    with contextlib.ExitStack() as stack:
+        collector = MergedCollector(backend_url=stack.enter_context(Sink()).url)
+        stage = Stage("--lateness", LATENESS, *options, *(["--export", collector.return_url] if pulse else []))
+        collector.feed(stage.url)
+        agents = [Agent(collector.url, count, WINDOW) for count in (1, 1, runs)]
+        for process in (collector, stage, *agents):
+            stack.enter_context(process)
+        *victims, healthy = agents
+        timers_pass(stage)
+        for part, victim in zip((stage, collector), victims, strict=True):
+            part.kill()
+            victim.kill()
+            time.sleep(WINDOW + LATENESS + 3)
+            part.start()
+            if FULL:  # Otherwise the second outage begins while the first one's backlog drains.
+                timers_pass(stage)
+        timers_pass(stage)
+        for victim in victims:
+            until(lambda victim=victim: verdict(stage, *victim.operations) == "stalled/silent")
+        healthy.finish()
+        timers_pass(stage)
+        assert {verdict(stage, operation) for operation in healthy.operations} == {"complete/verified"}
+        assert len(healthy.operations) == runs
+        return alarms(stage, healthy.operations)
+
+
+@pytest.mark.integration
+def test_the_stage_stops_and_then_the_collector():
+    assert not through_two_outages(RUNS, *size(["--retry-pause", 10], []), pulse=True)
+
+
+if FULL:
+
+    @pytest.mark.integration
+    def test_without_the_hold_the_same_drill_raises_every_false_alarm():
+        assert through_two_outages(50, "--retry-pause", 0, pulse=False).keys() == ALARMS
+
+
+@contextlib.contextmanager
+def killed(stage):
+    stage.kill()
+    yield
+    stage.start()
+
+
+@contextlib.contextmanager
+def frozen(stage):
+    stage.popen.send_signal(signal.SIGSTOP)
+    yield
+    stage.popen.send_signal(signal.SIGCONT)
+
+
+def drain_in_any_order(outage):
+    window, handoff = 1, {"handoff__id": "0c" * 8}
+    with Stage("--retry-pause", size(8, 30)) as stage:
+        writers, dead = [Writer() for _ in range(RUNS)], Writer()
+        before, backlog = [dead(stall_after=window)], []
+        for number, write in enumerate(writers):
+            term = [{"stall_after": window}, {"deadline": window}, {"verify_within": window}][number % 3]
+            started, check, stop = finished(write, **term)
+            before += [started, write("delegated", task="part", accept_within=window, **handoff)]
+            (before if "verify_within" in term else backlog).append(stop)
+            backlog += [check, write("rejected", **handoff)]
+        deliver(stage.url, packed(*before))
+        with outage(stage):
+            time.sleep(window + 5 + 2)
+        random.Random(0).shuffle(backlog)
+        for start in range(10):
+            deliver(stage.url, packed(*backlog[start::10]))
+            time.sleep(0.1)
+        until(lambda: verdict(stage, dead.operation) == "stalled/silent", 120)
+        assert len(all_units(stage, verdict="complete")) == RUNS
+        return alarms(stage, [write.operation for write in writers])
+
+
+def test_with_no_collector_a_backlog_drains_in_any_order():
+    outages = killed, frozen, locked
+    with ThreadPoolExecutor(len(outages)) as pool:
+        raised = {
+            outage.__name__: found for outage, found in zip(outages, pool.map(drain_in_any_order, outages), strict=True)
+        }
+    assert raised == {"killed": {}, "frozen": {}, "locked": {}}
