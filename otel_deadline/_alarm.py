@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -113,6 +113,21 @@ class Alarm:
             self._task.cancel()
             self._due = [at for at in self._due if at > self._clock.now()]
         self._schedule()
+
+
+@contextmanager
+def giving_way(cutoff: int | None) -> Iterator[None]:
+    """For a block that a timer of its own ends at `cutoff`: this task's alarm gives way to that, as to an inner one."""
+    alarm = next(open_alarms(innermost.get()), None)
+    if not (alarm and cutoff and alarm._cutoff and cutoff <= alarm._cutoff and alarm._task is running_task()):
+        yield
+        return
+    alarm._inner += 1
+    try:
+        yield
+    finally:
+        if not alarm._clock.reached(alarm._cutoff):
+            alarm._inner -= 1
 
 
 def open_alarms(alarm: Alarm | None) -> Iterator[Alarm]:

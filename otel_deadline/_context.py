@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from opentelemetry import context as otel
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import Span
+
     from otel_deadline._run import Run
 
 _P = ParamSpec("_P")
@@ -22,10 +24,29 @@ RUN = otel.create_key("otel_deadline.run")
 ambient: "contextvars.ContextVar[Run | None]" = contextvars.ContextVar("otel_deadline.run", default=None)
 
 
+class Relay:
+    """Stands in a context for a run that can change while the context lives, as when one agent hands over to the next.
+
+    It looks like a run that has ended, so whatever finds it goes on to its successor.
+    """
+
+    _closed = True
+    _host = None
+    _successor: "Run | None" = None
+
+    def notice(self, span: "Span") -> None:
+        """Told of each span that starts under it."""
+
+
+def innermost() -> "Run | Relay | None":
+    found: Any = otel.get_current().get(RUN)
+    return found or ambient.get()
+
+
 def current() -> "Run | None":
     """The run that this code is part of, or None. A run that has ended is never current."""
-    run: Any = otel.get_current().get(RUN)
-    return still_open(run or ambient.get())
+    run: Any = innermost()
+    return still_open(run)
 
 
 def still_open(run: "Run | None") -> "Run | None":

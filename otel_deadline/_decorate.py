@@ -7,17 +7,23 @@ import sys
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from otel_deadline._alarm import innermost, open_alarms
-
-if TYPE_CHECKING:
-    from otel_deadline._scope import Scope
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def decorate(function: _Function, scope: Callable[[], "Scope"]) -> _Function:
+class _Block(Protocol):
+    """A scope, or an adapter's agent call."""
+
+    def __enter__(self) -> object: ...
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any, /) -> None: ...
+    async def __aenter__(self) -> object: ...
+    async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any, /) -> None: ...
+
+
+def decorate(function: _Function, scope: Callable[[], _Block]) -> _Function:
     def plain(*args: Any, **kwargs: Any) -> Any:
         with scope():
             return function(*args, **kwargs)
@@ -89,7 +95,7 @@ def _awaited_in(context: contextvars.Context, awaitable: Awaitable[Any]) -> Gene
 class _Stream:
     """An async generator inside a run. While it is suspended, no alarm may cancel the task that consumes it."""
 
-    def __init__(self, generator: AsyncGenerator[Any, Any], scope: "Scope") -> None:
+    def __init__(self, generator: AsyncGenerator[Any, Any], scope: _Block) -> None:
         self.generator = generator
         self._scope = scope
         self._entered = False

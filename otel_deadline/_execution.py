@@ -20,6 +20,7 @@ from otel_deadline._writer import Draft, Writer, new_id, new_number
 
 if TYPE_CHECKING:
     from otel_deadline._run import Run
+    from otel_deadline.adapters._ledger import Ledger
 
 live: WeakValueDictionary[tuple[str, str | None], "Execution"] = WeakValueDictionary()
 """The open executions of this process, by operation and handoff, so that a cancel reaches them."""
@@ -58,6 +59,8 @@ class Execution:
         """Current in its place once it has ended."""
         self._closed = self._cancelled = False
         self._stop: Stop | None = None
+        self._ledger: Ledger | None = None
+        """How the agent calls in this run ended, if an adapter watched any."""
         self._broken_wait: tuple[int, Facts] | None = None
         """The last wait that an exception ended, and when."""
         self._handoffs: dict[str, None] = {}
@@ -80,10 +83,11 @@ class Execution:
                 self._parent._handoffs[unit.handoff] = None
                 self._cancelled = self._parent._cancelled
 
-    def _delegate(self, terms: Terms, more: Facts) -> Unit:
-        unit, facts = terms.fix(self._clock.now(), self._unit, new_id(8))
+    def _delegate(self, terms: Terms, more: Facts, parent: Unit | None = None) -> Unit:
+        parent = parent or self._unit
+        unit, facts = terms.fix(self._clock.now(), parent, new_id(8))
         span_id = self._writer.write(
-            "delegated", {"handoff.id": unit.handoff, "handoff.parent_id": self._unit.handoff, **facts, **more}
+            "delegated", {"handoff.id": unit.handoff, "handoff.parent_id": parent.handoff, **facts, **more}
         )
         return unit._replace(trace=f"{self._writer.trace_id:032x}", span=f"{span_id:016x}")
 
@@ -122,6 +126,8 @@ class Execution:
     def _close(self, error: BaseException | None, *, lingers: bool) -> None:
         """`lingers` says that the run may have been left behind in the context of the code around it."""
         writer, unit = self._writer, self._unit
+        if self._ledger:
+            self._ledger.end_abandoned()
         with writer.lock:
             if self._closed:
                 return
@@ -134,6 +140,9 @@ class Execution:
         stop = self._stop or shown
         if not writer.inherited and {stop.cause, shown.cause} & {"timeout", "cancelled"}:
             self.cancel()
+        ledger, self._ledger = self._ledger, None
+        if ledger and not self._stop:
+            stop = ledger.stop(error, shown)
         if writer.opened or writer.held:  # A forked child that only unwinds its parent's block has nothing to say.
             self._restate_wait(stop)
             writer.write(

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import Span, SpanProcessor
 from opentelemetry.trace import TracerProvider
 
 from otel_deadline import _sink
-from otel_deadline._context import RUN, ambient, still_open
+from otel_deadline._context import RUN, Relay, ambient, still_open
 from otel_deadline._guard import contain
 from otel_deadline._lane import Lane, Record
 from otel_deadline._span import HANDOFF, OPERATION
@@ -37,7 +37,11 @@ class Stamper(SpanProcessor):
             if parent_context is not None:
                 run = parent_context.get(RUN) or run
                 context = parent_context if _BAGGAGE in parent_context else context
-            if run and (not (run._closed or run._host) or (run := still_open(run))):
+            if run and (run._closed or run._host):
+                if isinstance(run, Relay):
+                    run.notice(span)
+                run = still_open(run)
+            if run:
                 span.set_attributes(run._span.stamp_now())
             elif _BAGGAGE in context:
                 _stamp_from_baggage(span, context)

@@ -103,7 +103,7 @@ def run(
         outer = current()
         if outer is None or detached or key is not None:
             return _start(checked, key, enforce is not False, outer)
-        return _inline(checked, outer._enforce if enforce is None else enforce, outer)
+        return inline(checked, outer._enforce if enforce is None else enforce, outer)
 
     return Scope(begin)
 
@@ -152,8 +152,8 @@ def _operation(task: str, key: object, sink: _sink.Sink) -> Unit:
     return Unit(new_id(16), new_id(32), task)
 
 
-def _inline(terms: Terms, enforce: bool, parent: Run) -> Run:
-    unit = parent._delegate(terms, {"handoff.inline": True})
+def inline(terms: Terms, enforce: bool, parent: Run, replaces: str | None = None) -> Run:
+    unit = parent._delegate(terms, {"handoff.inline": True, "handoff.replaces": replaces})
     step = open_step(parent)
     cutoff = step._ends if step else parent._cutoff
     opening = Draft("accepted", parent._clock.now(), {}, unit.origin)

@@ -1,0 +1,121 @@
+"""What a user can tell an adapter, in code or in the environment."""
+
+import inspect
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypedDict, Unpack
+
+from otel_deadline import _values as values
+from otel_deadline._guard import warn_once
+from otel_deadline._terms import Stated, Terms
+from otel_deadline._ticket import Ticket
+from otel_deadline._values import Duration
+
+Fields = Collection[str] | Callable[[Any], object] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    """How to read the calls of one tool, or of one node of a graph."""
+
+    arguments: Fields = None
+    """What tells one call from another: field names, or a function of the arguments. By default all of them."""
+    result: Fields = None
+    """The same for the result. By default all but its IDs and timings."""
+    polling: bool | Duration = False
+    """A repeated answer is a wait and no loop: for this long or, if True, until the deadline."""
+    needs: Duration | None = None
+    """An enforced run refuses the call if less time is available."""
+
+    def __post_init__(self) -> None:
+        for name in ("arguments", "result"):
+            chosen = getattr(self, name)
+            if isinstance(chosen, str) or not (chosen is None or callable(chosen) or isinstance(chosen, Collection)):
+                raise TypeError(f"{name} must be a list of field names or a function, not {type(chosen).__name__}")
+        if not isinstance(self.polling, bool):
+            values.duration("polling", self.polling)
+        values.duration("needs", self.needs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """A decision that an agent has stopped for. None of it but `name` leaves the process."""
+
+    agent: str
+    name: str
+    """The tool, or the graph's node."""
+    id: str
+    """The framework's ID for the tool call or the interrupt."""
+    request: Any = field(repr=False)
+    """The framework's own object for it."""
+    ticket: Ticket = field(repr=False)
+    """Store it with the framework's state, and go on inside `od.resume(ticket)`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    """Who decides an approval, and by when."""
+
+    owner: str
+    until: datetime | Duration
+    resume_ref: object = None
+    """Where the paused work is kept; only a digest is sent. By default the approval's ID."""
+
+    def __post_init__(self) -> None:
+        values.label("owner", self.owner)
+        values.due("until", self.until, 0)
+
+
+class Given(TypedDict, total=False):
+    """The keyword arguments of `instrument`."""
+
+    timeout: Duration | None
+    margin: Duration | None
+    estimate: Duration | None
+    stall_after: Duration | None
+    enforce: bool | None
+    model_needs: Duration | None
+    tools: Mapping[str, Tool]
+    route: Callable[[Approval], Route | None] | None
+
+
+class Options:
+    def __init__(self, **given: Unpack[Given]) -> None:
+        enforce = given.pop("enforce", None)
+        self.enforce = _enforce_from_environment() if enforce is None else enforce
+        self.model_needs = given.pop("model_needs", None)
+        values.duration("model_needs", self.model_needs)
+        self.tools = dict(given.pop("tools", {}))
+        for name, tool in self.tools.items():
+            if not isinstance(tool, Tool):
+                raise TypeError(f"tools[{name!r}] must be a Tool, not {type(tool).__name__}")
+        self.route = given.pop("route", None)
+        if self.route is not None and (not callable(self.route) or inspect.iscoroutinefunction(self.route)):
+            raise TypeError("route must be a plain function, and not async")
+        if "timeout" not in given:
+            given["timeout"] = _timeout_from_environment()
+        self.terms: Stated = given  # type: ignore[assignment]
+        """Those of a run that an adapter opens."""
+        Terms.check("agent", None, self.terms)
+
+
+def _timeout_from_environment() -> float | None:
+    text = os.environ.get("OTEL_DEADLINE_TIMEOUT", "").strip()
+    try:
+        if not text:
+            return None
+        if (seconds := float(text)) > 0:
+            return seconds
+    except ValueError:
+        pass
+    warn_once(f"OTEL_DEADLINE_TIMEOUT must be a positive number of seconds, and is {text!r}. Runs get no deadline.")
+    return None
+
+
+def _enforce_from_environment() -> bool:
+    text = os.environ.get("OTEL_DEADLINE_ENFORCE", "").strip().lower()
+    if text not in ("", "true", "false"):
+        warn_once(f"OTEL_DEADLINE_ENFORCE must be true or false, and is {text!r}. Runs are only observed.")
+    return text == "true"

@@ -1,0 +1,326 @@
+"""LangGraph, `create_agent` included. Every way to run a graph goes through its two stream methods."""
+
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Mapping
+from contextlib import aclosing, closing
+from contextvars import ContextVar
+from math import inf
+from typing import Any
+from uuid import UUID
+
+from otel_deadline._causes import Stop, register_cause
+from otel_deadline._context import current
+from otel_deadline._decorate import decorate
+from otel_deadline.adapters._call import Call, contained, timed_inside
+from otel_deadline.adapters._extras import extra
+from otel_deadline.adapters._options import Options
+
+with extra("langgraph"):
+    from langchain_core.globals import get_llm_cache
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+    from langchain_core.runnables.config import var_child_runnable_config
+    from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
+    from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
+    from langgraph.pregel import Pregel
+    from langgraph.types import Command
+
+    from otel_deadline.adapters._instrumentor import Instrumentor, Patch
+
+__all__ = ["LangGraphInstrumentor"]
+
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS"}
+_OUT_OF_STEPS = "Sorry, need more steps to process this request."
+"""What `create_react_agent` puts in place of the model's reply, so as to return where a graph would raise."""
+_TAKE_A_TIMEOUT = ("openai-chat", "azure-openai-chat", "anthropic-chat")
+_LIMITS = {"ModelCallLimitMiddleware": "model", "ToolCallLimitMiddleware": "tool"}
+
+# For a run of the application's own in a node. An interrupt unwinds it, and it is the graph that then waits.
+register_cause(GraphBubbleUp, "cancelled")
+register_cause(ParentCommand, "natural_finish")
+register_cause(GraphRecursionError, "step_limit")
+
+_current: ContextVar["_Call | None"] = ContextVar("otel_deadline.langgraph", default=None)
+
+
+class _Call(Call):
+    def __init__(self, options: Options, graph: Pregel[Any, Any, Any, Any], given: object, config: Any) -> None:
+        around = var_child_runnable_config.get() or {}
+        configs = [config or {}, graph.config or {}, around]
+        thread = _first("thread_id", [each.get("configurable") or {} for each in configs])
+        name = graph.get_name()
+        if name == "LangGraph":  # A subgraph with no name of its own goes by its node's.
+            name = (around.get("metadata") or {}).get("langgraph_node", name)
+        pause = None if thread is None else ("langgraph", name, str(thread))
+        super().__init__(options, name, pause if given is None or isinstance(given, Command) else None)
+        self.paused_as = pause
+        self.graph = graph
+        self.is_agent = (configs[1].get("metadata") or {}).get("ls_integration") == "langchain_create_agent"
+        self.recursion_limit = _first("recursion_limit", configs)
+        self.id: UUID | None = None
+        self.nodes: dict[UUID, tuple[str, object, object]] = {}
+        """Those that are running: name, namespace, and the input if it is the node's own and not the shared state."""
+        self.tools: dict[UUID, tuple[str, object]] = {}
+        self.reported: set[object] = set()
+        """The namespaces of the running nodes whose tools speak for them."""
+        self.ran: set[str] = set()
+        self.supersteps: set[int] = set()
+        self.failures: tuple[BaseException, ...] = ()
+        self.ending: Stop | None = None
+
+    def is_a_tools(self, error: BaseException) -> bool:
+        return error in self.failures
+
+    def explain(self, error: BaseException | None) -> Stop | None:
+        if self.approvals and (error is None or isinstance(error, GraphInterrupt | GeneratorExit)):
+            return Stop("approval_required")
+        if isinstance(error, ParentCommand):
+            return Stop("natural_finish", "handoff")
+        if isinstance(error, GraphDrained):
+            return Stop("cancelled", "drain")
+        if isinstance(error, GraphRecursionError) and error not in self.failures:
+            steps = len(self.supersteps)
+            return Stop("step_limit", "recursion_limit", steps, self.recursion_limit or steps)
+        # Those classes are in `langchain`, which a plain graph does not import.
+        if (kind := type(error).__name__.replace("ExceededError", "Middleware")) in _LIMITS:
+            return _limited(kind, error, getattr(error, "run_count", 0), getattr(error, "thread_count", 0))
+        return None if error else self.ending
+
+    @contained
+    def node_ended(self, name: str, namespace: object, given: object, update: object) -> None:
+        if isinstance(update, Mapping) and update.get("jump_to") == "end" and self.is_agent:
+            self.ending = self._jumped(name, given, update)
+        if namespace in self.reported:
+            self.reported.discard(namespace)
+        elif not (self.is_agent or _asks_for_tools(update)):
+            self.report(name, _content(given), _content(update))
+
+    def _jumped(self, node: str, state: Any, update: Mapping[str, Any]) -> Stop:
+        """A middleware ended the agent, which then returns as if it had finished."""
+        hook = getattr(self.graph.nodes[node].bound, "func", None)
+        middleware = getattr(hook, "__self__", None)
+        for kind in type(middleware).__mro__:
+            if counted := _LIMITS.get(kind.__name__):
+                counts = [{**state, **update}.get(f"{scope}_{counted}_call_count", 0) for scope in ("run", "thread")]
+                key = getattr(middleware, "tool_name", None) or "__all__"
+                return _limited(
+                    kind.__name__, middleware, *(n.get(key, 0) if isinstance(n, dict) else n for n in counts)
+                )
+        return Stop("natural_finish", node)
+
+    @contained
+    def graph_ended(self, state: object) -> None:
+        messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", None)
+        last = messages[-1] if isinstance(messages, list) and messages else None
+        if self.ending is None and self.steps and isinstance(last, ToolMessage):
+            # A tool message's name may be one that the model made up.
+            name = last.name if last.name in self.ran else None
+            self.ending = Stop("tool_error" if last.status == "error" else "done_tool", name)
+        elif self.ending is None and self.steps and isinstance(last, AIMessage):
+            about = last.response_metadata
+            reasons = [about.get(key) for key in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
+            if _CUT_OFF.intersection([*reasons, (about.get("incomplete_details") or {}).get("reason")]):
+                self.ending = Stop("token_limit", "max_tokens")
+            elif last.content == _OUT_OF_STEPS:
+                self.ending = Stop("step_limit", "remaining_steps")
+        if self.is_agent:
+            self.output = _content(last)
+        self.foresee(None)
+
+
+def _first(key: str, mappings: Iterable[Mapping[str, Any]]) -> Any:
+    return next((each[key] for each in mappings if each.get(key) is not None), None)
+
+
+def _limited(condition: str, limits: Any, in_run: int, in_thread: int) -> Stop:
+    if limits.run_limit is not None and (in_run >= limits.run_limit or limits.thread_limit is None):
+        return Stop("step_limit", condition, in_run, limits.run_limit)
+    return Stop("step_limit", condition, in_thread, limits.thread_limit)
+
+
+def _asks_for_tools(value: object) -> bool:
+    """A request for a tool is no result, however the model words it and whatever the node counts beside it."""
+    if isinstance(value, Command):
+        value = value.update
+    for item in value.values() if isinstance(value, Mapping) else [value]:
+        last = item[-1] if isinstance(item, list) and item else item
+        if isinstance(last, AIMessage) and last.tool_calls:
+            return True
+    return False
+
+
+def _content(value: object) -> object:
+    """A result or an update without its messages' IDs, and without the history that a node may return as well."""
+    if isinstance(value, BaseMessage):
+        return value.content
+    if isinstance(value, Command):
+        return _content(value.update), value.goto if isinstance(value.goto, str) else None
+    if isinstance(value, dict):
+        return {key: _content(item) for key, item in value.items()}
+    if isinstance(value, list) and value and isinstance(value[-1], BaseMessage | Command):
+        start = len(value) - 1
+        while start and isinstance(value[start - 1], ToolMessage | Command) and not isinstance(value[-1], AIMessage):
+            start -= 1
+        return [_content(item) for item in value[start:]]
+    return value
+
+
+class _Handler(GraphCallbackHandler):
+    """One serves every graph: the context says which call an event belongs to."""
+
+    raise_error = True  # A refusal must reach the graph.
+    run_inline = True
+    ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **about: Any) -> None:
+        if (call := _current.get()) is None:
+            return
+        if call.id is None:
+            call.id = run_id
+            return
+        metadata, parent = about.get("metadata") or {}, about.get("parent_run_id")
+        name = metadata.get("langgraph_node")
+        # A task of the functional API is a child of the node that called it.
+        if (
+            name is None
+            or name != about.get("name")
+            or (parent != call.id and call.nodes.get(parent, (name,))[0] == name)
+        ):
+            return
+        call.supersteps.add(metadata.get("langgraph_step", 0))
+        if name != "__start__":
+            if not call.is_agent:
+                call.admit(name)
+            sent = metadata.get("langgraph_path", ("",))[0] == "__pregel_push"
+            call.nodes[run_id] = (
+                name,
+                metadata.get("langgraph_checkpoint_ns"),
+                inputs if sent or call.is_agent else None,
+            )
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **about: Any) -> None:
+        if call := _current.get():
+            if node := call.nodes.pop(run_id, None):
+                call.node_ended(*node, outputs)
+            elif run_id == call.id:
+                call.graph_ended(outputs)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
+        if call := _current.get():
+            if (node := call.nodes.pop(run_id, None)) and isinstance(error, GraphInterrupt):
+                call.approvals |= {
+                    asked.id: (node[0], asked) for asked in error.args[0] if asked.id not in call.approvals
+                }
+            elif run_id == call.id:
+                if isinstance(error, GraphInterrupt) and not call.approvals:
+                    call.approvals[str(run_id)] = "breakpoint", error
+                call.foresee(error)
+
+    def on_interrupt(self, event: GraphInterruptEvent) -> None:
+        if call := _current.get():
+            call.approvals |= {one.id: ("interrupt", one) for one in event.interrupts if one.id not in call.approvals}
+            if not call.approvals:
+                call.approvals[event.checkpoint_id] = "breakpoint", event
+
+    def on_chat_model_start(self, *args: Any, **about: Any) -> None:
+        if call := _current.get():
+            call.admit()
+            call.steps += 1
+
+    on_llm_start = on_chat_model_start
+
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **about: Any) -> None:
+        if call := _current.get():
+            name, arguments = serialized["name"], about.get("inputs")
+            call.admit(name)
+            call.ran.add(name)
+            call.tools[run_id] = name, input_str if arguments is None else arguments
+            call.reported.add((about.get("metadata") or {}).get("langgraph_checkpoint_ns"))
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **about: Any) -> None:
+        if (call := _current.get()) and (tool := call.tools.pop(run_id, None)):
+            call.report(*tool, _content(output))
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
+        tool = call.tools.pop(run_id, None) if (call := _current.get()) else None
+        if call and tool and isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            call.failures = (*call.failures[-7:], error)
+            call.report(*tool, error)
+
+
+_HANDLER = _Handler()
+
+
+def _prepare(options: Options, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+    kwargs |= zip(("input", "config"), args, strict=False)
+    config = kwargs.get("config") or {}
+    call = _Call(options, graph, kwargs.get("input"), config)
+    callbacks = config.get("callbacks")
+    if callbacks is None or isinstance(callbacks, list):
+        callbacks = [_HANDLER, *(handler for handler in callbacks or () if handler is not _HANDLER)]
+    else:
+        callbacks = callbacks.copy()
+        callbacks.add_handler(_HANDLER)
+    kwargs["config"] = {**config, "callbacks": callbacks}
+    return call
+
+
+def _stream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    call = _prepare(options, graph, args, kwargs)
+
+    def chunks() -> Iterator[Any]:
+        _current.set(call)  # In the generator's own context.
+        with closing(method(**kwargs)) as stream:
+            for chunk in stream:
+                call.suspended = True
+                yield chunk
+                call.suspended = False
+
+    return decorate(chunks, lambda: call)()
+
+
+def _astream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    call = _prepare(options, graph, args, kwargs)
+
+    async def chunks() -> AsyncGenerator[Any, None]:
+        _current.set(call)
+        async with aclosing(method(**kwargs)) as stream:
+            async for chunk in stream:
+                call.suspended = True
+                yield chunk
+                call.suspended = False
+
+    stream = decorate(chunks, lambda: call)()
+    return timed_inside(stream) if (run := current()) and run.enforce else stream
+
+
+def _generate(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A blocking call cannot be interrupted, so its client is given the time, shared among the client's own tries."""
+    call = _current.get()
+    if not (call and call.run.enforce and call.live and model._llm_type in _TAKE_A_TIMEOUT):
+        return method(*args, **kwargs)
+    retries = getattr(model, "max_retries", None)
+    timeout = call.run.available / (3 if retries is None else retries + 1)
+    asked = (
+        kwargs.get("timeout")
+        or getattr(model, "request_timeout", None)
+        or getattr(model, "default_request_timeout", None)
+    )
+    cached = model.cache or (model.cache is None and get_llm_cache())  # Arguments are part of the cache's key.
+    if 0 < timeout < (asked if isinstance(asked, int | float) else inf) and not cached:
+        kwargs["timeout"] = timeout
+    return method(*args, **kwargs)
+
+
+class LangGraphInstrumentor(Instrumentor):
+    """`LangGraphInstrumentor().instrument()` makes each call of any graph a run, or a part of the current one."""
+
+    def instrumentation_dependencies(self) -> Collection[str]:
+        return ("langgraph >= 1.3",)
+
+    def _patches(self) -> Iterable[Patch]:
+        return [
+            (Pregel, "stream", _stream),
+            (Pregel, "astream", _astream),
+            (BaseChatModel, "generate", _generate),
+            (BaseChatModel, "stream", _generate),
+        ]

@@ -1,0 +1,81 @@
+from contextlib import ExitStack
+from datetime import timedelta
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+import otel_deadline as od
+from otel_deadline import _guard, testing
+from otel_deadline.adapters import Route
+from tests.servers import Stage
+
+from .drivers import FRAMEWORKS, driver
+
+
+def route(approval):
+    return Route(owner="finance", until=timedelta(hours=4))
+
+
+@pytest.fixture(scope="package")
+def stage():
+    with Stage("--lateness", "0") as stage:
+        yield stage
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+def spans():
+    return InMemorySpanExporter()
+
+
+@pytest.fixture
+def provider(spans):
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    yield provider
+    provider.shutdown()
+
+
+@pytest.fixture
+def install(provider):
+    """Install a framework's adapter beside its usual instrumentation, and return its driver."""
+
+    def install(framework, **options):
+        kind = driver(framework)
+        if not kind.instrumentor().is_instrumented_by_opentelemetry:
+            stack.callback(kind.usual(provider))
+            stack.callback(kind.instrumentor().uninstrument)
+        kind.instrumentor().instrument(tracer_provider=provider, **options)
+        return kind
+
+    with ExitStack() as stack:
+        yield install
+
+
+@pytest.fixture
+def processor(provider):
+    """One that sends nothing, so that an instrumentor installs none of its own."""
+    provider.add_span_processor(od.DeadlineSpanProcessor(InMemorySpanExporter(), tracer_provider=provider))
+
+
+@pytest.fixture
+def seen(processor):
+    """The receipts and the judge's verdicts, under a fake clock."""
+    with testing.capture() as seen:
+        yield seen
+
+
+@pytest.fixture(autouse=True)
+def warnings(caplog):
+    """The adapters contain their own faults, so a test would pass over one. A test adds those that it expects."""
+    _guard.warn_once.cache_clear()
+    expected = []
+    yield expected
+    ours = [one for one in caplog.get_records("call") if one.name in ("otel_deadline", "opentelemetry.context")]
+    assert [record.getMessage() for record in ours if record.levelname in ("WARNING", "ERROR")] == expected
