@@ -44,7 +44,9 @@ _TIME_TO_RESTART = 3
 
 class _Figures(NamedTuple):
     new_runs: float
+    new_runs_cpu: float
     open_runs: float
+    open_runs_cpu: float
     verdict_delay: float
     metrics: float
     page: float
@@ -75,9 +77,10 @@ def _fill(stage: Stage, units: int, deadline: str) -> None:
         raise RuntimeError(f"{working} of {units} units are working")
 
 
-def _rate(stage: Stage, receipts: Iterable[bytes]) -> float:
+def _rates(stage: Stage, receipts: Iterable[bytes]) -> list[float]:
+    """For each second, and each CPU second."""
     receipts = list(receipts)
-    return len(receipts) / ingest(stage, requests(receipts)).seconds
+    return [len(receipts) / seconds for seconds in ingest(stage, requests(receipts))]
 
 
 def _progress(units: int, count: int) -> Iterator[bytes]:
@@ -165,8 +168,8 @@ def _figures(units: int) -> _Figures:
     with Stage(env={"OTEL_DEADLINE_LATENESS": _LATENESS, "OTEL_DEADLINE_RETRY_PAUSE": 0}) as stage:
         with _repeating(watch_memory, 0.1):
             _fill(stage, units, deadline)
-            open_runs = _rate(stage, _progress(units, scaled(40_000)))
-            new_runs = _rate(stage, interleaved(scaled(60_000), at_once=1_000))
+            open_runs = _rates(stage, _progress(units, scaled(40_000)))
+            new_runs = _rates(stage, interleaved(scaled(60_000), at_once=1_000))
             with _traffic(stage, seed=1):
                 delay, metrics, page = _verdict_delay(stage), _slowest(stage, "/metrics"), _slowest(stage, "/")
 
@@ -179,7 +182,7 @@ def _figures(units: int) -> _Figures:
             fired = cost(lambda: _seen_exceeded(stage, units + _PROBES, 0.5), stage.pid)
             fired_in = time.time() - due
     each = fired.cpu_seconds / units * 1e6
-    return _Figures(new_runs, open_runs, delay, metrics * 1e3, page * 1e3, fired_in, each, max(replies), max(memory))
+    return _Figures(*new_runs, *open_runs, delay, metrics * 1e3, page * 1e3, fired_in, each, max(replies), max(memory))
 
 
 def measure() -> Iterator[Row]:
@@ -187,7 +190,9 @@ def measure() -> Iterator[Row]:
     few, tenth, many = (_figures(units // part) for part in (100, 10, 1))
     for field, what, unit in (
         ("new_runs", "ingest of new runs", "receipts a second"),
+        ("new_runs_cpu", "the same", "a CPU second"),
         ("open_runs", "ingest of progress for open units, drawn at random", "receipts a second"),
+        ("open_runs_cpu", "the same", "a CPU second"),
         ("memory", "peak memory", "MB"),
         ("verdict_delay", "a due verdict is in `/metrics` after, at p99", "s"),
         ("metrics", "`/metrics`, the slowest of ten", "ms"),
