@@ -104,6 +104,8 @@ def _sort_handoffs(parent: Facts, family: list[tuple[Receipt, Facts]]) -> None:
     for delegation, unit in family:
         sender = began.setdefault(delegation.execution, delegation)
         newest_sender[unit.task] = max(sender, newest_sender.get(unit.task, sender))
+        for name in unit.executions:  # A handoff that passes the work on to a sibling is no restart of their sender.
+            began.setdefault(name, sender)
     current = [(delegation, unit) for delegation, unit in family if not unit.replaced and not unit.cancel]
     parent.handoffs = [unit for _, unit in family]
     parent.current_handoffs = [unit for _, unit in current]
