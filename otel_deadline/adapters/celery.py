@@ -1,0 +1,182 @@
+"""Celery: a task that is sent inside a run is a handoff. This is the worker's side, and the instrumentor."""
+
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from functools import wraps
+from typing import Any
+from weakref import WeakValueDictionary
+
+import otel_deadline as od
+from otel_deadline import _sink
+from otel_deadline import _values as values
+from otel_deadline._context import Attachment
+from otel_deadline._guard import contain
+from otel_deadline._lane import EXIT_SECONDS
+from otel_deadline._processor import _LaneSink
+from otel_deadline._ticket import NAME
+from otel_deadline.adapters import _celery as sending
+from otel_deadline.adapters._celery import OBSERVE, WAIT, Attempt, Call, executing
+from otel_deadline.adapters._extras import extra
+from otel_deadline.adapters._instrumentor import Instrumentor, Patch, _shared
+
+with extra("celery"):
+    from celery import Celery, signals, states
+    from celery.app.control import Control
+    from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded, TimeLimitExceeded, WorkerLostError
+
+__all__ = ["CeleryInstrumentor"]
+
+od.register_cause(Retry, "retrying")
+od.register_cause(Reject, lambda error: "retrying" if error.requeue else "error")
+od.register_cause(Ignore, "natural_finish")
+od.register_cause(SoftTimeLimitExceeded, "timeout")
+od.register_cause(TimeLimitExceeded, "timeout")
+
+
+_received: WeakValueDictionary[str, Any] = WeakValueDictionary()
+"""A worker's requests by task ID, since the news of a lost child comes without its headers."""
+
+
+def _prerun(task: Any, **_: Any) -> None:
+    _shared.settle()
+    request, outer = task.request, executing.get()
+    headers = request.headers or {}
+    if request.is_eager and NAME not in headers:
+        headers = sending.delegate_eagerly(task, outer)
+    if NAME not in headers:
+        executing.set(Attempt(request, outer, headers))
+        return
+    run = od.accept(headers, enforce=OBSERVE not in headers).open()
+    executing.set(Attempt(request, outer, headers, run, Attachment(run, run._span.context_for(run))))
+    if WAIT in headers:
+        run._writer.write("resumed", {"wait.id": values.label("wait", headers[WAIT])})
+
+
+def _postrun(task_id: str, retval: Any, state: str | None, **_: Any) -> None:
+    attempt = executing.get()
+    if attempt is None or attempt.request.id != task_id:  # It began before we were installed.
+        return
+    executing.set(attempt.outer)
+    if attempt.run is None or attempt.attachment is None:
+        return
+    # With no state, an exception is passing through Celery.
+    error = None if state == states.SUCCESS else retval if state else sys.exception()
+    if isinstance(error, SystemExit):  # A pool ends a child by a signal, whose handler exits with a negative code.
+        attempt.run.stop("cancelled" if isinstance(error.code, int) and error.code < 0 else "error")
+    elif isinstance(error, Retry) and error.is_eager and error.sig is not None:
+        error.sig.set(headers=sending.retry_headers(attempt, error.sig.options.get("headers")))
+    attempt.attachment.undo()
+    attempt.run.close(error if isinstance(error, BaseException) else None)
+
+
+def _flush(**_: Any) -> None:
+    """A prefork child ends by `os._exit`, which runs no exit handler."""
+    for sink in _sink.installed:
+        if isinstance(sink, _LaneSink):
+            sink.release()
+            sink.lane.flush(EXIT_SECONDS)
+
+
+# What only the worker's main process sees.
+
+
+def _stop_for(headers: Mapping[str, Any] | None, cause: str, condition: str) -> None:
+    """Say how a task ended whose own process cannot."""
+    if headers and NAME in headers:
+        with od.resume(headers) as run:
+            run.stop(cause, condition=condition)
+
+
+def _on_received(request: Any, **_: Any) -> None:
+    if NAME in request.request_dict:
+        _received[request.id] = request
+
+
+def _on_failure(task_id: str, exception: BaseException, **_: Any) -> None:
+    request, attempt = _received.get(task_id), executing.get()
+    if request is None or (attempt and attempt.request.id == task_id):
+        return
+    if isinstance(exception, TimeLimitExceeded):
+        _stop_for(request.request_dict, "timeout", "time_limit")
+    elif isinstance(exception, WorkerLostError):
+        _stop_for(request.request_dict, "error", "worker_lost")
+
+
+def _on_revoked(request: Any, terminated: bool, expired: bool, **_: Any) -> None:
+    if NAME not in (headers := request.headers or {}):
+        return
+    if expired and request.retries:
+        _stop_for(headers, "timeout", "expires")
+    elif expired:
+        _refuse(headers, "expired")
+    else:
+        od.cancel(headers)
+        if terminated:
+            _stop_for(headers, "cancelled", "terminate")
+
+
+def _on_unknown(message: Any, **_: Any) -> None:
+    _refuse(message.headers, "unregistered")
+
+
+def _on_invalid(message: Any, **_: Any) -> None:
+    _refuse(message.headers, "invalid_message")
+
+
+def _refuse(headers: Mapping[str, Any] | None, reason: str) -> None:
+    if headers and NAME in headers:
+        od.reject(headers, reason)
+
+
+def _contained(receiver: Call) -> Call:
+    @wraps(receiver)
+    def guarded(**named: Any) -> None:
+        try:
+            receiver(**named)
+        except Exception as error:
+            contain("follow a Celery task", error)
+
+    return guarded
+
+
+_RECEIVERS = {
+    signals.task_prerun: _contained(_prerun),
+    signals.task_postrun: _contained(_postrun),
+    signals.task_received: _contained(_on_received),
+    signals.task_failure: _contained(_on_failure),
+    signals.task_revoked: _contained(_on_revoked),
+    signals.task_unknown: _contained(_on_unknown),
+    signals.task_rejected: _contained(_on_invalid),
+    signals.worker_process_shutdown: _contained(_flush),
+}
+
+
+def _keep_ours_last(_: object, connect: Call, signal: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result = connect(*args, **kwargs)
+    signal.receivers.sort(key=lambda entry: entry[1] is _RECEIVERS[signal])
+    return result
+
+
+class CeleryInstrumentor(Instrumentor):
+    """Call `CeleryInstrumentor().instrument()` where the Celery app is made, so that senders and workers have it."""
+
+    def instrumentation_dependencies(self) -> Collection[str]:
+        return ("celery >= 5.5",)
+
+    def _patches(self) -> Iterator[Patch]:
+        yield Celery, "send_task", sending.send_task
+        yield Control, "revoke", sending.revoke
+        yield signals.task_prerun, "_connect_signal", _keep_ours_last
+
+    def _instrument(self, **kwargs: Any) -> None:
+        super()._instrument(**kwargs)
+        for signal, receiver in _RECEIVERS.items():
+            signal.connect(receiver, weak=False)
+        # Contexts must nest, and Celery calls receivers in one order before and after a task. So ours is innermost.
+        signals.task_postrun.receivers.sort(key=lambda entry: entry[1] is not _RECEIVERS[signals.task_postrun])
+
+    def _uninstrument(self, **kwargs: Any) -> None:
+        for signal, receiver in _RECEIVERS.items():
+            signal.disconnect(receiver)
+        sending.sent.clear()
+        super()._uninstrument(**kwargs)
