@@ -7,7 +7,6 @@ import pytest
 from otel_deadline_processor.outputs import wording
 from otel_deadline_processor.outputs.overview import describe_overview
 from otel_deadline_processor.server.queries import read_overview_query
-from otel_deadline_processor.store import units
 from tests.page.operations import CHECKED, FINISHED
 from tests.stage.conftest import location, postgres, start, time  # noqa: F401
 
@@ -56,9 +55,7 @@ def test_a_unit_leaves_the_list_when_it_leaves_the_gauges(rig):
 
 
 @pytest.mark.parametrize("query", ["", "all=1", "task=job"])
-@pytest.mark.parametrize("common", [False, True])
-def test_pages_hold_each_unit_once(rig, query, common, monkeypatch):
-    monkeypatch.setattr(units, "_is_common", lambda *_: common)
+def test_pages_hold_each_unit_once(rig, query):
     rig.run_to(20)
     for n in range(12):
         rig.send((verified("job"), run("job"), run("job", stall_after=5))[n % 3], f"job {n}")

@@ -36,7 +36,7 @@ def newest(db: Database, wanted: Filter, most: int, after: Position | None = Non
         "verdict = ?": wanted.verdict,
         "coalesce(task, '') = ?": wanted.task and storable(wanted.task),
         "service = ?": wanted.service and storable(wanted.service),
-        "replace(findings, ?, '') <> findings": wanted.finding,
+        "findings <> '' AND replace(findings, ?, '') <> findings": wanted.finding,
         "current_until > ?": wanted.current_at,
     }
     asked = {test: [value] for test, value in tests.items() if value is not None}
