@@ -36,4 +36,5 @@ $(VENV)/.product: pyproject.toml
 
 $(VENV)/.tests: $(VENV)/.product $(REQUIREMENTS)
 	$(BIN)/pip install --quiet --editable '.[postgres]' $(addprefix --requirement ,$(REQUIREMENTS))
+	$(BIN)/pip install --quiet --no-deps opentelemetry-instrumentation-celery # Its pins would hold the SDK back.
 	touch $@
