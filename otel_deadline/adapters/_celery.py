@@ -1,4 +1,5 @@
 """The sender's side of the Celery adapter: which handoff a message is, and the headers that say so."""
+# mypy: disable-error-code="import-untyped"
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
@@ -146,7 +147,7 @@ def _ticket_of(unit: Unit) -> str:
 
 def _replaces(attempt: Attempt, call: Mapping[str, Any]) -> bool:
     """Whether this is the work of `Task.replace`."""
-    return bool(call.get("replaced_task_nesting", 0) > attempt.request.replaced_task_nesting)
+    return bool((call.get("replaced_task_nesting") or 0) > (attempt.request.replaced_task_nesting or 0))
 
 
 def _delay(call: Mapping[str, Any], now: int) -> int:

@@ -1,4 +1,5 @@
 """Celery: a task that is sent inside a run is a handoff. This is the worker's side, and the instrumentor."""
+# mypy: disable-error-code="import-untyped"
 
 import sys
 from collections.abc import Collection, Iterator, Mapping
