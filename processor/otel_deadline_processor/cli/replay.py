@@ -28,7 +28,7 @@ def replay(
         Path | None, typer.Option(metavar="FILE", help="Check signatures against this key file, as the stage would.")
     ] = None,
 ) -> None:
-    """Judge the receipts in saved OTLP/JSON files, with no stage running."""
+    """Judge saved OTLP/JSON files, with no stage running."""
     from otel_deadline._contract.reading import read_instant
     from otel_deadline_processor.cli.replaying import replay_files
     from otel_deadline_processor.otlp import Keys
