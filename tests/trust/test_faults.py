@@ -16,7 +16,20 @@ from tests.otlp.wire import as_protobuf, field, request
 from tests.servers import Stage, until
 from tests.stage.sending import Writer, over_grpc
 
-from .drill import MIB, all_units, deliver, finished, on_linux, packed, peak_memory, preload, send, size, verdict
+from .drill import (
+    MIB,
+    all_units,
+    deliver,
+    finished,
+    locked,
+    on_linux,
+    packed,
+    peak_memory,
+    preload,
+    send,
+    size,
+    verdict,
+)
 
 REFUSED = "agent_run_stage_requests_refused_total"
 PROMPT = ("--lateness", "0", "--retry-pause", "0")
@@ -64,33 +77,35 @@ def test_a_full_disk_is_retryable_and_loses_nothing(killed):
 
 @on_linux
 def test_overload_pushes_back_in_bounded_memory():
-    senders, each = size(24, 100), 16 * MIB
+    senders, each = size(80, 400), 8 * MIB
     ordinary = field(1, field(2, field(2, field(5, bytes(each)))))
     compressed = gzip.compress(ordinary, 1)
 
     def offer(number):
         """Requests in a row are one request, in protobuf and in gzip alike."""
-        receipts = as_protobuf(request(*runs(size(5, 100))))
+        receipts = as_protobuf(request(*runs(5)))
         together.wait()
         if number % 2:
             return deliver(stage.url, gzip.compress(receipts) + compressed, "application/x-protobuf")
-        return until(lambda: by_grpc(receipts + ordinary), 600)
+        return until(lambda: by_grpc(receipts + ordinary, grpc.Compression.Gzip if number % 4 else None), 600)
 
-    def by_grpc(body):
+    def by_grpc(body, compression):
         try:
-            return over_grpc(stage.grpc, body, compression=grpc.Compression.Gzip) is not None
+            return over_grpc(stage.grpc, body, compression=compression) is not None
         except grpc.RpcError as error:
             if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                 raise
 
     with Stage() as stage, ThreadPoolExecutor(senders) as pool:
         together, idle = threading.Barrier(senders), peak_memory(stage)
-        list(pool.map(offer, range(senders)))
-        until(lambda: len(all_units(stage, verdict="complete")) == senders * size(5, 100))
+        with locked(stage):  # So that even a fast machine falls behind.
+            offers = pool.map(offer, range(senders))
+            until(lambda: stage.metric(REFUSED, cause="overload") > senders / 4, 300, pause=0.25)
+        list(offers)
+        until(lambda: len(all_units(stage, verdict="complete")) == senders * 5)
         grown = peak_memory(stage) - idle
         print(f"{senders * each // MIB} MiB offered at once; memory grew by {grown // MIB} MiB")
-        assert stage.metric(REFUSED, cause="overload") > 0
-        assert grown < 5 * limits.BYTES_IN_FLIGHT
+        assert grown < 3.5 * limits.BYTES_IN_FLIGHT
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refuses", "never answers"])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import otel_deadline as od
 from otel_deadline._contract.reading import LATEST
-from otel_deadline._ticket import NAME, Unit
+from otel_deadline._ticket import NAME, Unit, read
 from otel_deadline.testing import capture
 from tests.otlp.test_fuzz import anything, damaged, seeded
 
@@ -22,7 +22,8 @@ def use_in_every_way(content):
     ticket = {NAME: f"1.{body.decode()}.{zlib.crc32(body):08x}"}
     with capture() as seen:
         od.cancel(ticket)
-        od.reject(ticket)
+        if (unit := read(ticket)) is None or unit.handoff:  # To reject a run is the caller's mistake, and raises.
+            od.reject(ticket)
         od.reconcile(ticket, "key", committed=True)
         assert od.verify(ticket, lambda: True) is True
         for enter in (od.accept, od.resume):
