@@ -6,6 +6,7 @@ A message names the attribute and the cause but never a value, since it travels 
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, Final
 
 from otel_deadline._contract.receipt import Receipt
@@ -93,12 +94,17 @@ def read_instant(value: object) -> int:
     if isinstance(value, str) and (match := _RFC_3339.fullmatch(value)):
         minute, second, fraction, offset = match.groups("")
         try:
-            seconds = (datetime.fromisoformat(minute + offset.upper()) - _EPOCH) // _ONE_SECOND + int(second)
+            seconds = _start_of(minute, offset) + int(second)
         except ValueError:
             pass
         else:
             return min(max(seconds * SECOND + int(fraction[:9].ljust(9, "0")), 0), LATEST)
     raise ValueError("must be an RFC 3339 instant with an offset, such as 2026-01-31T12:00:00Z")
+
+
+@lru_cache(1024)
+def _start_of(minute: str, offset: str) -> int:
+    return (datetime.fromisoformat(minute + offset.upper()) - _EPOCH) // _ONE_SECOND
 
 
 def _storable(text: str) -> str:

@@ -66,6 +66,7 @@ ATTRIBUTES: Final = {
     "reason": Attribute("label", "Why the handoff was rejected, or the check failed"),
     "progress.changed": Attribute("flag", "False for a fingerprint seen before"),
     "progress.fingerprint": Attribute("digest", "Of the state that the work has reached"),
+    "progress.thinned": Attribute("flag", "Set by the stage: it dropped earlier progress at its cap, which is no gap"),
     "wait.id": Attribute("label", "Names one wait; never reused"),
     "wait.kind": Attribute("choice", "What is waited for", ("approval", "dependency")),
     "wait.name": Attribute("label", "The thing waited for"),
@@ -115,7 +116,7 @@ EVENTS: Final = {
     ),
     "accepted": Event("the recipient", ("handoff.id",), ("deadline", "estimate")),
     "rejected": Event("the recipient", ("handoff.id",), ("reason",)),
-    "progress": Event("the worker", ("progress.changed",), ("progress.fingerprint", "estimate")),
+    "progress": Event("the worker", ("progress.changed",), ("progress.fingerprint", "estimate", "progress.thinned")),
     "waiting": Event(
         "the worker", ("wait.id", "wait.kind"), ("wait.name", "wait.owner", "wait.until", "wait.resume_ref")
     ),

@@ -10,7 +10,8 @@ Three things hold for any input. The order and repetition of receipts never matt
 from .findings import FINDINGS
 from .history import Policy
 from .operation import Judgement, Unit, judge
+from .steadiness import Steady, still_steady
 from .verdicts import VERDICTS
 from .waits import Wait
 
-__all__ = ["FINDINGS", "VERDICTS", "Judgement", "Policy", "Unit", "Wait", "judge"]
+__all__ = ["FINDINGS", "VERDICTS", "Judgement", "Policy", "Steady", "Unit", "Wait", "judge", "still_steady"]

@@ -1,6 +1,7 @@
 """Which receipts count, and what is wrong with them: copies, forgeries, clocks that run ahead, gaps."""
 
 from collections.abc import Iterable
+from math import inf
 from typing import Any
 
 from otel_deadline._contract.receipt import Receipt
@@ -78,6 +79,9 @@ class Evidence:
             units[handoff_id].ahead = lead
         if untrusted:
             self._flag(untrusted, now)
+        for receipt in ordered if self._gaps else ():
+            if receipt.facts.get("progress.thinned") and self._gaps.get(receipt.execution, inf) < receipt.sequence:
+                del self._gaps[receipt.execution]
 
     def _flag(self, untrusted: list[Receipt], now: int) -> None:
         for receipt in sorted(untrusted, key=_precedence):
@@ -91,6 +95,14 @@ class Evidence:
         if not unit.ahead:
             return unit.receipts
         return sorted(self._kept[receipt.execution, receipt.sequence] for receipt in unit.receipts)
+
+    def next_sequence(self, execution: str, known: int) -> int | None:
+        """The number that follows all of the execution's receipts, of which `known` is one. None if it has a gap."""
+        if execution in self._gaps:
+            return None
+        while (execution, known) in self._kept:
+            known += 1
+        return known
 
     def mark_gaps(self) -> None:
         """Charge each gap to the unit that the execution worked on; failing that, to those that it wrote for."""

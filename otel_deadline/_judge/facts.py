@@ -133,6 +133,7 @@ class Facts:
     reason: str = ""
     findings: tuple[str, ...] = ()
     settled_at: int | None = None
+    steady: bool = False
 
     def move(self, receipt: Receipt | None) -> None:
         if receipt is not None and (self.moved is None or receipt > self.moved):

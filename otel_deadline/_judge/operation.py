@@ -15,6 +15,7 @@ from .family import gather, relate
 from .findings import find
 from .history import Policy, read_history
 from .settling import settled_at
+from .steadiness import Steady, steady_executions
 from .verdicts import VERDICTS, decide
 from .waits import Wait, follow_waits
 
@@ -41,7 +42,6 @@ class Unit:
     stop_cause: str | None
     """Like `stopped_at`, None while it runs or is paused."""
     deadline: int | None
-    work_left: int | None
     margin: int
     last_movement: int
     """`began_at` until it has moved."""
@@ -50,8 +50,16 @@ class Unit:
     waits: Sequence[Wait]
     receipts: Sequence[Receipt]
     """Its own trusted ones, in order."""
+    changes: Sequence[int]
+    """The times of its changed progress."""
+    executions: int
+    inline: bool
     settled_at: int | None
     _facts: Facts = field(repr=False, compare=False)
+
+    @property
+    def work_left(self) -> int | None:
+        return work_left(self._facts)
 
     def explain(self) -> str:
         """The numbers behind the verdict, such as "75 s left; needs 90 + 15"."""
@@ -70,6 +78,8 @@ class Judgement:
     """The latest deadline of a unit that has not stopped."""
     waiting: bool
     """Some wait is open."""
+    steady: dict[str, Steady]
+    """For `still_steady`."""
 
 
 def judge(receipts: Iterable[Receipt], now: int, policy: Policy | None = None) -> Judgement:
@@ -94,6 +104,7 @@ def judge(receipts: Iterable[Receipt], now: int, policy: Policy | None = None) -
         unit.findings = find(unit)
         unit.settled_at = settled_at(unit)
 
+    steady = steady_executions(ordered, evidence)
     units, next_change, live_until, waiting = {}, None, None, False
     for unit in ordered:
         units[unit.handoff_id] = _publish(unit, evidence.as_written(unit))
@@ -104,7 +115,7 @@ def judge(receipts: Iterable[Receipt], now: int, policy: Policy | None = None) -
             live_until = deadline
         if unit.open_waits:
             waiting = True
-    return Judgement(units, next_change, evidence.duplicates, live_until, waiting)
+    return Judgement(units, next_change, evidence.duplicates, live_until, waiting, steady)
 
 
 def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
@@ -128,12 +139,14 @@ def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
         unit.stop.time if unit.stop else None,
         unit.cause,
         unit.deadline,
-        work_left(unit),
         unit.terms["margin"],
         (unit.moved or began).time,
         unit.terms,
         unit.waits,
         receipts,
+        unit.changes,
+        len(unit.executions),
+        unit.inline,
         unit.settled_at,
         unit,
     )

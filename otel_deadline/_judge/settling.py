@@ -18,8 +18,10 @@ def settled_at(unit: Facts) -> int | None:
         heard = unit.moved.time
     end = unit.stop or unit.withdrawn() or (None if unit.accepted else unit.rejected)
     if end and unit.receipts:
-        instant = _once_quiet(unit, max(heard, end.time), unit.entrusted if unit.reason == "handoff" else ())
-    elif unit.deadline is not None:
+        # An end is a fact and no timer: it counts even if the clock, which trails the receipts, has yet to reach it.
+        return _once_quiet(unit, max(heard, end.time), unit.entrusted if unit.reason == "handoff" else ())
+    instant: int | None
+    if unit.deadline is not None:
         # A clock that runs ahead puts the deadline that it states as far ahead.
         instant = max(heard, unit.deadline - unit.ahead) + SILENCE_PAST_DEADLINE
     elif unit.open_waits:

@@ -20,7 +20,7 @@ def judged(name, seconds=None):
 
 
 def test_no_receipts():
-    assert judge([], at(0)) == Judgement({}, None, 0, None, False)
+    assert judge([], at(0)) == Judgement({}, None, 0, None, False, {})
 
 
 def test_verdicts_rank_and_page_as_promised():
@@ -134,7 +134,7 @@ class TestTime:
         unit = judged("quiet_retry-run-1300", seconds=700).units[None]
         assert (unit.verdict, unit.work_left) == ("working", 120 * SECOND)
         unit = judged("published_report-run-90", seconds=10).units[None]
-        assert (unit.verdict, unit.settled_at) == ("complete", None)
+        assert (unit.verdict, unit.settled_at) == ("complete", at(85))
 
     @pytest.mark.parametrize(
         ("name", "settles"),
@@ -155,7 +155,9 @@ class TestTime:
     def test_settling(self, name, settles):
         case = CASES[name]
         before = judge(case.receipts(), settles - 1)
-        assert (before.units[case.handoff_id].settled_at, before.next_change) == (None, settles)
+        is_a_receipt = settles in [receipt.arrived or receipt.time for receipt in case.receipts()]
+        assert before.units[case.handoff_id].settled_at == (settles if is_a_receipt else None)
+        assert is_a_receipt or before.next_change == settles
         for now in (settles, at(10**7)):
             assert judge(case.receipts(), now).units[case.handoff_id].settled_at == settles
 

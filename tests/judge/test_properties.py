@@ -8,7 +8,7 @@ import pytest
 
 from otel_deadline._contract.receipt import Receipt
 from otel_deadline._contract.vocabulary import ATTRIBUTES, EVENTS, SECOND
-from otel_deadline._judge import judge
+from otel_deadline._judge import judge, still_steady
 
 from .cases import at, load_cases
 
@@ -108,6 +108,23 @@ def test_nothing_changes_before_next_change(samples):
                 assert beliefs(judge(receipts, later)) == beliefs(judgement)
 
 
+def test_progress_that_is_called_steady_changes_nothing_before_next_change(samples):
+    rng, tried = random.Random(4), Counter()
+    for receipts in [*samples, *(story(rng) for _ in range(3000))]:
+        now = at(rng.choice(SECONDS))
+        judgement = judge(receipts, now)
+        for execution, steady in list(judgement.steady.items()) * 5:
+            new = noise(rng)._replace(execution=execution, sequence=steady.sequence + rng.choice((0, 0, 0, 1, -1)))
+            if rng.random() < 0.8:
+                facts = {"progress.changed": rng.random() < 0.7}
+                new = new._replace(event="progress", handoff=steady.handoff, facts=facts)
+            passed = still_steady(judgement.steady, [new]) is not None
+            tried[passed] += 1
+            for later in (now, judgement.next_change - 1) if passed else ():
+                assert beliefs(judge([*receipts, new], later)) == beliefs(judgement)
+    assert min(tried[True], tried[False]) > 300
+
+
 def test_time_alone_causes_few_judgements_and_ends_with_all_settled(samples):
     for receipts in samples:
         steps = list(timeline(receipts))
@@ -125,7 +142,7 @@ def test_results_are_sane_at_any_instant(samples):
             for unit in judgement.units.values():
                 assert "-" not in unit.explain()
                 assert unit.work_left is None or 0 <= unit.work_left <= unit.terms["estimate"]
-                assert unit.settled_at is None or unit.settled_at <= now
+                assert unit.settled_at is None or unit.settled_at <= max(now, *(each.time for each in receipts))
                 assert all(wait.closed_at is None or wait.closed_at >= wait.opened_at for wait in unit.waits)
 
 
