@@ -22,7 +22,9 @@ def bare_loop(bodies: list[bytes]) -> Cost:
         db.executescript("""
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;
-            CREATE TABLE receipts (operation, execution, sequence, event, time, facts, PRIMARY KEY (operation, execution, sequence));
+            CREATE TABLE receipts (
+                operation, execution, sequence, event, time, facts, PRIMARY KEY (operation, execution, sequence)
+            );
         """)
 
         def store(body: bytes) -> None:

@@ -27,7 +27,7 @@ DOCUMENTED: Final = (
     (
         "Progress receipts in an operation",
         f"{PROGRESS_RECEIPTS:,}",
-        "The older half is dropped, so a long healthy run keeps moving; the unit shows `missing_receipts`",
+        "The older half is dropped, which changes no verdict",
     ),
     (
         "Other receipts in an operation",

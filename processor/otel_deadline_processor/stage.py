@@ -1,7 +1,9 @@
 """The stage without its listeners: receipts in, sweeps on time, answers out."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import attrgetter, countOf
 
 from otel_deadline._contract.vocabulary import SECOND
 from otel_deadline_processor import limits
@@ -13,9 +15,10 @@ from otel_deadline_processor.store import inbox, outbox, pulses
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.sweep.clock import Clock
 from otel_deadline_processor.sweep.horizon import Horizon
-from otel_deadline_processor.sweep.sweeper import RECEIPTS_A_SWEEP, Sweeper
+from otel_deadline_processor.sweep.sweeper import Sweeper
 
 _HOUSEKEEPING_EVERY = 5 * SECOND
+_LONGEST_WAIT = SECOND
 
 
 class Stage:
@@ -34,34 +37,27 @@ class Stage:
         self.policy = self._sweeper.policy
         self.fault: str | None = None
         """Why the last write failed, if it did."""
-        self._unjudged = 0
+        self.behind = False
+        """Receipts have waited too long for the judge, and should be judged before more are taken."""
         self._housekeeping_at: int | None = None
-
-    @property
-    def behind(self) -> bool:
-        """Whether a sweep's worth of receipts is waiting, and should be judged before more are taken."""
-        return self._unjudged >= RECEIPTS_A_SWEEP
 
     def interrupt(self) -> None:
         """Hold the timers, because a sender was turned away and will try again. Any thread may call this."""
         self.horizon.interrupt(self.clock.now())
 
-    def take(self, batches: Iterable[Batch]) -> None:
+    def take(self, batches: Sequence[Batch]) -> None:
         """Store the batches durably, in one transaction. A receipt past a limit joins its batch's `refused`."""
         now = self.clock.now()
-        rows: list[inbox.Row] = []
         returned: list[int] = []
         measured = Measurements()
         for batch in batches:
             self._refuse_surplus(batch)
-            rows += inbox.rows(batch.receipts, now)
             returned += batch.pulses
             _measure(batch, now, measured)
-        if rows or returned:
+        if returned or any(batch.receipts for batch in batches):
             with self.db.transaction():
-                inbox.append(self.db, rows)
+                inbox.append(self.db, (batch.receipts for batch in batches), now)
                 pulses.note_returned(self.db, returned)
-        self._unjudged += measured.counts[metrics.RECEIPTS, ("taken",)]
         self.recorder.record(measured)
 
     def sweep(self) -> bool:
@@ -71,7 +67,7 @@ class Stage:
         now, horizon = self.clock.now(), self.horizon.instant
         self._keep_house(now)
         more_new = self._sweeper.judge_new(now, horizon)
-        self._unjudged = RECEIPTS_A_SWEEP if more_new else 0
+        self.behind = more_new and not 0 <= now - (inbox.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
         more_due = self._sweeper.judge_due(now, horizon)
         more_old = self._sweeper.expire(now, horizon)
         return more_new or more_due or more_old
@@ -94,10 +90,10 @@ class Stage:
 
 
 def _measure(batch: Batch, now: int, measured: Measurements) -> None:
-    receipts = [receipt for group in batch.receipts.values() for receipt in group]
+    receipts = list(chain.from_iterable(batch.receipts.values()))
     measured.counts[metrics.RECEIPTS, ("taken",)] += len(receipts)
     measured.counts[metrics.RECEIPTS, ("refused",)] += batch.refused.total()
     if receipts:
-        measured.counts[metrics.RECEIPTS, ("untrusted",)] += [receipt.trusted for receipt in receipts].count(False)
-        oldest = min([receipt.time for receipt in receipts])
+        measured.counts[metrics.RECEIPTS, ("untrusted",)] += countOf(map(attrgetter("trusted"), receipts), False)
+        oldest = min(map(attrgetter("time"), receipts))
         measured.samples[metrics.EVIDENCE_LAG, ()].append(max(now - oldest, 0) / SECOND)

@@ -1,7 +1,8 @@
 """The one thread that decodes, stores and judges.
 
-Under the GIL a second busy thread would only slow this one. Requests that arrive together share a commit, and when
-the judge falls behind it goes first, so that overload reaches the senders as push-back and not as stale verdicts.
+Under the GIL a second busy thread would only slow this one. Requests that arrive together share a commit. Under load,
+requests and sweeps get equal time, and when the judge falls behind it goes first, so that overload reaches the senders
+as push-back and not as stale verdicts.
 """
 
 import logging
@@ -9,13 +10,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from math import inf
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.otlp import Batch
 from otel_deadline_processor.stage import Stage
-from otel_deadline_processor.sweep.sweeper import RECEIPTS_A_SWEEP
 
 _log = logging.getLogger(__name__)
 
@@ -23,6 +24,9 @@ _T = TypeVar("_T")
 
 _SWEEP_EVERY = 0.25
 _GATHER_FOR = 0.05
+_RECEIPTS_A_COMMIT = 10_000
+_LULL = 0.005
+"""With no request for this long, the time goes back to a sweep that has more to do."""
 
 
 class _Job(NamedTuple):
@@ -68,27 +72,29 @@ class Worker:
         return job.future
 
     def _work(self) -> None:
-        sweep_at = 0.0
         while not self._stopping:
-            if self._stage.behind or time.monotonic() >= sweep_at:
-                more = self._sweep()
-                sweep_at = time.monotonic() + (0 if more else _SWEEP_EVERY)
-                if more and self._stage.behind:
-                    continue
-            self._serve(wait=max(sweep_at - time.monotonic(), 0))
+            began = time.monotonic()
+            more = self._sweep()
+            if more and self._stage.behind:
+                continue
+            ended = time.monotonic()
+            sweep_at = ended + (ended - began if more else _SWEEP_EVERY)
+            while not self._stopping and (left := sweep_at - time.monotonic()) > 0:
+                if not self._serve(wait=_LULL if more else left):
+                    break
         self._sweep()
         self._stage.db.close()
 
-    def _serve(self, wait: float) -> None:
+    def _serve(self, wait: float) -> bool:
+        """Do the next job and those that follow at once. Return whether one came in that many seconds."""
         decoded: list[tuple[Future[Batch], Batch]] = []
-        until, receipts = time.monotonic() + wait + _GATHER_FOR, 0
-        while time.monotonic() < until and receipts < RECEIPTS_A_SWEEP:
+        until, receipts = inf, 0
+        while time.monotonic() < until and receipts < _RECEIPTS_A_COMMIT:
             try:
                 future, work, gives_batch = self._jobs.get(timeout=wait)
             except Empty:
                 break
-            if wait:
-                wait, until = 0, time.monotonic() + _GATHER_FOR
+            wait, until = 0, min(until, time.monotonic() + _GATHER_FOR)
             if not future.set_running_or_notify_cancel():
                 continue
             try:
@@ -103,6 +109,7 @@ class Worker:
                 future.set_result(result)
         if decoded:
             self._commit(decoded)
+        return until < inf
 
     def _commit(self, decoded: list[tuple["Future[Batch]", Batch]]) -> None:
         self._attempt("store receipts", lambda: self._stage.take([batch for _, batch in decoded]))

@@ -17,6 +17,18 @@ def test_past_the_cap_on_progress_a_run_keeps_moving_and_still_ends(start, monke
     assert set(rig.history()) == {"working", "complete"}
     assert len(rig.operation().receipts) + rig.metric(metrics.RECEIPTS, result="dropped") == len(steps)
     assert len(rig.operation().receipts) <= 13
+    assert [row.findings for row in rig.rows()] == [""]
+
+
+def test_a_loop_that_passes_the_cap_on_progress_is_still_a_loop(start, monkeypatch):
+    monkeypatch.setattr(limits, "PROGRESS_RECEIPTS", 10)
+    rig = start()
+    progress = [{"at": second, "event": "progress", "progress.changed": second == 1} for second in range(1, 50)]
+    for second, receipt in enumerate(receipts_of([STARTED | {"stall_after": 3}, *progress])):
+        rig.run_to(second)
+        rig.send([receipt])
+    assert rig.metric(metrics.RECEIPTS, result="dropped") > 30
+    assert [(row.verdict, row.reason, row.findings) for row in rig.rows()] == [("stalled", "looping", "")]
 
 
 def test_handoffs_past_the_cap_are_refused_with_the_cause(start, monkeypatch):

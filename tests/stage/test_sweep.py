@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from otel_deadline._contract.reading import read_attribute
 from otel_deadline._judge import FINDINGS, VERDICTS, judge
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs import metrics
@@ -180,5 +181,22 @@ def test_a_long_run_is_not_read_again_for_each_receipt(start, monkeypatch):
 
 def test_labels_that_postgres_cannot_hold_do_no_harm(start):
     rig = start()
-    rig.send([{"at": 0, "event": "started", "task": "a\0b"}])
+    rig.send([{"at": 0, "event": "started", "task": read_attribute("task", "a\0b")}])
     assert [row.task for row in rig.rows(task="a\0b")] == ["a\ufffdb"]
+
+
+def test_plain_progress_is_stored_without_a_judgement_and_puts_off_the_stall(start, monkeypatch):
+    rig, judged = start(), []
+    monkeypatch.setattr(review, "judge", lambda *arguments: judged.append(rig.time.now) or judge(*arguments))
+    steps = [{"at": second, "event": "progress", "progress.changed": True} for second in range(1, 100)]
+    for second, receipt in enumerate(
+        receipts_of([{"at": 0, "event": "started", "task": "t", "stall_after": 60}, *steps])
+    ):
+        rig.run_to(second)
+        rig.send([receipt])
+    assert judged == [0, 61]
+    assert len(rig.operation().receipts) == 100
+    rig.run_to(159)
+    assert rig.verdict() == "uncertain/no_deadline"
+    rig.run_to(160)
+    assert rig.verdict() == "stalled/silent"

@@ -1,8 +1,8 @@
 """What a settled unit teaches about its task."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from operator import sub
 
 from otel_deadline._judge import Unit
 
@@ -10,37 +10,26 @@ _FINISHES = ("natural_finish", "done_tool")
 _SUCCESSES = ("complete", "unverified")
 
 
-class Observation(NamedTuple):
-    term: str
-    value: int
-    cut_off: bool = False
-    """The true value is at least this."""
-
-
-def observe(unit: Unit) -> Iterator[Observation]:
+def observe(unit: Unit) -> Iterator[tuple[str, int, bool]]:
+    """Yield a term, its value, and whether the unit was cut off, so that the true value is at least that."""
     if unit.accepted_at is None or unit.reason in ("clock_skew", "missing_receipts"):
         return
-    marks, beginnings, queued = [], 0, False
-    for receipt in unit.receipts:
-        if receipt.event == "progress":
-            if receipt.facts["progress.changed"]:
-                marks.append(receipt.time)
-        elif receipt.event in ("started", "accepted"):
-            beginnings += 1
-        elif receipt.event == "delegated":
-            queued = not receipt.facts.get("handoff.inline")
-    if queued:
-        yield Observation("accept_within", max(unit.accepted_at - unit.began_at, 0))
+    if unit.handoff_id and unit.task and not unit.inline:
+        yield "accept_within", max(unit.accepted_at - unit.began_at, 0), False
 
     end = max(unit.last_movement if unit.stopped_at is None else unit.stopped_at, unit.accepted_at)
-    marks = [unit.accepted_at, *(mark for mark in marks if unit.accepted_at <= mark <= end), end]
+    marks = [
+        unit.accepted_at,
+        *unit.changes[bisect_left(unit.changes, unit.accepted_at) : bisect_right(unit.changes, end)],
+        end,
+    ]
     if unit.waits:
         marks = _without_waits(marks, unit)
     if unit.verdict != "false_complete":  # Giving up early and saying "done" tells nothing of how long the work takes.
-        yield Observation("estimate", marks[-1] - marks[0], cut_off=unit.stop_cause not in _FINISHES)
+        yield "estimate", marks[-1] - marks[0], unit.stop_cause not in _FINISHES
     # Silence before a crash is not healthy, though a restart may have gone on to succeed.
-    if unit.verdict in _SUCCESSES and beginnings <= 1 + len(unit.waits):
-        yield Observation("stall_after", max([later - earlier for earlier, later in pairwise(marks)]))
+    if unit.verdict in _SUCCESSES and unit.executions <= 1 + len(unit.waits):
+        yield "stall_after", max(map(sub, marks[1:], marks)), False
 
 
 def _without_waits(marks: list[int], unit: Unit) -> list[int]:

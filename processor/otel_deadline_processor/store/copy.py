@@ -2,6 +2,7 @@
 
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.store.database import Database
+from otel_deadline_processor.store.records import unpack_shard
 from otel_deadline_processor.store.schema import INBOX, OPERATIONS, TABLES
 
 
@@ -17,5 +18,8 @@ def copy(source: Database, target: Database) -> int:
             order = "ORDER BY number" if table.queue else ""
             for rows in source.stream(f"SELECT {', '.join(table.columns)} FROM {table.name} {order}"):
                 target.insert(table, rows)
-        everything = "SELECT operation FROM operations UNION SELECT operation FROM inbox"
-        return int(target.query(f"SELECT count(*) FROM ({everything}) AS copied")[0][0])
+        unjudged = {
+            (operation,) for (body,) in target.query("SELECT body FROM inbox") for operation in unpack_shard(body)
+        }
+        known = target.select(OPERATIONS, "operation", list(unjudged))
+        return int(target.query("SELECT count(*) FROM operations")[0][0]) + len(unjudged) - len(known)

@@ -1,50 +1,47 @@
-"""Receipts between their acknowledgement and their judgement. A row here is what marks its operation as due."""
+"""Receipts between their acknowledgement and their judgement. Being here is what marks an operation as due.
 
-from bisect import bisect_left
+A row holds one commit's receipts for one shard: the operations whose IDs end in the same digit. A sweep takes whole
+shards, so a backlog costs one judgement for each operation, and replicas seldom want the same one.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import accumulate
 
 from otel_deadline._contract.receipt import Receipt
 from otel_deadline_processor.store.database import Database
-from otel_deadline_processor.store.records import pack
+from otel_deadline_processor.store.records import pack, unpack_shard
 from otel_deadline_processor.store.schema import INBOX
 
-_ROW_RECEIPTS = 256
-
-Row = tuple[str, int, int, bytes]
+_ROWS_AT_ONCE = 256
 
 
-def rows(receipts: Mapping[str, list[Receipt]], arrived: int) -> list[Row]:
-    packed = []
-    for operation, rest in receipts.items():
-        if len(rest) <= _ROW_RECEIPTS:
-            packed.append((operation, arrived, len(rest), pack(rest)))
-        else:
-            pieces = (rest[start : start + _ROW_RECEIPTS] for start in range(0, len(rest), _ROW_RECEIPTS))
-            packed += [(operation, arrived, len(piece), pack(piece)) for piece in pieces]
-    return packed
+def append(db: Database, batches: Iterable[Mapping[str, list[Receipt]]], arrived: int) -> None:
+    """Each batch has its receipts by operation."""
+    shards: defaultdict[str, dict[str, list[Receipt]]] = defaultdict(dict)
+    for batch in batches:
+        for operation, receipts in batch.items():
+            shard = shards[operation[-1]]
+            shard[operation] = shard[operation] + receipts if operation in shard else receipts
+    db.insert(INBOX, [(digit, arrived, pack(shard)) for digit, shard in shards.items()])
 
 
-def append(db: Database, packed: list[Row]) -> None:
-    db.insert(INBOX, packed)
+def take(db: Database, size: int) -> tuple[dict[str, list[bytes]], bool]:
+    """Remove the shards that have waited longest, until they come to that many bytes.
 
-
-def take(db: Database, receipts: int) -> tuple[dict[str, list[bytes]], bool]:
-    """Remove about that many of the oldest receipts. Return them by operation, and whether more are waiting."""
-    sizes = db.query("SELECT size FROM inbox ORDER BY number LIMIT ?", receipts + 1)
-    if not sizes:
-        return {}, False
-    wanted = bisect_left(list(accumulate(size for (size,) in sizes)), receipts) + 1
-    oldest = f"SELECT number FROM inbox ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
-    taken = db.query(f"DELETE FROM inbox WHERE number {db.among(oldest)} RETURNING operation, body", wanted)
-    return by_operation(taken), len(taken) == wanted < len(sizes)
-
-
-def by_operation(parts: Iterable[tuple[str, bytes]]) -> dict[str, list[bytes]]:
-    grouped: dict[str, list[bytes]] = {}
-    for operation, body in parts:
-        grouped.setdefault(operation, []).append(body)
-    return grouped
+    Return each operation's packed lists of receipts, and whether more may be waiting.
+    """
+    oldest = f"SELECT shard FROM inbox ORDER BY number LIMIT 1 {db.SKIP_LOCKED}"
+    its_rows = f"SELECT number FROM inbox WHERE shard = ({oldest}) ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
+    taken: defaultdict[str, list[bytes]] = defaultdict(list)
+    while size > 0:
+        rows = db.query(f"DELETE FROM inbox WHERE number {db.among(its_rows)} RETURNING body", _ROWS_AT_ONCE)
+        if not rows:
+            return taken, False
+        for (body,) in rows:
+            size -= len(body)
+            for operation, part in unpack_shard(body).items():
+                taken[operation].append(bytes(part))
+    return taken, True
 
 
 def oldest_arrival(db: Database) -> int | None:

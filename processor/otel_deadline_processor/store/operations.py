@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from otel_deadline_processor.store import inbox, observations, tallies
+from otel_deadline_processor.store import observations, tallies
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
@@ -35,7 +35,10 @@ def find(db: Database, operation: str) -> OperationRow | None:
 
 def stored_parts(db: Database, rows: Iterable[OperationRow]) -> dict[str, list[bytes]]:
     keys = [(row.born, row.operation) for row in rows if row.parts]
-    return inbox.by_operation(db.select(RECEIPTS, "operation, body", keys))
+    parts = defaultdict(list)
+    for operation, body in db.select(RECEIPTS, "operation, body", keys):
+        parts[operation].append(body)
+    return parts
 
 
 def earliest_due(db: Database) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from otel_deadline._contract.receipt import Receipt
-from otel_deadline._judge import Unit
+from otel_deadline._judge import Steady, Unit
 
 NEVER: Final = 2**63 - 1
 
@@ -42,8 +42,8 @@ class UnitRow(NamedTuple):
             operation,
             unit.handoff_id or "",
             unit.parent_id,
-            storable(unit.service),
-            unit.task and storable(unit.task),
+            unit.service,
+            unit.task,
             unit.verdict,
             unit.reason,
             " ".join(unit.findings),
@@ -82,6 +82,7 @@ class State(msgspec.Struct, array_like=True, gc=False):
     beliefs: dict[str, Belief] = {}
     pinned: dict[str, dict[str, Any]] = {}
     """By handoff, the terms that the policy gave when the unit's task became known."""
+    steady: dict[str, Steady] = {}
 
 
 class OperationRow(NamedTuple):
@@ -111,6 +112,7 @@ class Announcement(msgspec.Struct, array_like=True, gc=False):
 
 pack: Final = msgspec.msgpack.Encoder().encode
 unpack_receipts: Final = msgspec.msgpack.Decoder(list[Receipt]).decode
+unpack_shard: Final = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 unpack_state: Final = msgspec.msgpack.Decoder(State).decode
 unpack_announcement: Final = msgspec.msgpack.Decoder(Announcement).decode
 

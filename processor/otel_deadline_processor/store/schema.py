@@ -25,9 +25,9 @@ META: Final = Table(
 )
 INBOX: Final = Table(
     "inbox",
-    "Receipts that are acknowledged and not yet judged",
-    {"operation": "text", "arrived": "integer", "size": "integer", "body": "bytes"},
-    ("number", "operation"),
+    "Receipts that are acknowledged and not yet judged, by the last digit of their operation's ID",
+    {"shard": "text", "arrived": "integer", "body": "bytes"},
+    ("number", "shard"),
     queue=True,
 )
 OPERATIONS: Final = Table(

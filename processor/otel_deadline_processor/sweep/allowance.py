@@ -46,12 +46,19 @@ def may_exceed(count: int) -> bool:
 def thin_progress(receipts: list[Receipt]) -> list[Receipt]:
     """Past the cap, drop old progress rather than refuse new, which would make a healthy run look stalled.
 
-    Each unit keeps its last change and its last estimate, however old.
+    Each unit keeps its last change and its last estimate, however old. Each execution keeps the last of its old
+    progress, marked so that the judge sees no gap before it.
     """
     progress = [receipt for receipt in receipts if receipt.event == "progress" and receipt.trusted]
     if len(progress) <= limits.PROGRESS_RECEIPTS:
         return receipts
     progress.sort()
+    others = [receipt for receipt in receipts if receipt.event != "progress" or not receipt.trusted]
+    old, new = progress[: -(limits.PROGRESS_RECEIPTS // 2)], progress[-(limits.PROGRESS_RECEIPTS // 2) :]
     last = {(each.handoff, each.facts["progress.changed"], "estimate" in each.facts): each for each in progress}
-    kept = {id(receipt): receipt for receipt in (*last.values(), *progress[-(limits.PROGRESS_RECEIPTS // 2) :])}
-    return [*(receipt for receipt in receipts if receipt.event != "progress" or not receipt.trusted), *kept.values()]
+    kept = {id(receipt): receipt for receipt in (*last.values(), *new)}
+    known = {receipt.execution for receipt in others}
+    by_number = sorted(old, key=lambda each: each.sequence)
+    for mark in {each.execution: each for each in by_number if each.execution in known}.values():
+        kept[id(mark)] = mark._replace(facts=mark.facts | {"progress.thinned": True})
+    return [*others, *kept.values()]

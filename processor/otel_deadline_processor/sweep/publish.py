@@ -133,7 +133,7 @@ def _milestones(unit: Unit) -> tuple[bool, int]:
 
 
 def _seconds(start: int, end: int) -> float:
-    return max(end - start, 0) / SECOND
+    return (end - start) / SECOND if end > start else 0
 
 
 def _sides(unit: Unit) -> tuple[bytes, bytes]:

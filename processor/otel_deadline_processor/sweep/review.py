@@ -1,10 +1,11 @@
 """One operation's turn in a sweep."""
 
 import logging
+from operator import attrgetter
 
 from otel_deadline._contract.receipt import Receipt
 from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import Judgement, judge
+from otel_deadline._judge import Judgement, judge, still_steady
 from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.policy.pinning import Policy
 from otel_deadline_processor.store.records import NEVER, OperationRow, State, pack, unpack_parts, unpack_state
@@ -14,10 +15,12 @@ from otel_deadline_processor.sweep.publish import Publisher
 _log = logging.getLogger(__name__)
 
 _MOST_PARTS = 32
+_MOST_UNJUDGED_PARTS = 256
 _LARGE = 1_000
 _REST_A_RECEIPT = 25_000
 """Nanoseconds. A large operation rests in proportion to its size, so it is not read again for each new receipt."""
 _LONGEST_REST = 20 * SECOND
+_SEQUENCE, _TIME, _ARRIVED = map(attrgetter, ("sequence", "time", "arrived"))
 
 
 def verdicts(state: State, receipts: list[Receipt], horizon: int, policy: Policy) -> Judgement:
@@ -26,34 +29,45 @@ def verdicts(state: State, receipts: list[Receipt], horizon: int, policy: Policy
 
 
 class Review:
-    __slots__ = ("_publisher", "_settled", "_state", "new", "row")
+    __slots__ = ("_arrived", "_publisher", "_settled", "_state", "new", "row")
 
     def __init__(self, publisher: Publisher, row: OperationRow, new: list[bytes], watermark: int) -> None:
         self.row = row
         self.new = new
+        self._arrived = unpack_parts(new)
         self._publisher = publisher
         self._state = unpack_state(row.state) if row.state else State(floor=watermark)
         self._settled = row.settled
 
-    def needs_judge(self) -> bool:
-        if self.new:
-            return not 0 < self._state.rest_until - self._publisher.now <= _LONGEST_REST
-        return self._publisher.horizon >= self._state.next_change or self.row.parts > self._state.judged_parts
+    def put_off(self) -> bool:
+        """If the judge can wait, store any new receipts for a later judgement and return True."""
+        state, horizon = self._state, self._publisher.horizon
+        unjudged = self.row.parts - state.judged_parts
+        if not self.new:
+            if horizon >= state.next_change or unjudged:
+                return False
+        elif (
+            state.steady
+            and horizon < state.next_change
+            and unjudged < _MOST_UNJUDGED_PARTS
+            and len(self._arrived) <= _LARGE
+            and (steady := still_steady(state.steady, sorted(self._arrived, key=_SEQUENCE)))
+        ):
+            state.steady = steady
+        elif 0 < (rest := state.rest_until - self._publisher.now) <= _LONGEST_REST:
+            state.next_change, state.steady, self._settled = min(state.next_change, horizon + rest), {}, None
+        else:
+            return False
+        self._save(self.row, self._new_part())
+        return True
 
-    def keep(self) -> None:
-        """Store any new receipts for a later judgement."""
-        if self.new:
-            wake = self._publisher.horizon + self._state.rest_until - self._publisher.now
-            self._state.next_change = min(self._state.next_change, wake)
-            self._settled = None
-        self._save(self.row, self.new)
+    def _new_part(self) -> list[bytes]:
+        return [pack(self._arrived)] if len(self.new) > 1 else self.new
 
     def judge(self, stored: list[bytes], policy: Policy) -> Allowance | None:
         """Judge and publish. If receipts were turned away at a limit, return what refused them."""
         publisher, state = self._publisher, self._state
-        given = unpack_parts(stored)
-        known = len(given)
-        given += unpack_parts(self.new)
+        given = unpack_parts(stored) + self._arrived if stored else self._arrived
         receipts = [receipt for receipt in given if receipt.time > state.floor] if state.floor else given
         self._count("expired", len(given) - len(receipts))
         if not receipts:
@@ -75,18 +89,19 @@ class Review:
 
         state.judged_at = max(state.judged_at, publisher.horizon)
         state.next_change = NEVER if judgement.next_change is None else min(judgement.next_change, NEVER)
+        state.steady = judgement.steady
         if len(receipts) > _LARGE:
             rest = min(len(receipts) * _REST_A_RECEIPT, _LONGEST_REST)
             state.rest_until = publisher.now + rest
             state.next_change = max(state.next_change, publisher.horizon + rest)
         self._settled = self._retention_start(judgement, receipts)
 
-        row, parts = self.row, self.new
-        if len(receipts) < len(given) or row.parts + len(parts) > _MOST_PARTS:
+        row = self.row
+        if len(receipts) < len(given) or row.parts >= _MOST_PARTS:
             publisher.writes.rewritten.append((row.born, row.operation))
             row, parts = row._replace(parts=0), [pack(receipts)]
-        elif len(parts) > 1:
-            parts = [pack(given[known:])]
+        else:
+            parts = self._new_part()
         state.judged_parts = row.parts + len(parts)
         self._save(row, parts)
         return full
@@ -115,8 +130,8 @@ class Review:
             if unit.settled_at is None or judgement.waiting:
                 return None
             latest = max(latest, unit.settled_at)
-        last_arrival = max([receipt.arrived or 0 for receipt in receipts])
-        self._state.newest = min(max([receipt.time for receipt in receipts]), last_arrival)
+        last_arrival = max(filter(None, map(_ARRIVED, receipts)), default=0)
+        self._state.newest = min(max(map(_TIME, receipts)), last_arrival)
         return max(latest, last_arrival)
 
     def _save(self, row: OperationRow, parts: list[bytes]) -> None:

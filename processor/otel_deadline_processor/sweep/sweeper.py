@@ -23,7 +23,8 @@ from otel_deadline_processor.sweep.review import Review
 
 _log = logging.getLogger(__name__)
 
-RECEIPTS_A_SWEEP = 10_000
+_BYTES_A_SWEEP = 512 * 1024
+"""About 3,000 receipts."""
 _OPERATIONS_A_SWEEP = 1_000
 _SET_ASIDE_FOR = 600 * SECOND
 _LABELS_KEPT_FOR = 86_400 * SECOND
@@ -45,7 +46,7 @@ class Sweeper:
     def judge_new(self, now: int, horizon: int) -> bool:
         """Judge operations with new receipts. Like the next two, it returns whether there is more to do."""
         with self._sweep(now, horizon) as publisher:
-            new, more = inbox.take(self._db, RECEIPTS_A_SWEEP)
+            new, more = inbox.take(self._db, _BYTES_A_SWEEP)
             self._review(publisher, operations.claim(self._db, new, now), new)
         return more
 
@@ -60,13 +61,16 @@ class Sweeper:
             old = operations.claim_reached(self._db, "settled", horizon - self._retention, _OPERATIONS_A_SWEEP)
             gone, newest = publisher.writes.forgotten, 0
             for row in old:
-                with self._apart(publisher, row, []):
+                try:
                     state = unpack_state(row.state)
-                    for belief in state.beliefs.values():
-                        publisher.withdraw(belief)
-                    newest = max(newest, state.newest)
-                    gone.append(row)
-                    self.full.pop(row.operation, None)
+                except Exception:
+                    _set_aside(publisher, row, [])
+                    continue
+                for belief in state.beliefs.values():
+                    publisher.withdraw(belief)
+                newest = max(newest, state.newest)
+                gone.append(row)
+                self.full.pop(row.operation, None)
             if gone:
                 meta.raise_to(self._db, meta.WATERMARK, newest)
                 publisher.measured.counts[metrics.EXPIRED, ()] += len(gone)
@@ -97,26 +101,26 @@ class Sweeper:
         watermark = meta.read(self._db).get(meta.WATERMARK, 0)
         judging = []
         for row in rows:
-            with self._apart(publisher, row, parts := new.get(row.operation, [])):
+            parts = new.get(row.operation, [])
+            try:
                 review = Review(publisher, row, parts, watermark)
-                if review.needs_judge():
+                if not review.put_off():
                     judging.append(review)
-                else:
-                    review.keep()
+            except Exception:
+                _set_aside(publisher, row, parts)
         stored = operations.stored_parts(self._db, (review.row for review in judging))
         for review in judging:
-            with self._apart(publisher, review.row, review.new):
+            try:
                 if full := review.judge(stored.pop(review.row.operation, []), self.policy):
                     self.full[review.row.operation] = full
+            except Exception:
+                _set_aside(publisher, review.row, review.new)
         while len(self.full) > _FULL_REMEMBERED:
             del self.full[next(iter(self.full))]
 
-    @contextmanager
-    def _apart(self, publisher: Publisher, row: OperationRow, new: list[bytes]) -> Iterator[None]:
-        """Should this operation raise, keep its receipts and try it again later, while the rest go on."""
-        try:
-            yield
-        except Exception:
-            _log.exception("operation %s could not be judged, and is set aside", row.operation)
-            publisher.measured.counts[metrics.SET_ASIDE, ()] += 1
-            publisher.writes.save(row, new, publisher.horizon + _SET_ASIDE_FOR, None, row.state)
+
+def _set_aside(publisher: Publisher, row: OperationRow, new: list[bytes]) -> None:
+    """This operation has raised: keep its receipts and try it again later, while the rest go on."""
+    _log.exception("operation %s could not be judged, and is set aside", row.operation)
+    publisher.measured.counts[metrics.SET_ASIDE, ()] += 1
+    publisher.writes.save(row, new, publisher.horizon + _SET_ASIDE_FOR, None, row.state)
