@@ -54,8 +54,12 @@ def deliver(url, body, kind="application/json"):
 def finished(write=None, **terms):
     """The receipts of a run that ends `complete`."""
     write = write or Writer()
-    check = write("outcome_checked", outcome__verified=True, outcome__source="destination")
-    return [write(**terms), check, write("stopped", stop__cause="natural_finish")]
+    return [write(**terms), *ending(write)]
+
+
+def ending(write):
+    stop = write("stopped", stop__cause="natural_finish")
+    return [stop, write("outcome_checked", outcome__verified=True, outcome__source="destination")]
 
 
 def all_units(stage, **filters):

@@ -15,7 +15,20 @@ from tests.otlp.wire import as_protobuf, field, request, span
 from tests.servers import Stage, until
 from tests.stage.sending import Writer, over_grpc
 
-from .drill import MIB, cpu_seconds, deliver, finished, on_linux, packed, peak_memory, preload, send, size, verdict
+from .drill import (
+    MIB,
+    cpu_seconds,
+    deliver,
+    ending,
+    finished,
+    on_linux,
+    packed,
+    peak_memory,
+    preload,
+    send,
+    size,
+    verdict,
+)
 
 pytestmark = on_linux
 
@@ -130,8 +143,7 @@ def test_a_run_past_the_cap_on_progress_still_gets_its_stop_and_its_check(stage)
         deliver(stage.url, packed(write()))
         in_requests(stage, (write("progress", progress__changed=True) for _ in range(PROGRESS * 5 // 4)))
         until(lambda: stage.metric(RECEIPTS, result="dropped") > before, 300, pause=0.5)
-        check = write("outcome_checked", outcome__verified=True, outcome__source="destination")
-        assert deliver(stage.url, packed(check, write("stopped", stop__cause="natural_finish"))).json() == {}
+        assert deliver(stage.url, packed(*ending(write))).json() == {}
         until(lambda: verdict(stage, write.operation) == "complete/verified", 300)
     assert stage.get(f"/api/operations/{write.operation}").json()["receipts"] <= PROGRESS + 3
 

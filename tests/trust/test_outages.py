@@ -1,6 +1,7 @@
 """An outage delays the alarms that rest on silence. It invents none, and hides none."""
 
 import contextlib
+import itertools
 import random
 import signal
 import time
@@ -12,11 +13,26 @@ from tests.pipeline.parts import MergedCollector, Sink
 from tests.servers import Stage, until
 from tests.stage.sending import Writer
 
-from .drill import ALARMS, FULL, Agent, alarms, all_units, deliver, finished, locked, packed, size, timers_pass, verdict
+from .drill import (
+    ALARMS,
+    FULL,
+    Agent,
+    alarms,
+    all_units,
+    deliver,
+    ending,
+    finished,
+    locked,
+    packed,
+    size,
+    timers_pass,
+    verdict,
+)
 
 RUNS = size(40, 1000)
 WINDOW = size(5, 20)
 LATENESS = size(3, 5)
+RETRY_PAUSE = size(10, 30)
 
 
 def through_two_outages(runs, *options, pulse):
@@ -49,14 +65,7 @@ def through_two_outages(runs, *options, pulse):
 
 @pytest.mark.integration
 def test_the_stage_stops_and_then_the_collector():
-    assert not through_two_outages(RUNS, *size(["--retry-pause", 10], []), pulse=True)
-
-
-if FULL:
-
-    @pytest.mark.integration
-    def test_without_the_hold_the_same_drill_raises_every_false_alarm():
-        assert through_two_outages(50, "--retry-pause", 0, pulse=False).keys() == ALARMS
+    assert not through_two_outages(RUNS, "--retry-pause", RETRY_PAUSE, pulse=True)
 
 
 @contextlib.contextmanager
@@ -73,17 +82,25 @@ def frozen(stage):
     stage.popen.send_signal(signal.SIGCONT)
 
 
-def drain_in_any_order(outage):
-    window, handoff = 1, {"handoff__id": "0c" * 8}
-    with Stage("--retry-pause", size(8, 30)) as stage:
+def caught_midway(write, alarm, window):
+    """A healthy run's receipts before an outage and in it, which earn that alarm unless timers wait."""
+    if alarm == "orphaned":
+        part = {"handoff__id": "0c" * 8}
+        before = [write(), write("delegated", task="part", accept_within=window, **part)]
+        return before, [write("accepted", **part), *ending(write)]
+    term = {"stalled": "stall_after", "deadline_exceeded": "deadline", "false_complete": "verify_within"}[alarm]
+    receipts, cut = finished(write, **{term: window}), 2 if alarm == "false_complete" else 1
+    return receipts[:cut], receipts[cut:]
+
+
+def drain_in_any_order(outage, retry_pause=RETRY_PAUSE):
+    window = 1
+    with Stage("--retry-pause", retry_pause) as stage:
         writers, dead = [Writer() for _ in range(RUNS)], Writer()
         before, backlog = [dead(stall_after=window)], []
-        for number, write in enumerate(writers):
-            term = [{"stall_after": window}, {"deadline": window}, {"verify_within": window}][number % 3]
-            started, check, stop = finished(write, **term)
-            before += [started, write("delegated", task="part", accept_within=window, **handoff)]
-            (before if "verify_within" in term else backlog).append(stop)
-            backlog += [check, write("rejected", **handoff)]
+        for write, alarm in zip(writers, itertools.cycle(sorted(ALARMS))):
+            earlier, later = caught_midway(write, alarm, window)
+            before, backlog = before + earlier, backlog + later
         deliver(stage.url, packed(*before))
         with outage(stage):
             time.sleep(window + 5 + 2)
@@ -103,3 +120,13 @@ def test_with_no_collector_a_backlog_drains_in_any_order():
             outage.__name__: found for outage, found in zip(outages, pool.map(drain_in_any_order, outages), strict=True)
         }
     assert raised == {"killed": {}, "frozen": {}, "locked": {}}
+
+
+if FULL:  # The drills above can fail.
+
+    @pytest.mark.integration
+    def test_without_the_hold_the_outages_raise_every_false_alarm():
+        assert through_two_outages(50, "--retry-pause", 0, pulse=False).keys() == ALARMS
+
+    def test_without_the_hold_the_backlog_raises_every_false_alarm():
+        assert drain_in_any_order(killed, retry_pause=0).keys() == ALARMS

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.servers import ROOT, Stage, until
 from tests.stage.sending import Writer
 
-from .drill import COMMAND, MIB, all_units, deliver, finished, history, packed, size, verdict
+from .drill import COMMAND, MIB, all_units, deliver, ending, finished, history, packed, size, verdict
 
 
 def test_under_steady_load_the_file_stops_growing_and_what_has_expired_stays_gone():
@@ -18,9 +18,8 @@ def test_under_steady_load_the_file_stops_growing_and_what_has_expired_stays_gon
     with Stage("--retention", "1", "--lateness", "0") as stage:
         waiting, live, handed_off = Writer(), Writer(), Writer()
         part = {"handoff__id": "0c" * 8}
-        started, *ending = finished(handed_off)
-        delegated = handed_off("delegated", task="part", accept_within=0.1, **part)
-        deliver(stage.url, packed(started, delegated, handed_off("rejected", **part), *ending))
+        started, delegated = handed_off(), handed_off("delegated", task="part", accept_within=0.1, **part)
+        deliver(stage.url, packed(started, delegated, handed_off("rejected", **part), *ending(handed_off)))
         deliver(
             stage.url, packed(waiting(), waiting("waiting", wait__id="w", wait__kind="approval"), live(deadline=9e4))
         )
