@@ -1,6 +1,6 @@
 """What an adapter adds to one step, a model call and a tool call, beside the framework's usual instrumentation.
 
-Each contender runs the same scripted agent, in an enforced run where it is ours. The bare framework's time is taken off.
+Each contender runs the same scripted agent, ours in an enforced run. The bare framework's time is taken off.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from benchmarks import Row
 from tests.adapters.drivers import FRAMEWORKS, Spec, driver
 
 STEPS = 10
-ROUNDS = 60
+ROUNDS = 40
 PEERS = {"pydantic": "its own instrumentation"}
 
 

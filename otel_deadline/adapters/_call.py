@@ -181,8 +181,9 @@ class Call(Relay):
         """Raise `BudgetExhausted` if an enforced run has no time for this tool or, with none named, for the model."""
         if self.run.enforce and self.live:
             needs = self.options.model_needs if tool is None else self.options.tools.get(tool, _ANY_TOOL).needs
-            with self.run.step(tool or "model", needs=needs):
-                pass
+            if needs or self.run.cancelled or not self.run.available:
+                with self.run.step(tool or "model", needs=needs):
+                    pass
 
     @contained
     def report(self, name: str, arguments: object, result: object) -> None:

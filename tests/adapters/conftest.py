@@ -1,5 +1,8 @@
+import json
+import threading
 from contextlib import ExitStack
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -18,10 +21,40 @@ def route(approval):
     return Route(owner="finance", until=timedelta(hours=4))
 
 
+def stops(seen):
+    """Each stop's cause, condition, step count and limit."""
+    names = "stop.cause", "stop.condition", "steps.count", "steps.limit"
+    return [tuple(map(receipt.get, names)) for receipt in seen.receipts if receipt["event"] == "stopped"]
+
+
 @pytest.fixture(scope="package")
 def stage():
     with Stage("--lateness", "0") as stage:
         yield stage
+
+
+@pytest.fixture
+def api():
+    """A stand-in for a model's HTTP API. It gives its `reply` to every request or, with none, never answers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.requests.append(self.rfile.read(int(self.headers["Content-Length"])))
+            if server.reply is None:
+                over.wait()
+                return
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(server.reply).encode())
+
+    over = threading.Event()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url, server.requests, server.reply = f"http://127.0.0.1:{server.server_port}", [], None
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        over.set()
+        server.shutdown()
 
 
 @pytest.fixture(params=FRAMEWORKS)

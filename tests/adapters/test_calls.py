@@ -13,15 +13,11 @@ import otel_deadline as od
 from otel_deadline.adapters import Route, Tool
 from tests.servers import until
 
-from .conftest import route
+from .conftest import route, stops
 from .drivers import SECRET, Spec
 
 SEARCH, PAY = [("search", 1)], [("pay", 1)]
 TOOLS = {"search": str.upper, "pay": str.upper}
-
-
-def stops(seen):
-    return [receipt for receipt in seen.receipts if receipt["event"] == "stopped"]
 
 
 def verdicts(seen, **when):
@@ -50,9 +46,7 @@ def test_by_default_a_late_run_is_only_observed(framework, seen, install):
     kind = install(framework, timeout=10)
     for mode in kind.modes:
         kind(Spec([SEARCH, [("search", 2)], SECRET], {"search": slow(seen, 60)})).call(mode)
-    assert [(stop["stop.cause"], stop["steps.count"]) for stop in stops(seen)] == [("natural_finish", 3)] * len(
-        kind.modes
-    )
+    assert [(stop[0], stop[2]) for stop in stops(seen)] == [("natural_finish", 3)] * len(kind.modes)
     assert {unit.verdict for unit in seen.units()} == {"deadline_exceeded"}
 
 
@@ -68,7 +62,7 @@ def test_an_enforced_run_refuses_a_call_that_cannot_fit(framework, seen, install
             raised.value.__cause__ if framework == "openai" and refused == "pay" else raised.value, od.BudgetExhausted
         )
     assert paid == []
-    assert {(stop["stop.cause"], stop["stop.condition"]) for stop in stops(seen)} == {("budget_refused", refused)}
+    assert {stop[:2] for stop in stops(seen)} == {("budget_refused", refused)}
 
 
 def test_a_run_with_no_time_left_calls_no_model(framework, seen, install):
