@@ -86,7 +86,7 @@ def assemble(
 
 def read_service(name: object) -> str:
     """A resource's `service.name` was not chosen for us, so it is cut to size and never refused."""
-    return _storable(name[:LABEL_LIMIT]) if isinstance(name, str) else ""
+    return storable(name[:LABEL_LIMIT]) if isinstance(name, str) else ""
 
 
 def read_instant(value: object) -> int:
@@ -107,7 +107,7 @@ def _start_of(minute: str, offset: str) -> int:
     return (datetime.fromisoformat(minute + offset.upper()) - _EPOCH) // _ONE_SECOND
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """UTF-8 has no lone surrogates, and PostgreSQL's text no NUL."""
     return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
 
@@ -149,7 +149,7 @@ def _string(value: object) -> str:
 
 def _label(value: object) -> str | None:
     if isinstance(value, str) and len(value) <= LABEL_LIMIT:
-        return _storable(value) or None
+        return storable(value) or None
     raise ValueError(f"must be a string of at most {LABEL_LIMIT} characters")
 
 

@@ -14,11 +14,6 @@ Labels = tuple[str, str, str]
 """The metric labels `service`, `task` and `unit`."""
 
 
-def storable(text: str) -> str:
-    """PostgreSQL's text cannot hold NUL."""
-    return text.replace("\0", "\ufffd")
-
-
 class UnitRow(NamedTuple):
     began: int
     operation: str

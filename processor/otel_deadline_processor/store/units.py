@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from otel_deadline._contract.reading import storable
 from otel_deadline_processor.store.database import Database
-from otel_deadline_processor.store.records import OperationRow, UnitRow, storable
+from otel_deadline_processor.store.records import OperationRow, UnitRow
 from otel_deadline_processor.store.schema import TRANSITIONS, UNITS
 
 Position = tuple[int, str, str]
