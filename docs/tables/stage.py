@@ -7,6 +7,7 @@ import typer
 
 from otel_deadline_processor import limits as stage_limits
 from otel_deadline_processor.cli import app
+from otel_deadline_processor.store.schema import TABLES
 
 
 def _duration(seconds: float) -> str:
@@ -25,3 +26,8 @@ def options() -> Iterator[tuple[str, ...]]:
 def limits() -> Iterator[tuple[str, ...]]:
     yield "What", "Limit", "Past it"
     yield from stage_limits.DOCUMENTED
+
+
+def schema() -> Iterator[tuple[str, ...]]:
+    yield "Table", "Holds"
+    yield from ((f"`{table.name}`", table.holds) for table in TABLES)

@@ -11,6 +11,7 @@ from otel_deadline_processor.demo.show import SCENES
 from tests.servers import Process, fetch, free_port, until
 from tests.terminal.conftest import COMMAND, command
 from tests.terminal.terminal import Terminal
+from tests.test_docs import README
 
 ENDINGS = {
     "check-sources": "complete/verified",
@@ -53,6 +54,8 @@ def test_in_a_pipe_whatever_the_users_settings(tmp_path):
         for task, ending in ENDINGS.items():
             assert re.search(rf"\d s  {task} +{ending}", changes)
             assert re.search(rf"{units[task]['handoff_id'] or units[task]['operation_id']} +{task} +{ending}", final)
+        for line in re.search(r"```text\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)[1].splitlines():
+            assert line in changes
         with pytest.raises(ProcessLookupError):
             os.kill(int(re.search(r"killed the worker on embed-pages \(process (\d+)", changes)[1]), 0)
         page = fetch(f"http://{address}/operations/{units['embed-pages']['operation_id']}").text

@@ -20,7 +20,7 @@ from tests.servers import Stage, until
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["sdk.md", "sdk-children.md", "sdk-testing.md"])
+@pytest.mark.parametrize("page", ["sdk.md", "sdk-children.md", "sdk-testing.md", "../README.md"])
 def test_the_code_in_a_page_runs(page, seen, site, tmp_path, monkeypatch):
     async def stream(prompt):
         yield "token"
