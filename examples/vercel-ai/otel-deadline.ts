@@ -1,6 +1,6 @@
 /** otel-deadline for the Vercel AI SDK: tells the stage how a run is going and why it stopped. Copy it to your app. */
 
-import { createHmac, randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { crc32 } from "node:zlib";
 import { type Attributes, context, isSpanContextValid, type Link, ROOT_CONTEXT, trace } from "@opentelemetry/api";
@@ -139,13 +139,21 @@ const checksum = (body: string) => crc32(body).toString(16).padStart(8, "0");
 const before = (ours: (event: any) => unknown, theirs?: (event: any) => unknown) => (event: unknown) =>
   (ours(event), theirs?.(event));
 
-/** Makes equal values give equal JSON, whatever the order of their keys. */
-function canonical(_: string, value: unknown): unknown {
-  if (typeof value === "bigint") return `${value}n`;
-  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
-  if (value instanceof Map || value instanceof Set) return [...value].map((v) => JSON.stringify(v, canonical)).sort();
+/** Equal values give equal text, whatever the order of their keys. */
+function canonical(value: any): string {
+  if (typeof value === "string") return `${value.length}"${value}`;
+  if (typeof value !== "object" || value === null) return String(value);
   if (value instanceof ArrayBuffer || value instanceof Uint8Array) return Buffer.from(value as any).toString("base64");
-  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+  if (typeof value.toJSON === "function") return canonical(value.toJSON());
+  if (value instanceof Map || value instanceof Set) return `(${[...value].map(canonical).sort()})`;
+  if (Array.isArray(value)) return `[${value.map(canonical)}]`;
+  return `${Object.keys(value).sort().reduce((text, key) => `${text}${key}:${canonical(value[key])},`, "{")}}`;
+}
+
+/** JSON is far quicker for a large value. It cannot hold a bigint, and writes a `Map` or the like as `{}`. */
+function textOf(value: unknown, json = ""): string {
+  try { json = JSON.stringify([value]); } catch {}
+  return json.length < 2000 || json.includes("{}") ? canonical(value) : json;
 }
 
 function readTicket(carrier: object | null | undefined): Unit | undefined {
@@ -352,7 +360,7 @@ export class Run {
 
   #digest(value: unknown): string {
     try {
-      return createHmac("sha256", this.#unit.key).update(JSON.stringify([value], canonical)).digest("hex").slice(0, 32);
+      return hash("sha256", this.#unit.key + textOf(value)).slice(0, 32);
     } catch {
       return hex(16); // What cannot be read is not called a repeat.
     }
@@ -360,11 +368,9 @@ export class Run {
 
   #write(event: string, facts: Attributes, links: Link[] = []) {
     const { operation, handoff, trace: first = "", span: opening = "" } = this.#unit;
-    const identity = { "operation.id": operation, "handoff.id": handoff, "execution.id": this.#execution };
-    const attributes: Attributes = {};
-    for (const [name, value] of Object.entries({ ...identity, sequence: this.#sequence++, ...facts })) {
-      if (value != null) attributes[`agent_run.${name}`] = value;
-    }
+    const attributes: Attributes = { "agent_run.operation.id": operation, "agent_run.handoff.id": handoff,
+      "agent_run.execution.id": this.#execution, "agent_run.sequence": this.#sequence++ };
+    for (const name in facts) if (facts[name] != null) attributes[`agent_run.${name}`] = facts[name];
     const { traceId, spanId } = trace.getSpanContext(context.active()) ?? { traceId: first, spanId: opening };
     const parent = trace.setSpanContext(ROOT_CONTEXT, { traceId, spanId, traceFlags: 1 });
     const startTime = new Date();

@@ -10,7 +10,7 @@ import { scripted } from "./model.mjs";
 import * as od from "./otel-deadline.ts";
 
 const [STEPS, RUNS, ROUNDS] = [10, 8, 40];
-const rows = Array.from({ length: Number(process.argv[2]) }, (_, id) => ({ id, text: "x".repeat(80) }));
+const rows = Array.from({ length: Number(process.argv[2]) }, (_, id) => ({ text: "x".repeat(80), id }));
 let spans = 0;
 const exporter = { export: (batch, done) => ((spans += batch.length), done({ code: 0 })), async shutdown() {} };
 context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
