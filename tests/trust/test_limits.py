@@ -92,9 +92,10 @@ HOSTILE = {
 def test_a_request_past_a_limit_is_refused_quickly_clearly_and_counted(stage, name):
     make, kind, status, says = HOSTILE[name]
     body, before = make(), stage.metric(REFUSED)
-    with within(stage, 10):
-        reply = send(stage.url, body, kind)
-    assert (reply.status, says.encode() in reply.body, stage.metric(REFUSED)) == (status, True, before + 1)
+    with within(stage, 30):
+        replies = [send(stage.url, body, kind) for _ in range(3)]  # What one leaves behind would add up.
+    assert {(reply.status, says.encode() in reply.body) for reply in replies} == {(status, True)}
+    assert stage.metric(REFUSED) == before + 3
 
 
 def test_a_compressed_grpc_message_is_not_inflated_past_the_limit(stage):

@@ -77,6 +77,8 @@ class Intake:
         try:
             batch = await asyncio.wrap_future(self._worker.ingest(work))
         except BadRequest as error:
+            # Its frames hold the body and the future that holds it, which only a garbage collection would free.
+            error.__traceback__ = error.__context__ = None
             raise Refused("malformed", str(error)) from None
         except Unavailable as error:
             raise Refused("store", str(error)) from None
