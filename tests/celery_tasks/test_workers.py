@@ -240,8 +240,8 @@ def test_a_killed_worker_stalls_until_another_takes_the_task(stage, sending, tmp
     until(lambda: executions(stage, operation) == 2)
 
 
-def test_a_child_that_is_recycled_delivers_first(sending):
-    with start_worker("brief", "--max-tasks-per-child", "1", OTEL_DEADLINE_SPOOL="off"):
+def test_a_child_that_is_recycled_loses_nothing(sending):
+    with start_worker("brief", "--max-tasks-per-child", "1"):
         with sending() as operation:
             deliver.apply_async(queue="brief")
         operation.follows(VERIFIED)
