@@ -40,7 +40,7 @@ def decorate(function: _Function, scope: Callable[[], _Block]) -> _Function:
         return (yield from _drive(contextvars.copy_context(), body()))
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        stream = _Stream(function(*args, **kwargs), scope())
+        stream = Stream(function(*args, **kwargs), scope())
         resume = stream.start()
         while True:
             try:
@@ -92,7 +92,7 @@ def _awaited_in(context: contextvars.Context, awaitable: Awaitable[Any]) -> Gene
     return (yield from _drive(context, awaitable.__await__()))
 
 
-class _Stream:
+class Stream:
     """An async generator inside a run. While it is suspended, no alarm may cancel the task that consumes it."""
 
     def __init__(self, generator: AsyncGenerator[Any, Any], scope: _Block) -> None:

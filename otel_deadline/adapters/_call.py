@@ -2,18 +2,16 @@
 
 import functools
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable
-from contextlib import aclosing
-from typing import Concatenate, ParamSpec, Self, TypeVar, cast
+from collections.abc import Callable, Collection, Hashable
+from typing import Self, TypeVar, cast
 
 from opentelemetry import context as otel
 from opentelemetry.sdk.trace import Span
 
 from otel_deadline import _scope
 from otel_deadline import _values as values
-from otel_deadline._alarm import giving_way
 from otel_deadline._blocks import Step, Wait
-from otel_deadline._causes import Stop
+from otel_deadline._causes import BudgetExhausted, Stop
 from otel_deadline._context import RUN, Attachment, Relay, current, innermost
 from otel_deadline._guard import contain
 from otel_deadline._run import Run
@@ -25,41 +23,28 @@ from otel_deadline.adapters._ledger import Ledger
 from otel_deadline.adapters._options import Approval, Options, Route, Tool
 from otel_deadline.adapters._results import content
 
-_P = ParamSpec("_P")
-_Self = TypeVar("_Self")
-_Item = TypeVar("_Item")
+_Method = TypeVar("_Method", bound=Callable[..., None])
 
 FINISHED = ("natural_finish", "done_tool")
 _ANY_TOOL = Tool()
 _PAUSES_KEPT = 10_000
-_paused: OrderedDict[Hashable, Ticket] = OrderedDict()
-"""The runs that adapters opened and paused, so that one that is resumed in this process needs no ticket."""
+_paused: OrderedDict[Hashable, tuple[Ticket, frozenset[str]]] = OrderedDict()
+"""The runs that adapters opened and paused, with their approvals, so that a resume in this process needs no ticket."""
 
 
-def contained(method: Callable[Concatenate[_Self, _P], None]) -> Callable[Concatenate[_Self, _P], None]:
-    """For bookkeeping, whose failure must not reach the agent."""
+def contained(method: _Method) -> _Method:
+    """For bookkeeping, whose failure must not reach the agent. A refusal is meant to."""
 
     @functools.wraps(method)
-    def guarded(self: _Self, /, *args: _P.args, **kwargs: _P.kwargs) -> None:
+    def guarded(*args: object, **kwargs: object) -> None:
         try:
-            method(self, *args, **kwargs)
+            method(*args, **kwargs)
+        except BudgetExhausted:
+            raise
         except Exception as error:
             contain(f"follow an agent ({method.__name__})", error)
 
-    return guarded
-
-
-async def timed_inside(stream: AsyncGenerator[_Item, None]) -> AsyncIterator[_Item]:
-    """For a stream that raises `TimeoutError` itself when the budget ends, so that its consumer keeps the margin."""
-    async with aclosing(stream):
-        while True:
-            run = current()
-            with giving_way(run._cutoff if run and run.enforce else None):
-                try:
-                    item = await anext(stream)
-                except StopAsyncIteration:
-                    return
-            yield item
+    return cast(_Method, guarded)
 
 
 class Call(Relay):
@@ -100,13 +85,23 @@ class Call(Relay):
 
     # Beginning.
 
+    @property
+    def remembered(self) -> bool:
+        """Whether it would go on with an operation that this process paused."""
+        return self._resumes in _paused and current() is None
+
+    def forget_unless(self, open_approvals: Collection[str]) -> None:
+        """Another process may have answered that pause, and this be a resume of some later one."""
+        if (paused := _paused.get(self._resumes)) and paused[1].isdisjoint(open_approvals):
+            _paused.pop(self._resumes, None)
+
     def begin(self) -> None:
         outer, run = innermost(), current()
         self._joined = False
         if run is None:
-            ticket, enforce = _paused.pop(self._resumes, None), self.options.enforce
-            if ticket:
-                run = _scope.resume(ticket, enforce=enforce).open()
+            paused, enforce = _paused.pop(self._resumes, None), self.options.enforce
+            if paused:
+                run = _scope.resume(paused[0], enforce=enforce).open()
             else:
                 run = _scope.run(self.agent, expect=None, enforce=enforce, **self.options.terms).open()
         elif isinstance(outer, Call) and not outer.ended:
@@ -288,7 +283,7 @@ class Call(Relay):
             for run in {self.working: None, self.run: None}:
                 self._pause(run, stop)
             if self._root is self and not self._joined and self.paused_as is not None:
-                _paused[self.paused_as] = self.run.ticket
+                _paused[self.paused_as] = self.run.ticket, frozenset(self.approvals)
                 if len(_paused) > _PAUSES_KEPT:
                     _paused.popitem(last=False)
         elif self._joined and stop.cause in FINISHED and self.output is not None:

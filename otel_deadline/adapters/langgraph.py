@@ -1,16 +1,17 @@
 """LangGraph, `create_agent` included. Every way to run a graph goes through its two stream methods."""
 
-from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Mapping
-from contextlib import aclosing, closing
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from math import inf
 from typing import Any
 from uuid import UUID
 
+from otel_deadline._alarm import giving_way
 from otel_deadline._causes import Stop, register_cause
 from otel_deadline._context import current
-from otel_deadline._decorate import decorate
-from otel_deadline.adapters._call import Call, contained, timed_inside
+from otel_deadline._decorate import Stream, decorate
+from otel_deadline.adapters._call import Call, contained
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._options import Options
 
@@ -18,11 +19,12 @@ with extra("langgraph"):
     from langchain_core.globals import get_llm_cache
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+    from langchain_core.outputs import LLMResult
     from langchain_core.runnables.config import var_child_runnable_config
     from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
     from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
     from langgraph.pregel import Pregel
-    from langgraph.types import Command
+    from langgraph.types import Command, StateSnapshot
 
     from otel_deadline.adapters._instrumentor import Instrumentor, Patch
 
@@ -32,6 +34,7 @@ _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS"}
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 """What `create_react_agent` puts in place of the model's reply, so as to return where a graph would raise."""
 _TAKE_A_TIMEOUT = ("openai-chat", "azure-openai-chat", "anthropic-chat")
+_DEEPEST = 4
 _LIMITS = {"ModelCallLimitMiddleware": "model", "ToolCallLimitMiddleware": "tool"}
 
 # For a run of the application's own in a node. An interrupt unwinds it, and it is the graph that then waits.
@@ -57,15 +60,19 @@ class _Call(Call):
         self.is_agent = (configs[1].get("metadata") or {}).get("ls_integration") == "langchain_create_agent"
         self.recursion_limit = _first("recursion_limit", configs)
         self.id: UUID | None = None
-        self.nodes: dict[UUID, tuple[str, object, object]] = {}
-        """Those that are running: name, namespace, and the input if it is the node's own and not the shared state."""
+        self.nodes: dict[UUID, tuple[str, object]] = {}
+        """Those that are running: name, and the input if it is the node's own and not the shared state."""
         self.tools: dict[UUID, tuple[str, object]] = {}
-        self.reported: set[object] = set()
-        """The namespaces of the running nodes whose tools speak for them."""
+        self.replies: set[UUID] = set()
+        """The running model calls whose replies count as progress."""
         self.ran: set[str] = set()
         self.supersteps: set[int] = set()
         self.failures: tuple[BaseException, ...] = ()
         self.ending: Stop | None = None
+
+    def begin(self) -> None:
+        super().begin()
+        _current.set(self)  # In the stream's own context.
 
     def is_a_tools(self, error: BaseException) -> bool:
         return error in self.failures
@@ -85,13 +92,10 @@ class _Call(Call):
             return _limited(kind, error, getattr(error, "run_count", 0), getattr(error, "thread_count", 0))
         return None if error else self.ending
 
-    @contained
-    def node_ended(self, name: str, namespace: object, given: object, update: object) -> None:
+    def node_ended(self, name: str, given: object, update: object) -> None:
         if isinstance(update, Mapping) and update.get("jump_to") == "end" and self.is_agent:
             self.ending = self._jumped(name, given, update)
-        if namespace in self.reported:
-            self.reported.discard(namespace)
-        elif not (self.is_agent or _asks_for_tools(update)):
+        if not self.is_agent and not _about_tools(update, bool(self.ran)):
             self.report(name, _content(given), _content(update))
 
     def _jumped(self, node: str, state: Any, update: Mapping[str, Any]) -> Stop:
@@ -107,7 +111,6 @@ class _Call(Call):
                 )
         return Stop("natural_finish", node)
 
-    @contained
     def graph_ended(self, state: object) -> None:
         messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", None)
         last = messages[-1] if isinstance(messages, list) and messages else None
@@ -137,30 +140,29 @@ def _limited(condition: str, limits: Any, in_run: int, in_thread: int) -> Stop:
     return Stop("step_limit", condition, in_thread, limits.thread_limit)
 
 
-def _asks_for_tools(value: object) -> bool:
-    """A request for a tool is no result, however the model words it and whatever the node counts beside it."""
-    if isinstance(value, Command):
-        value = value.update
-    for item in value.values() if isinstance(value, Mapping) else [value]:
-        last = item[-1] if isinstance(item, list) and item else item
-        if isinstance(last, AIMessage) and last.tool_calls:
-            return True
-    return False
+def _about_tools(update: object, results_seen: bool, depth: int = _DEEPEST) -> bool:
+    """Whether it asks for tools or holds their results, which then speak for the node, whatever else it counts."""
+    if isinstance(update, BaseMessage):
+        return bool(getattr(update, "tool_calls", None)) or (results_seen and isinstance(update, ToolMessage))
+    if isinstance(update, Command):
+        update = update.update
+    parts = update.values() if isinstance(update, dict) else update[-1:] if isinstance(update, list) else ()
+    return depth > 0 and any(_about_tools(part, results_seen, depth - 1) for part in parts)
 
 
-def _content(value: object) -> object:
+def _content(value: object, depth: int = _DEEPEST) -> object:
     """A result or an update without its messages' IDs, and without the history that a node may return as well."""
     if isinstance(value, BaseMessage):
         return value.content
     if isinstance(value, Command):
-        return _content(value.update), value.goto if isinstance(value.goto, str) else None
-    if isinstance(value, dict):
-        return {key: _content(item) for key, item in value.items()}
-    if isinstance(value, list) and value and isinstance(value[-1], BaseMessage | Command):
+        return _content(value.update, depth), value.goto if isinstance(value.goto, str) else None
+    if depth and isinstance(value, dict):
+        return {key: _content(item, depth - 1) for key, item in value.items()}
+    if depth and isinstance(value, list) and value and isinstance(value[-1], BaseMessage | Command):
         start = len(value) - 1
         while start and isinstance(value[start - 1], ToolMessage | Command) and not isinstance(value[-1], AIMessage):
             start -= 1
-        return [_content(item) for item in value[start:]]
+        return [_content(item, depth - 1) for item in value[start:]]
     return value
 
 
@@ -171,32 +173,27 @@ class _Handler(GraphCallbackHandler):
     run_inline = True
     ignore_retriever = ignore_retry = ignore_custom_event = True
 
+    @contained
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **about: Any) -> None:
         if (call := _current.get()) is None:
             return
         if call.id is None:
             call.id = run_id
             return
-        metadata, parent = about.get("metadata") or {}, about.get("parent_run_id")
+        metadata, parent = about.get("metadata") or {}, about["parent_run_id"]
         name = metadata.get("langgraph_node")
-        # A task of the functional API is a child of the node that called it.
-        if (
-            name is None
-            or name != about.get("name")
-            or (parent != call.id and call.nodes.get(parent, (name,))[0] == name)
-        ):
+        # A node is a child of the graph, and a task of the functional API is a child of another node.
+        is_task = parent in call.nodes and call.nodes[parent][0] != name
+        if name is None or name != about.get("name") or not (parent == call.id or is_task):
             return
         call.supersteps.add(metadata.get("langgraph_step", 0))
         if name != "__start__":
             if not call.is_agent:
                 call.admit(name)
             sent = metadata.get("langgraph_path", ("",))[0] == "__pregel_push"
-            call.nodes[run_id] = (
-                name,
-                metadata.get("langgraph_checkpoint_ns"),
-                inputs if sent or call.is_agent else None,
-            )
+            call.nodes[run_id] = name, inputs if sent or call.is_agent else None
 
+    @contained
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
             if node := call.nodes.pop(run_id, None):
@@ -204,6 +201,7 @@ class _Handler(GraphCallbackHandler):
             elif run_id == call.id:
                 call.graph_ended(outputs)
 
+    @contained
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
             if (node := call.nodes.pop(run_id, None)) and isinstance(error, GraphInterrupt):
@@ -215,31 +213,46 @@ class _Handler(GraphCallbackHandler):
                     call.approvals[str(run_id)] = "breakpoint", error
                 call.foresee(error)
 
+    @contained
     def on_interrupt(self, event: GraphInterruptEvent) -> None:
         if call := _current.get():
             call.approvals |= {one.id: ("interrupt", one) for one in event.interrupts if one.id not in call.approvals}
             if not call.approvals:
                 call.approvals[event.checkpoint_id] = "breakpoint", event
 
-    def on_chat_model_start(self, *args: Any, **about: Any) -> None:
+    @contained
+    def on_chat_model_start(self, *args: Any, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
-            call.admit()
             call.steps += 1
+            # One node may make many calls. Where a tool or a rule speaks for it, fresh wording must not hide a loop.
+            node = (about.get("metadata") or {}).get("langgraph_node")
+            if not (call.is_agent or call.tools or node in call.options.tools):
+                call.replies.add(run_id)
 
     on_llm_start = on_chat_model_start
 
+    @contained
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **about: Any) -> None:
+        if (call := _current.get()) and run_id in call.replies:
+            call.replies.discard(run_id)
+            reply = response.generations[0][0]
+            if not getattr(getattr(reply, "message", None), "tool_calls", None):
+                call.report("model", None, reply.text)
+
+    @contained
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
             name, arguments = serialized["name"], about.get("inputs")
             call.admit(name)
             call.ran.add(name)
             call.tools[run_id] = name, input_str if arguments is None else arguments
-            call.reported.add((about.get("metadata") or {}).get("langgraph_checkpoint_ns"))
 
+    @contained
     def on_tool_end(self, output: Any, *, run_id: UUID, **about: Any) -> None:
         if (call := _current.get()) and (tool := call.tools.pop(run_id, None)):
             call.report(*tool, _content(output))
 
+    @contained
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
         tool = call.tools.pop(run_id, None) if (call := _current.get()) else None
         if call and tool and isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
@@ -264,40 +277,67 @@ def _prepare(options: Options, graph: Any, args: tuple[Any, ...], kwargs: dict[s
     return call
 
 
-def _stream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _open_approvals(state: StateSnapshot) -> list[str]:
+    return [state.config.get("configurable", {}).get("checkpoint_id", ""), *(asked.id for asked in state.interrupts)]
+
+
+def _stream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
     call = _prepare(options, graph, args, kwargs)
+    if call.remembered:
+        with suppress(Exception):  # The graph is about to read the same checkpoint, and will say what is wrong.
+            call.forget_unless(_open_approvals(graph.get_state(kwargs["config"])))
 
     def chunks() -> Iterator[Any]:
-        _current.set(call)  # In the generator's own context.
         with closing(method(**kwargs)) as stream:
             for chunk in stream:
                 call.suspended = True
                 yield chunk
                 call.suspended = False
 
-    return decorate(chunks, lambda: call)()
+    yield from decorate(chunks, lambda: call)()
 
 
-def _astream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+async def _astream(
+    options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> AsyncIterator[Any]:
+    """The only generator that the event loop sees: it would close two that nest at the same time."""
     call = _prepare(options, graph, args, kwargs)
+    if call.remembered:
+        with suppress(Exception):
+            call.forget_unless(_open_approvals(await graph.aget_state(kwargs["config"])))
+    cutoff = run._cutoff if (run := current()) and run.enforce else None
+    stream = Stream(method(**kwargs), call)
+    resume = stream.start()
+    while True:
+        try:
+            with giving_way(cutoff):
+                chunk = await stream.advance(resume)
+        except StopAsyncIteration:
+            return
+        call.suspended = True
+        try:
+            resume = stream.generator.asend((yield chunk))
+        except GeneratorExit as left:
+            await stream.close(left)
+            raise
+        except BaseException as error:
+            resume = stream.generator.athrow(error)
+        call.suspended = False
 
-    async def chunks() -> AsyncGenerator[Any, None]:
-        _current.set(call)
-        async with aclosing(method(**kwargs)) as stream:
-            async for chunk in stream:
-                call.suspended = True
-                yield chunk
-                call.suspended = False
 
-    stream = decorate(chunks, lambda: call)()
-    return timed_inside(stream) if (run := current()) and run.enforce else stream
+def _admit(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Not in a callback, where a refusal would leave the other handlers' coroutines unawaited."""
+    if call := _current.get():
+        call.admit()
+    return method(*args, **kwargs)
 
 
-def _generate(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _clamp(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A blocking call cannot be interrupted, so its client is given the time, shared among the client's own tries."""
     call = _current.get()
     if not (call and call.run.enforce and call.live and model._llm_type in _TAKE_A_TIMEOUT):
-        return method(*args, **kwargs)
+        return _admit(options, method, model, args, kwargs)
+    call.admit()
     retries = getattr(model, "max_retries", None)
     timeout = call.run.available / (3 if retries is None else retries + 1)
     asked = (
@@ -321,6 +361,8 @@ class LangGraphInstrumentor(Instrumentor):
         return [
             (Pregel, "stream", _stream),
             (Pregel, "astream", _astream),
-            (BaseChatModel, "generate", _generate),
-            (BaseChatModel, "stream", _generate),
+            (BaseChatModel, "generate", _clamp),
+            (BaseChatModel, "stream", _clamp),
+            (BaseChatModel, "agenerate", _admit),
+            (BaseChatModel, "astream", _admit),
         ]

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextvars
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from otel_deadline._alarm import giving_way
 from otel_deadline._causes import Stop, register_cause, stop_shown_by
 from otel_deadline._digest import digest
-from otel_deadline.adapters._call import Call, timed_inside
+from otel_deadline._guard import contain
+from otel_deadline.adapters._call import Call, contained
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._options import Options
 
@@ -44,9 +46,10 @@ class _Call(Call):
     def __init__(self, options: Options, kwargs: dict[str, Any]) -> None:
         """Takes the runner's arguments, and adds its own hooks to them."""
         self.state = state = kwargs["input"] if isinstance(kwargs["input"], RunState) else None
-        super().__init__(options, kwargs["starting_agent"].name, state and _pause_for(state.get_interruptions()))
-        self.limit = state._max_turns if state else kwargs.get("max_turns", DEFAULT_MAX_TURNS)
-        self.steps = state._current_turn if state else 0
+        super().__init__(options, kwargs["starting_agent"].name)
+        self.limit = kwargs.get("max_turns", DEFAULT_MAX_TURNS)
+        if state:
+            self.go_on_from(state)
         self.config = kwargs.get("run_config") or _DEFAULTS
         self.result: RunResultBase | None = None
         self.ending: Stop | None = None
@@ -67,16 +70,24 @@ class _Call(Call):
 
             kwargs["error_handlers"] = {**kwargs["error_handlers"], "max_turns": out_of_turns}
 
+    @contained
+    def go_on_from(self, state: RunState[Any]) -> None:
+        self._resumes = _pause_for(state.get_interruptions())
+        self.steps, self.limit = state._current_turn, state._max_turns
+
     def trace(self) -> AbstractContextManager[object]:
         """The trace that the SDK would open, grouped by operation.
 
         Left to the SDK, a resumed run has no spans, and a `group_id` in its settings would also key the prompt cache.
         """
-        config = RunConfig(**self.config) if isinstance(self.config, dict) else self.config
-        if config.tracing_disabled or get_current_trace():
-            return nullcontext()
-        name, _, group, metadata, tracing = resolve_trace_settings(run_state=self.state, run_config=config)
-        return trace(name, config.trace_id, group or self.run.operation_id, metadata, tracing)
+        try:
+            config = RunConfig(**self.config) if isinstance(self.config, dict) else self.config
+            if not (config.tracing_disabled or get_current_trace()):
+                name, _, group, metadata, tracing = resolve_trace_settings(run_state=self.state, run_config=config)
+                return trace(name, config.trace_id, group or self.run.operation_id, metadata, tracing)
+        except Exception as error:
+            contain("group a trace", error)
+        return nullcontext()
 
     def is_a_tools(self, error: BaseException) -> bool:
         return self.tools_open > 0 and isinstance(error, exceptions.AgentsException)
@@ -108,6 +119,7 @@ class _Call(Call):
         self.output = result and result.final_output
         return self.ending or (Stop("cancelled") if self.output is None else None)
 
+    @contained
     def finish(self, agent: Any, output: object) -> None:
         if self.ending and self.ending.cause == "step_limit":
             return
@@ -214,7 +226,7 @@ def _run_streamed(options: Options, method: Any, runner: Any, args: tuple[Any, .
         result.run_loop_task = asyncio.create_task(_within_budget(call, loop), context=context.copy())
         result.run_loop_task.add_done_callback(lambda _: loop.cancel())
         events = result.stream_events
-        result.stream_events = lambda: timed_inside(events())
+        result.stream_events = lambda: _Events(events(), call.run._cutoff)
     result.run_loop_task.add_done_callback(
         lambda task: end(asyncio.CancelledError() if task.cancelled() else task.exception()), context=context
     )
@@ -226,6 +238,21 @@ async def _within_budget(call: _Call, loop: "asyncio.Task[None]") -> None:
     spent = call.run.cancelled or not call.run.available  # Then the loop is refused its first model call.
     async with nullcontext() if spent else call.run.step(call.agent):
         await loop
+
+
+class _Events(AsyncGenerator[Any, None]):
+    """While its consumer waits for an event, the timeout comes from the stream, and the consumer keeps the margin."""
+
+    def __init__(self, events: AsyncGenerator[Any, None], cutoff: int | None) -> None:
+        self._events = events
+        self._cutoff = cutoff
+
+    async def asend(self, value: None) -> Any:
+        with giving_way(self._cutoff):
+            return await self._events.asend(value)
+
+    def athrow(self, *error: Any) -> Any:
+        return self._events.athrow(*error)
 
 
 class OpenAIAgentsInstrumentor(Instrumentor):

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
@@ -103,7 +103,7 @@ class Deadline(AbstractCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
         call = self.call
         call.context = ctx
-        call.limit = ctx.usage_limits and ctx.usage_limits.request_limit
+        call.limit = ctx.usage_limits.request_limit if ctx.usage_limits else None
         try:
             call.result = result = await handler()
         except BaseException as error:
@@ -139,7 +139,8 @@ class Deadline(AbstractCapability[Any]):
 
 def _iter(options: Options, method: Any, agent: Agent[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if agent.name is None and kwargs.get("infer_name", True):
-        agent._infer_name(sys._getframe(1))  # From the caller's variables: left to itself it would read ours.
+        with suppress(Exception):
+            agent._infer_name(sys._getframe(1))  # From the caller's variables: left to itself it would read ours.
     return _watched(options, method, agent, args, {**kwargs, "infer_name": False})
 
 

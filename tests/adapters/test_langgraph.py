@@ -105,6 +105,39 @@ def test_a_node_over_many_items_is_no_loop(kind, seen):
     assert found == ["working"] * 5
 
 
+@pytest.mark.parametrize("by", ["model", "tool"])
+def test_a_long_node_and_one_that_repeats_a_lookup_are_no_loop(kind, seen, by):
+    def summarise(state):
+        for _ in range(4):
+            model.invoke(SECRET)
+            seen.advance(300)
+        found.append(seen.verdict())
+
+    def look_up(state):
+        lookup.invoke(SECRET)
+        seen.advance(300)
+        found.append(seen.verdict())
+        return Command(update={"value": len(found)}, goto="work" if len(found) < 5 else ())
+
+    found, lookup = [], kind(Spec([], {"lookup": str})).tool("lookup")
+    model = Scripted(turn=(f"Summary {number}" for number in itertools.count()).__next__)
+    chain(work=summarise if by == "model" else look_up).compile().invoke({})
+    assert set(found) == {"working"}
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_pause_that_was_answered_elsewhere_is_not_resumed_again(kind, seen, awaited):
+    graph = chain(ask=lambda _: {"value": interrupt(SECRET)}).compile(InMemorySaver())
+    graph.invoke({}, THREAD)
+    kind.instrumentor().uninstrument()  # What follows stands for another worker.
+    graph.invoke(Command(resume=True), THREAD)
+    graph.invoke({}, THREAD)
+    kind.instrumentor().instrument()
+    answer = Command(resume=True)
+    asyncio.run(graph.ainvoke(answer, THREAD)) if awaited else graph.invoke(answer, THREAD)
+    assert len(seen.units()) == 2
+
+
 def test_the_functional_apis_tasks_are_progress(kind, seen):
     @task
     def work(item):
@@ -140,6 +173,7 @@ def test_parallel_interrupts_are_answered_one_at_a_time(kind, seen):
 
 
 @pytest.mark.parametrize(("leaves_at", "reason"), [("draft", "cancelled"), ("__interrupt__", "approval")])
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_breaking_out_of_a_stream(kind, seen, leaves_at, reason):
     graph = chain(draft=lambda _: {"value": 1}, ask=lambda _: interrupt(SECRET)).compile(InMemorySaver())
 
