@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otel_deadline as od
-from otel_deadline import _guard, testing
+from otel_deadline import _guard, _sink, testing
 from otel_deadline.adapters import Route
 from tests.servers import Stage
 
@@ -102,6 +102,11 @@ def seen(processor):
     """The receipts and the judge's verdicts, under a fake clock."""
     with testing.capture() as seen:
         yield seen
+
+
+@pytest.fixture(autouse=True)
+def _no_processor_from_another_test(monkeypatch):
+    monkeypatch.setattr(_sink, "installed", [])
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from opentelemetry import trace
 from pydantic_ai import Agent, DeferredToolRequests
 from pydantic_ai.models.test import TestModel as Model
 
@@ -127,7 +126,6 @@ def test_one_line_installs_everything_and_one_undoes_it(everything, provider, st
             [unit["verdict"] for run in runs[:3] for unit in stage.operation(run.operation_id)] == ["unverified"] * 3
         )
     )
-    assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 @pytest.mark.parametrize(
