@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Iterator
 
 from otel_deadline._contract.vocabulary import ATTRIBUTES, DEFAULT_TERMS, EVENTS, LABEL_LIMIT, SECOND, TERMS
-from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_RECEIPTS
+from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_READINGS, MAX_RECEIPTS
 from otel_deadline_processor.otlp.nesting import MAX_NESTING
 
 _TYPES = {
@@ -46,4 +46,5 @@ def limits() -> Iterator[tuple[str, ...]]:
         f"{MAX_FIELDS:,}, in a body of over {2 * MAX_FIELDS // 10**6} MB",
         "The request is refused",
     )
+    yield "Attributes on a request's receipts, less repeats", f"About {MAX_READINGS:,}", "The request is refused"
     yield "JSON nesting", f"{MAX_NESTING} levels", "The request is refused"

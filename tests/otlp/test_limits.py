@@ -1,10 +1,11 @@
+import os
 import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_deadline_processor.otlp import BadRequest, decode_json, decode_protobuf
+from otel_deadline_processor.otlp import BadRequest, decode_json, decode_protobuf, spans
 from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_RECEIPTS
 from otel_deadline_processor.otlp.from_json import decode_saved
 from otel_deadline_processor.otlp.nesting import MAX_NESTING
@@ -57,6 +58,18 @@ def test_attributes_up_to_the_limit(decode):
 
     assert only(decode(padded(MAX_ATTRIBUTES))).facts == {"task": "export"}
     assert decode(padded(MAX_ATTRIBUTES + 1)).refused == {"the span has more than 256 attributes": 1}
+
+
+def test_junk_attributes_are_limited_and_repeats_are_free(decode, monkeypatch):
+    monkeypatch.setattr(spans, "MAX_READINGS", 300)
+
+    def receipts(value):
+        return request(*(span(attributes={f"extra{n}": value() for n in range(100)}) for _ in range(4)))
+
+    with pytest.raises(BadRequest, match="more than 300 different attributes"):
+        decode(receipts(lambda: os.urandom(8).hex()))
+    assert not decode(receipts(lambda: "same")).refused
+    assert not decode_saved(as_json(receipts(lambda: os.urandom(8).hex()))).refused
 
 
 def nested(depth, text=""):

@@ -1,6 +1,6 @@
 """`agent.py RUNS WINDOW`: healthy runs on the real SDK, until SIGTERM.
 
-Each moves, hands off, accepts, finishes and verifies well within WINDOW seconds, which is also what all its terms
+Each moves, and up to a hundred also hand off, accept, finish and verify, within WINDOW seconds: all that their terms
 allow. So whenever receipts are held up for longer, each of the four alarms that rest on silence is about to be raised.
 """
 
@@ -14,20 +14,24 @@ from opentelemetry.sdk.trace import TracerProvider
 import otel_deadline as od
 
 
-async def work(window, phase, ending):
+async def hand_off(run, turn, window, pause):
+    terms = {"timeout": window} if turn % 2 else {"accept_within": window, "verify_within": window}
+    ticket = run.delegate(f"part-{turn % 2}", estimate=0, margin=0, expect="part", **terms).ticket
+    await asyncio.sleep(pause)
+    with od.accept(ticket):
+        pass
+    await asyncio.sleep(pause)
+    od.verify(ticket, lambda: True)
+
+
+async def work(window, phase, ending, *, delegates):
     pause = window / 5
     with od.run("healthy", timeout=3600, estimate=1, stall_after=window, expect="report") as run:
         print("run", run.operation_id, flush=True)
-        await asyncio.sleep(pause * phase)
-        for turn in itertools.count():
+        await asyncio.sleep(2 * pause * phase)
+        for turn in itertools.count(int(phase * 100)):
             run.progress(turn)
-            terms = {"timeout": window} if turn % 2 else {"accept_within": window, "verify_within": window}
-            ticket = run.delegate(f"part-{turn % 2}", estimate=0, margin=0, expect="part", **terms).ticket
-            await asyncio.sleep(pause)
-            with od.accept(ticket):
-                pass
-            await asyncio.sleep(pause * (phase < 0.5))
-            od.verify(ticket, lambda: True)
+            await (hand_off(run, turn, window, pause) if delegates else asyncio.sleep(2 * pause))
             if ending.is_set():
                 break
         run.verify(lambda: True)
@@ -47,7 +51,7 @@ async def main(runs, window):
     await delivered(processor)
     async with asyncio.TaskGroup() as group:
         for number in range(runs):
-            group.create_task(work(window, number / runs, ending))
+            group.create_task(work(window, number / runs, ending, delegates=number % (runs // 100 or 1) == 0))
         await asyncio.sleep(0)
         await delivered(processor)
         print("delivered", flush=True)

@@ -6,18 +6,20 @@ import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import grpc
 import psutil
 import pytest
 
 from otel_deadline_processor import limits
-from tests.otlp.wire import as_protobuf, field, request
+from tests.otlp.wire import as_json, as_protobuf, field, request
 from tests.servers import Stage, until
 from tests.stage.sending import Writer, over_grpc
 
 from .drill import (
     MIB,
+    alarms,
     all_units,
     deliver,
     finished,
@@ -106,6 +108,43 @@ def test_overload_pushes_back_in_bounded_memory():
         grown = peak_memory(stage) - idle
         print(f"{senders * each // MIB} MiB offered at once; memory grew by {grown // MIB} MiB")
         assert grown < 3.5 * limits.BYTES_IN_FLIGHT
+
+
+SLOW = """
+import time, otel_deadline_processor.otlp as package
+def decode_json(*arguments, real=package.decode_json):
+    time.sleep(0.2)
+    return real(*arguments)
+package.decode_json = decode_json
+"""
+
+
+def test_no_timer_passes_a_receipt_that_waits_behind_other_requests():
+    others, write = 30, Writer()
+    with preload(Stage("--lateness", "2"), SLOW) as stage, contextlib.ExitStack() as stack:
+        started, *rest = finished(write, stall_after=1)
+        deliver(stage.url, packed(started))
+        ahead = [stack.enter_context(contextlib.closing(HTTPConnection(stage.http))) for _ in range(others)]
+        for connection in ahead:
+            connection.request("POST", "/v1/traces", b"{}", {"Content-Type": "application/json"})
+        assert ahead[0].getresponse().status == 200
+        deliver(stage.url, packed(*rest))
+        until(lambda: verdict(stage, write.operation) == "complete/verified")
+        assert not alarms(stage, [write.operation])
+
+
+def test_a_request_whose_sender_has_given_up_does_not_add_to_the_overload():
+    others = 40
+    with preload(Stage(), SLOW) as stage:
+        for _ in range(others):
+            with contextlib.closing(HTTPConnection(stage.http)) as connection:
+                connection.request(
+                    "POST", "/v1/traces", as_json(request(Writer()())), {"Content-Type": "application/json"}
+                )
+                stage.get("/healthz")  # By now the request has been read.
+        deliver(stage.url, packed())
+        until(lambda: 0 < stage.metric(REFUSED, cause="overload") == others - len(all_units(stage)) < others)
+        assert stage.metric("agent_run_stage_holding") == 1
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refuses", "never answers"])

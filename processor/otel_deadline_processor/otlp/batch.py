@@ -12,6 +12,9 @@ MAX_RECEIPTS: Final = 250_000
 MAX_ATTRIBUTES: Final = 256
 """On one receipt or its resource: twice what an OpenTelemetry SDK allows a span by default."""
 
+MAX_READINGS: Final = 4 * MAX_RECEIPTS
+"""Attributes in one request that are not repeats of recent ones. They are what takes the time."""
+
 MAX_FIELDS: Final = 8_000_000
 """In one request. Only a body of over 16 MB is counted, and real ones have fewer at 64 MiB."""
 

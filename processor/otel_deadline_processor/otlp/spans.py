@@ -5,12 +5,13 @@ So both decoders leave each attribute as the bytes that it came in, and those by
 """
 
 from collections.abc import Callable, Iterable
+from math import inf
 from typing import Any, Final
 
 from otel_deadline._contract.reading import MalformedReceipt, assemble, read_attribute, read_receipt, read_service
 from otel_deadline._contract.receipt import Receipt
 from otel_deadline._contract.vocabulary import ATTRIBUTES, EVENTS, PREFIX
-from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch
+from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_READINGS, MAX_RECEIPTS, BadRequest, Batch
 from otel_deadline_processor.otlp.export import NOTES, read_notes
 from otel_deadline_processor.otlp.keys import Keys
 
@@ -31,10 +32,13 @@ _DROPPED = ("", None)
 class _Cache(dict[bytes, Pair]):
     """Holds a few megabytes at most. Unlike `lru_cache`, it can decline to keep a long key."""
 
-    def __init__(self, read: Callable[[bytes], Pair]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[bytes], Pair], encoding: "Encoding") -> None:
+        self._read, self._encoding = read, encoding
 
     def __missing__(self, encoded: bytes) -> Pair:
+        self._encoding.readings_left -= 1
+        if self._encoding.readings_left < 0:
+            raise BadRequest(f"the request holds more than {MAX_READINGS:,} different attributes; send smaller batches")
         pair = self._read(encoded)
         if len(encoded) <= 400:
             if len(self) >= 16_384:
@@ -61,9 +65,11 @@ class Encoding:
             key, value = parse(encoded)
             return (key, read_service(value)) if key == "service.name" else _DROPPED
 
-        self.as_sent = _Cache(as_sent).__getitem__
-        self.validated = _Cache(validated).__getitem__
-        self._service = _Cache(service).__getitem__
+        self.as_sent = _Cache(as_sent, self).__getitem__
+        self.validated = _Cache(validated, self).__getitem__
+        self._service = _Cache(service, self).__getitem__
+        self.readings_left = inf
+        """For the request under way."""
 
     def service(self, resource: list[bytes]) -> str:
         """The `service.name` among a resource's attributes."""
@@ -76,6 +82,7 @@ class Reader:
     def __init__(self, encoding: Encoding, arrived: int | None, keys: Keys | None, *, saved: bool = False) -> None:
         self.batch = Batch()
         self._encoding = encoding
+        encoding.readings_left = inf if saved else MAX_READINGS
         self._arrived = arrived
         self._keys = keys
         self._saved = saved

@@ -1,13 +1,14 @@
 """What the two OTLP receivers share: bounded memory, the commit before the reply, and the reply's content."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Literal, Self
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from otel_deadline._contract.vocabulary import SECOND
 from otel_deadline_processor import limits
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.otlp import BadRequest, Batch, Keys
@@ -19,6 +20,13 @@ Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overloa
 Decode = Callable[[bytes, int | None, Keys | None], Batch]
 
 _CAUSES_NAMED = 10
+_OVERLOADED = "the stage is overloaded; try again"
+_PATIENCE = 5
+"""Seconds. A sender that leaves sooner has died rather than timed out, and its last receipts are worth having."""
+
+
+class _GivenUp(Exception):
+    pass
 
 
 class Refused(Exception):
@@ -41,6 +49,7 @@ class Intake:
     def __init__(self, stage: Stage, worker: Worker, keys: Keys | None) -> None:
         self._stage, self._worker, self._keys = stage, worker, keys
         self._requests = self._bytes = 0
+        self._queued: dict[object, int] = {}
 
     @contextmanager
     def request(self) -> Iterator[Callable[[int], None]]:
@@ -54,7 +63,7 @@ class Intake:
             if held > limits.REQUEST_BYTES:
                 raise Refused.too_large()
             if self._bytes > limits.BYTES_IN_FLIGHT or self._requests > limits.REQUESTS_IN_FLIGHT:
-                raise Refused("overload", "the stage is overloaded; try again")
+                raise Refused("overload", _OVERLOADED)
 
         self._requests += 1
         try:
@@ -62,7 +71,7 @@ class Intake:
                 claim(0)
                 yield claim
             except MemoryError:
-                raise Refused("overload", "the stage is out of memory; try again") from None
+                raise Refused("overload", _OVERLOADED) from None
         except Refused as refusal:
             self._stage.recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
             if refusal.cause == "overload":
@@ -72,16 +81,42 @@ class Intake:
             self._requests -= 1
             self._bytes -= held
 
-    async def store(self, decode: Decode, body: bytes) -> ExportTraceServiceResponse:
-        work = partial(decode, body, self._stage.clock.arrival(), self._keys)
+    @contextmanager
+    def _in_queue(self) -> Iterator[None]:
+        """No timer may pass a request that waits for the worker."""
+        horizon, place = self._stage.horizon, object()
+        self._queued[place] = self._stage.clock.now()
+        horizon.queued_since = next(iter(self._queued.values()))
         try:
-            batch = await asyncio.wrap_future(self._worker.ingest(work))
-        except BadRequest as error:
+            yield
+        except asyncio.CancelledError:  # gRPC's way of saying that the sender has given up.
+            if self._stage.clock.now() - self._queued[place] > _PATIENCE * SECOND:
+                self._stage.interrupt()
+            raise
+        finally:
+            del self._queued[place]
+            horizon.queued_since = next(iter(self._queued.values()), None)
+
+    async def store(
+        self, decode: Decode, body: bytes, given_up: Callable[[], bool] = lambda: False
+    ) -> ExportTraceServiceResponse:
+        arrived, stale_at = self._stage.clock.arrival(), time.monotonic() + _PATIENCE
+
+        def work() -> Batch:
+            # Its sender has timed out and will send it again. To work on both would keep an overload going for ever.
+            if time.monotonic() > stale_at and given_up():
+                raise _GivenUp
+            return decode(body, arrived, self._keys)
+
+        try:
+            with self._in_queue():
+                batch = await asyncio.wrap_future(self._worker.ingest(work))
+        except (BadRequest, Unavailable, _GivenUp) as error:
             # Its frames hold the body and the future that holds it, which only a garbage collection would free.
             error.__traceback__ = error.__context__ = None
-            raise Refused("malformed", str(error)) from None
-        except Unavailable as error:
-            raise Refused("store", str(error)) from None
+            if isinstance(error, _GivenUp):
+                raise Refused("overload", _OVERLOADED) from None
+            raise Refused("malformed" if isinstance(error, BadRequest) else "store", str(error)) from None
         response = ExportTraceServiceResponse()
         if batch.refused:
             causes = (f"{cause} ({count})" for cause, count in batch.refused.most_common(_CAUSES_NAMED))

@@ -1,4 +1,4 @@
-"""The stage's log, less what its libraries would give away in it."""
+"""The stage's log, less what its libraries would give away in it, or fill it with."""
 
 import logging
 
@@ -11,11 +11,17 @@ def configure() -> None:
     logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
     logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
     logging.getLogger("aiohttp.server").addFilter(_unless_bad_http)
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_unless_answered_already)
 
 
 def _without_the_header(record: logging.LogRecord) -> bool:
     record.msg, record.args = "an entry of OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out", ()
     return True
+
+
+def _unless_answered_already(record: logging.LogRecord) -> bool:
+    """gRPC ends a call with too large a message by itself, and then logs a traceback because ours comes too late."""
+    return not str(record.msg).startswith("ExecuteBatchError")
 
 
 def _unless_bad_http(record: logging.LogRecord) -> bool:

@@ -40,7 +40,8 @@ class Receiver:
         try:
             with self._intake.request() as claim:
                 decode = self._admit(request)
-                return _reply(request, await self._intake.store(decode, await _read(request, claim)), 200)
+                body = await _read(request, claim)
+                return _reply(request, await self._intake.store(decode, body, lambda: request.transport is None), 200)
         except Refused as refusal:
             return _failure(request, refusal.status or _STATUSES[refusal.cause], str(refusal))
 

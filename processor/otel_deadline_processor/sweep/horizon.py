@@ -42,6 +42,8 @@ class Horizon:
         self._interrupted_at = self._pulse_failed_at = 0
         self.instant = 0
         self.holding = False
+        self.queued_since: int | None = None
+        """When the oldest request that is not yet stored arrived. Any thread may set this."""
 
     def interrupt(self, now: int) -> None:
         """Receipts were turned away, or could not have reached the stage. Any thread may call this, and the next."""
@@ -81,7 +83,8 @@ class Horizon:
         shared.held_for = shared.held_for + min(abs(elapsed), _OUTAGE) if holding else 0
         if shared.held_for > self._max_hold:
             target = max(target, free - self._max_hold)
-        if unjudged_since is not None:
-            target = min(target, unjudged_since - self._lateness)
+        for since in (self.queued_since, unjudged_since):
+            if since is not None:
+                target = min(target, since - self._lateness)
         shared.horizon = max(shared.horizon, target)
         return holding
