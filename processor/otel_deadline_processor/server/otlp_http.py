@@ -65,7 +65,8 @@ def _encoding(request: web.Request) -> str:
 
 async def _read(request: web.Request, claim: Callable[[int], None]) -> bytes:
     """A piece at a time, so that a body past the limit is refused before it is all in memory."""
-    pieces, arriving = [], request.content.iter_any()
+    pieces = []
+    arriving = (piece async for piece, _ in request.content.iter_chunks())  # iter_any() would copy them once more.
     try:
         async with asyncio.timeout(limits.READ_SECONDS):
             async for piece in arriving if _encoding(request) in _PLAIN else _inflate(arriving):

@@ -44,6 +44,7 @@ def serve(settings: Settings, listeners: Listeners) -> None:
     """Run until SIGINT or SIGTERM."""
     sys.setswitchinterval(0.0005)  # A reader gives up the GIL at every row, and waits this long to get it back.
     gc.set_threshold(50_000, 20, 20)  # A sweep holds many small objects, which the default would scan again and again.
+    bytes(16 * 2**20)  # Once glibc has freed a large block it reuses memory for such, with no page faults.
     asyncio.run(_serve(settings, listeners))
 
 

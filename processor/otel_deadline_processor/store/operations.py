@@ -51,6 +51,8 @@ class Writes:
     """The rows that one sweep changes, gathered so that each table is written once."""
 
     operations: list[tuple[Any, ...]] = field(default_factory=list)
+    same_timers: list[tuple[Any, ...]] = field(default_factory=list)
+    """Operations too. An engine rewrites the index of every column that is set, even to the value that it had."""
     forgotten: list[OperationRow] = field(default_factory=list)
     rewritten: list[tuple[int, str]] = field(default_factory=list)
     """Operations whose stored receipts are all replaced by those in `receipts`."""
@@ -68,7 +70,8 @@ class Writes:
         for part in parts:
             self.receipts.append((born, operation, count, part))
             count += 1
-        self.operations.append((operation, born, count, due, settled, state))
+        rows = self.same_timers if due == row.due and settled == row.settled else self.operations
+        rows.append((operation, born, count, due, settled, state))
 
     def tally(self, labels: Labels, row: UnitRow, change: int) -> None:
         self.tallies[labels, row.verdict] += change
@@ -78,6 +81,7 @@ class Writes:
 
     def apply(self, db: Database, now: int) -> None:
         db.insert(OPERATIONS, self.operations, replace(OPERATIONS))
+        db.insert(OPERATIONS, self.same_timers, "DO UPDATE SET parts = excluded.parts, state = excluded.state")
         gone = [(row.born, row.operation) for row in self.forgotten]
         db.delete(OPERATIONS, [(operation,) for _, operation in gone])
         db.delete(TRANSITIONS, gone)

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 _MOST_PARTS = 32
 _MOST_UNJUDGED_PARTS = 256
 _LARGE = 1_000
-_REST_A_RECEIPT = 25_000
+_REST_A_RECEIPT = 50_000
 """Nanoseconds. A large operation rests in proportion to its size, so it is not read again for each new receipt."""
 _LONGEST_REST = 20 * SECOND
 _SEQUENCE, _TIME, _ARRIVED = map(attrgetter, ("sequence", "time", "arrived"))
