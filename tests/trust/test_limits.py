@@ -143,9 +143,9 @@ def test_a_run_past_the_cap_on_progress_still_gets_its_stop_and_its_check(stage)
     with within(stage, 120):
         deliver(stage.url, packed(write()))
         in_requests(stage, (write("progress", progress__changed=True) for _ in range(PROGRESS * 5 // 4)))
-        until(lambda: stage.metric(RECEIPTS, result="dropped") > before, 300, pause=0.5)
         assert deliver(stage.url, packed(*ending(write))).json() == {}
-        until(lambda: verdict(stage, write.operation) == "complete/verified", 300)
+        until(lambda: verdict(stage, write.operation) == "complete/verified", 300, pause=0.5)
+        until(lambda: stage.metric(RECEIPTS, result="dropped") > before, 120, pause=0.5)
     assert stage.get(f"/api/operations/{write.operation}").json()["receipts"] <= PROGRESS + 3
 
 

@@ -49,7 +49,7 @@ def through_two_outages(runs, *options, pulse):
         for part, victim in zip((stage, collector), victims, strict=True):
             part.kill()
             victim.kill()
-            time.sleep(WINDOW + LATENESS + 3)
+            time.sleep(WINDOW + LATENESS + 1)
             part.start()
             if FULL:  # Otherwise the second outage begins while the first one's backlog drains.
                 timers_pass(stage)
@@ -103,7 +103,7 @@ def drain_in_any_order(outage, retry_pause=RETRY_PAUSE):
             before, backlog = before + earlier, backlog + later
         deliver(stage.url, packed(*before))
         with outage(stage):
-            time.sleep(window + 5 + 2)
+            time.sleep(window + 5 + 1)
         random.Random(0).shuffle(backlog)
         for start in range(10):
             deliver(stage.url, packed(*backlog[start::10]))
