@@ -10,7 +10,11 @@ from otel_deadline._contract.vocabulary import DEFAULT_TERMS, SECOND, STOP_CAUSE
 from .facts import Execution, Facts
 
 Policy = Callable[[str | None, str], Mapping[str, Any]]
-"""Given a unit's handoff ID and task, the terms to use where its receipts state none."""
+"""Given a unit's handoff ID and task, the terms to use where its receipts state none.
+
+In place of a `deadline` it gives a `timeout`, counted from the unit's first `started` or `delegated`, which may be the
+last to arrive.
+"""
 
 PAUSES: Final = ("approval_required", "retrying")
 FINISHES: Final = ("natural_finish", "done_tool")
@@ -164,9 +168,9 @@ def _complete_terms(unit: Facts, policy: Policy | None) -> None:
     supplied = policy(unit.handoff_id, unit.task)
     if "estimate" not in unit.terms:
         unit.estimated_at = unit.declared.time
-    if unit.deadline is None:
-        unit.deadline = supplied.get("deadline")
     unit.terms = {**DEFAULT_TERMS, **supplied, **unit.terms}
+    if (timeout := unit.terms.pop("timeout", None)) is not None and unit.deadline is None:
+        unit.deadline = unit.declared.time + timeout
 
 
 def _follow_executions(unit: Facts) -> None:

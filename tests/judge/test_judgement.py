@@ -101,7 +101,7 @@ def test_nesting_deeper_than_the_stack(closed):
 
 class TestPolicy:
     def test_supplies_only_what_receipts_leave_out(self):
-        terms = {"deadline": at(50), "estimate": 40 * SECOND, "margin": SECOND, "stall_after": 5 * SECOND}
+        terms = {"timeout": 50 * SECOND, "estimate": 40 * SECOND, "margin": SECOND, "stall_after": 5 * SECOND}
         unit = judge(receipts_of([{**START, "deadline": 100, "margin": 7}]), at(6), lambda *_: terms).units[None]
         assert (unit.deadline, unit.margin, unit.work_left, unit.verdict) == (
             at(100),
@@ -112,7 +112,7 @@ class TestPolicy:
 
     def test_its_deadline_is_inherited_and_extends_none(self):
         receipts = receipts_of([START, {"at": 1, "event": "delegated", "handoff": "h1"}])
-        units = judge(receipts, at(2), lambda handoff, _: {"deadline": at(90 if handoff else 50)}).units
+        units = judge(receipts, at(2), lambda handoff, _: {"timeout": (90 if handoff else 50) * SECOND}).units
         assert units[H1].deadline == units[None].deadline == at(50)
 
     def test_is_asked_once_for_each_known_task(self):

@@ -114,7 +114,7 @@ def test_an_export_reads_back_the_same(fact, time, arrived, trusted, service, ha
     _, receipt = read_receipt(fact[0], time, fact[1])
     context = bytes(range(32)) * has_context
     receipt = receipt._replace(arrived=arrived, trusted=trusted, service=service.replace("\0", ""), context=context)
-    pinned = {receipt.handoff: {"stall_after": 1_234_567_891, "policy.version": "v2"}}
+    pinned = {receipt.handoff: {"stall_after": 1_234_567_891, "timeout": 5, "policy.version": "v2"}}
     batch = decode_saved(encode_json(OPERATION, [receipt, receipt], pinned))
     assert (batch.receipts, batch.pinned) == ({OPERATION: [receipt, receipt]}, {OPERATION: pinned})
 

@@ -49,6 +49,16 @@ def test_the_policy_supplies_only_what_the_receipts_leave_out(start):
     assert (terms(rig, "stated")["stall_after"], "estimate.version" in terms(rig, "stated")) == (300 * SECOND, False)
 
 
+def test_a_timeout_counts_from_the_first_start_even_if_a_restart_arrives_before_it(start):
+    rig = start(policy=policy('version = "1"\ndefaults.timeout = 100'))
+    first, restart = receipts_of("[{at: 0, event: started}, {at: 80, event: started, by: again}]")
+    rig.run_to(90)
+    rig.send([restart])
+    rig.send([first])
+    rig.run_to(100)
+    assert rig.verdict() == "deadline_exceeded/running"
+
+
 def test_terms_stay_as_they_were_when_the_unit_was_first_seen(start):
     start(policy=policy('version = "1"\ndefaults.stall_after = 100')).send(BARE)
     start().send(BARE, "before any policy")

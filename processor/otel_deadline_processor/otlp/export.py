@@ -19,7 +19,8 @@ NOTES: Final = PREFIX + "replay."
 
 _ARRIVED = "replay.arrived"
 _UNTRUSTED = "replay.untrusted"
-_PINNED = {term: f"replay.pinned.{term}" for term in (*TERMS, "accept_within")}
+_PINNED = {term: term for term in (*TERMS, "accept_within") if term != "deadline"} | {"timeout": "margin"}
+"""Each term that a policy can give, and an attribute of the same type."""
 
 
 def encode_json(
@@ -49,7 +50,11 @@ def read_notes(attributes: Mapping[str, object]) -> tuple[int | None, bool, dict
         arrived = read_instant(attributes[_ARRIVED]) if _ARRIVED in attributes else None
     except ValueError as error:
         raise MalformedReceipt(f"{PREFIX}{_ARRIVED} {error}") from None
-    terms = {term: read_attribute(term, attributes[note]) for term, note in _PINNED.items() if note in attributes}
+    terms = {
+        term: read_attribute(like, attributes[note])
+        for term, like in _PINNED.items()
+        if (note := f"replay.pinned.{term}") in attributes
+    }
     return arrived, not attributes.get(_UNTRUSTED), {term: value for term, value in terms.items() if value is not None}
 
 
@@ -68,7 +73,7 @@ def _span(operation_id: str, receipt: Receipt, pinned: Mapping[str, Any]) -> dic
         values[_UNTRUSTED] = _any_value("flag", True)
     for term, value in pinned.items():
         if value is not None:
-            values[_PINNED[term]] = _any_value(ATTRIBUTES[term].kind, value)
+            values[f"replay.pinned.{term}"] = _any_value(ATTRIBUTES[_PINNED[term]].kind, value)
     return {
         "traceId": receipt.context[:16].hex(),
         "spanId": receipt.context[16:24].hex(),

@@ -34,9 +34,9 @@ class Policy:
     def _choose(self, task: str, declared: Receipt) -> Terms:
         written = self.file.defaults | self.file.tasks.get(task, {})
         learned = self.learned.get(task, {})
-        if "timeout" in written:
-            written["deadline"] = declared.time + written.pop("timeout")
-        stated = declared.facts.keys() if declared.handoff else {*declared.facts, "accept_within"}
+        stated = {"timeout" if name == "deadline" else name for name in declared.facts}
+        if not declared.handoff:
+            stated.add("accept_within")
         terms = {name: value for name, value in (learned | written).items() if name not in stated}
         sources = {name: self.file.version if name in written else LEARNED for name in terms}
         if "estimate" in terms:
