@@ -8,10 +8,23 @@ Three things hold for any input. The order and repetition of receipts never matt
 """
 
 from .findings import FINDINGS
-from .history import Policy
+from .history import FINISHES, PAUSES, Policy
 from .operation import Judgement, Unit, judge
 from .steadiness import Steady, still_steady
-from .verdicts import VERDICTS
+from .verdicts import SUCCESSES, VERDICTS
 from .waits import Wait
 
-__all__ = ["FINDINGS", "VERDICTS", "Judgement", "Policy", "Steady", "Unit", "Wait", "judge", "still_steady"]
+__all__ = [
+    "FINDINGS",
+    "FINISHES",
+    "PAUSES",
+    "SUCCESSES",
+    "VERDICTS",
+    "Judgement",
+    "Policy",
+    "Steady",
+    "Unit",
+    "Wait",
+    "judge",
+    "still_steady",
+]

@@ -61,6 +61,11 @@ class Unit:
     def work_left(self) -> int | None:
         return work_left(self._facts)
 
+    @property
+    def ending(self) -> Receipt | None:
+        """The `stopped` that gave `stop_cause`. Weaker causes, and older executions' stops, may follow it."""
+        return self._facts.current.ending if self._facts.stop and self._facts.current else None
+
     def explain(self) -> str:
         """The numbers behind the verdict, such as "75 s left; needs 90 + 15"."""
         return explain(self._facts)

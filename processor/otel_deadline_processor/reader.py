@@ -66,7 +66,7 @@ class Reader:
         snapshot = stage.recorder.snapshot()
         health: dict[metrics.Metric, float] = {
             metrics.HORIZON_LAG: (stage.clock.now() - stage.horizon.instant) / SECOND,
-            metrics.HOLDING: stage.horizon.holding or stage.fault is not None,
+            metrics.HOLDING: stage.holding,
             metrics.CLOCK_STEP: stage.clock.step / SECOND,
             metrics.STORE_UP: stage.fault is None,
         }

@@ -41,6 +41,10 @@ class Stage:
         """Receipts have waited too long for the judge, and should be judged before more are taken."""
         self._housekeeping_at: int | None = None
 
+    @property
+    def holding(self) -> bool:
+        return self.horizon.holding or self.fault is not None
+
     def interrupt(self) -> None:
         """Hold the timers, because a sender was turned away and will try again. Any thread may call this."""
         self.horizon.interrupt(self.clock.now())

@@ -40,13 +40,13 @@ def _on_the_wire(name, value):
     return hex_id(value) if kind == "id16" else value
 
 
-def _numbered(steps, operation_id):
+def _numbered(steps):
     written = Counter()
     for step in steps:
         event, handoff = step["event"], step.get("handoff")
         unit = step.get("handoff.parent_id") if event in ("delegated", "cancel_requested") else handoff
         writer = step.get("by", unit or "run")
-        attributes = {"operation.id": operation_id, "execution.id": hex_id(writer), "sequence": written[writer]}
+        attributes = {"operation.id": "0" * 31 + "1", "execution.id": hex_id(writer), "sequence": written[writer]}
         written[writer] += 1
         if handoff:
             attributes["handoff.id"] = hex_id(handoff)
@@ -69,7 +69,7 @@ def receipts_of(steps):
             arrived=at(step["arrived"]) if "arrived" in step else None,
             trusted=step.get("trusted", True),
         )
-        for step, attributes in _numbered(parse(steps) if isinstance(steps, str) else steps, "0" * 31 + "1")
+        for step, attributes in _numbered(parse(steps) if isinstance(steps, str) else steps)
     ]
 
 
@@ -86,10 +86,6 @@ class Case(NamedTuple):
     """Sorted."""
 
     @property
-    def operation_id(self):
-        return hex_id(self.name, 32)
-
-    @property
     def needs_stage(self):
         """It depends on arrival times or authentication, which a file of spans does not hold."""
         return any("arrived" in step or "trusted" in step for step in self.steps)
@@ -97,10 +93,6 @@ class Case(NamedTuple):
     def receipts(self):
         """Those that exist by `now`."""
         return [receipt for receipt in receipts_of(self.steps) if (receipt.arrived or receipt.time) <= self.now]
-
-    def wire(self):
-        """Every receipt as a writer would send it: (event, time, attributes), all without the prefix."""
-        return [(step["event"], at(step["at"]), values) for step, values in _numbered(self.steps, self.operation_id)]
 
 
 def load_cases():

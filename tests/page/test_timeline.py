@@ -19,8 +19,8 @@ def judged(receipts, now):
 
 
 def described(operation):
-    clock, horizon = SimpleNamespace(now=lambda: operation.judged_at), SimpleNamespace(holding=False)
-    return describe_operation(operation, SimpleNamespace(clock=clock, horizon=horizon, fault=None, settings=Settings()))
+    clock = SimpleNamespace(now=lambda: operation.judged_at)
+    return describe_operation(operation, SimpleNamespace(clock=clock, holding=False, fault=None, settings=Settings()))
 
 
 def drawn(steps, now, handoff=None):
@@ -110,3 +110,29 @@ def test_every_case_of_the_judge_can_be_shown():
 )
 def test_durations(seconds, text):
     assert wording.span(seconds) == text
+
+
+OVERTAKEN = """
+- {at: 0, event: started, deadline: 100}
+- {at: 10, event: started, by: second}
+- {at: 20, event: stopped, stop.cause: error}
+- {at: 60, event: stopped, by: second, stop.cause: tool_error, stop.condition: strong, steps.count: 3}
+- {at: 61, event: stopped, by: second, stop.cause: natural_finish, stop.condition: weak, steps.count: 9}
+"""
+
+
+def facts(steps, now):
+    report = described(judged(receipts_of(steps), at(now)))
+    return dict(wording.facts(wording.outline(report)[0].unit, report["now"]))
+
+
+def test_an_older_executions_stop_does_not_end_the_work():
+    assert drawn(OVERTAKEN, 70)[1].bars == [("working", 0, 60)]
+
+
+def test_a_stop_is_described_by_the_receipt_that_gave_its_cause():
+    assert facts(OVERTAKEN, 70)["Stopped"] == "10 s ago, by tool_error (strong) after 3 steps"
+
+
+def test_no_sender_or_delegation_is_made_up_for_a_handoff_that_lacks_them():
+    assert list(facts("[{at: 0, event: accepted, handoff: h}]", 70))[:3] == ["Service", "First seen", "Accepted"]

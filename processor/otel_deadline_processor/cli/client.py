@@ -7,8 +7,8 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from otel_deadline_processor.cli.table import printable
 from otel_deadline_processor.errors import SetupError, Unavailable
+from otel_deadline_processor.outputs.wording import printable
 from otel_deadline_processor.server.access import is_loopback
 
 _TIMEOUT = 30
@@ -26,13 +26,13 @@ class Client:
         proxies = urllib.request.ProxyHandler({} if is_loopback(host) else None)
         self._opener = urllib.request.build_opener(proxies, _NoRedirects)
 
-    def get(self, path: str, holding: str, **query: object) -> dict[str, Any]:
-        """The JSON object at `path`. One without the key `holding` came from some other program."""
+    def get(self, path: str, key: str, **query: object) -> dict[str, Any]:
+        """The JSON object at `path`. One without this key came from some other program."""
         try:
             answer = json.loads(self.read(path, **query))
         except ValueError:
             answer = None
-        if not isinstance(answer, dict) or holding not in answer:
+        if not isinstance(answer, dict) or key not in answer:
             raise self._not_a_stage()
         return answer
 

@@ -12,11 +12,12 @@ from typing import Any
 from otel_deadline._contract.receipt import Receipt
 from otel_deadline._judge import judge
 from otel_deadline_processor.cli.changes import changes_table
-from otel_deadline_processor.cli.table import printable, table
+from otel_deadline_processor.cli.table import table
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.otlp import Batch, Keys
 from otel_deadline_processor.otlp.files import read_file
 from otel_deadline_processor.outputs.views import describe, instant
+from otel_deadline_processor.outputs.wording import printable
 from otel_deadline_processor.policy.file import PolicyFile
 from otel_deadline_processor.policy.trial import MOST_RETRACED, supplier, trial
 from otel_deadline_processor.store.records import pack, unpack_receipts

@@ -9,19 +9,12 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from otel_deadline._judge import VERDICTS
+from otel_deadline_processor.outputs.wording import RANK, printable
 
 _ID_WIDTH = 32
 _VERDICT_WIDTH = 28
 """All but a few verdicts fit, with their reason. Those few take room from the task in their own row."""
 _INDENT = "    "
-
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey or hide: escape sequences, line breaks, changes of direction."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def line_width() -> int:
@@ -73,9 +66,8 @@ def _rows(units: Sequence[Mapping[str, Any]], width: int, beside: Sequence[str])
 
 def _summary(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
     counts = Counter((unit["verdict"], unit["next_action"]) for unit in units)
-    worst_first = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
     digits = len(str(max(counts.values(), default=0)))
-    for verdict, action in sorted(counts, key=lambda pair: worst_first.get(pair[0], -1)):
+    for verdict, action in sorted(counts, key=lambda pair: RANK.get(pair[0], -1)):
         text = printable(f"{verdict}: {action}" if action else verdict)
         yield from wrapped(text, width, f"{counts[verdict, action]:{digits}} ", " " * (digits + 3))
 

@@ -14,7 +14,7 @@ def describe_clock(stage: Stage, judged_at: int) -> dict[str, Any]:
     return {
         "now": instant(stage.clock.now()),
         "judged_at": instant(judged_at),
-        "holding": stage.horizon.holding or stage.fault is not None,
+        "holding": stage.holding,
         "store_down": stage.fault is not None,
     }
 
@@ -44,7 +44,7 @@ def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
 
 def _details(unit: Unit) -> dict[str, Any]:
     latest = {receipt.event: receipt for receipt in unit.receipts}
-    stop = latest["stopped"].facts if unit.stopped_at is not None and "stopped" in latest else {}
+    stop = unit.ending.facts if unit.ending else {}
     traces = dict.fromkeys([receipt.context[:16] for receipt in unit.receipts])
     sender = latest["delegated"].context[:16] if "delegated" in latest else b""
     return {

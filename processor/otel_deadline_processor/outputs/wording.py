@@ -40,6 +40,13 @@ def traces(unit: Json) -> list[tuple[str, str]]:
     return [*own, ("Sent from", sender)] if sender else own
 
 
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey or hide: escape sequences, line breaks, changes of direction."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -151,8 +158,11 @@ def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
         return f"{stamp(instant)} ({relative(instant, now)})"
 
     terms = unit["terms"]
-    yield "Sender" if unit["handoff_id"] else "Service", unit["service"] or "unknown"
-    yield "Delegated" if unit["handoff_id"] else "Started", when(unit["began_at"])
+    who, began = ("Sender", "Delegated") if unit["handoff_id"] else ("Service", "Started")
+    if unit["task"] is None:  # Its `started` or `delegated` is missing, so these are of whichever receipt is first.
+        who, began = "Service", "First seen"
+    yield who, unit["service"] or "unknown"
+    yield began, when(unit["began_at"])
     if unit["handoff_id"]:
         yield "Accepted", when(unit["accepted_at"]) if unit["accepted_at"] else "no"
         if unit["worker_service"]:

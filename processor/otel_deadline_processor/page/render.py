@@ -9,7 +9,6 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from otel_deadline._judge import FINDINGS, VERDICTS
-from otel_deadline_processor.cli.table import printable
 from otel_deadline_processor.outputs import wording
 from otel_deadline_processor.outputs.wording import Json
 from otel_deadline_processor.page.timeline import Timeline
@@ -21,7 +20,7 @@ ROWS_A_PAGE = 2_000
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.filters["printable"] = printable
+_templates.filters["printable"] = wording.printable
 _templates.globals.update(wording=wording, VERDICTS=VERDICTS, FINDINGS=FINDINGS)
 
 

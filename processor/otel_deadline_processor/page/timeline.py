@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import Unit
+from otel_deadline._judge import PAUSES, Unit
 from otel_deadline_processor.outputs.wording import span
 from otel_deadline_processor.reader import Operation
 
@@ -90,7 +90,7 @@ class Timeline:
                 progress[facts["progress.changed"]].append(receipt.time)
             elif receipt.event == "outcome_checked":
                 kind = "passed" if facts["outcome.verified"] else "refuted"
-            elif facts.get("stop.cause") in ("approval_required", "retrying"):
+            elif facts.get("stop.cause") in PAUSES:
                 kind = "pause"
             if kind:
                 place = self.place(receipt.time)
@@ -109,11 +109,11 @@ class Timeline:
         end = _ended_at(unit) or self._now
         if unit.handoff_id:
             yield "queued", unit.began_at, unit.accepted_at or end
-        worked_since = None
+        worked_since = current = None
         for receipt in unit.receipts:
             if receipt.event in ("started", "accepted"):
-                worked_since = worked_since or receipt.time
-            elif receipt.event == "stopped" and worked_since:
+                worked_since, current = worked_since or receipt.time, receipt.execution
+            elif receipt.event == "stopped" and worked_since and receipt.execution == current:
                 yield "working", worked_since, receipt.time
                 worked_since = None
         if worked_since:

@@ -4,10 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from operator import sub
 
-from otel_deadline._judge import Unit
-
-_FINISHES = ("natural_finish", "done_tool")
-_SUCCESSES = ("complete", "unverified")
+from otel_deadline._judge import FINISHES, SUCCESSES, Unit
 
 
 def observe(unit: Unit) -> Iterator[tuple[str, int, bool]]:
@@ -26,9 +23,9 @@ def observe(unit: Unit) -> Iterator[tuple[str, int, bool]]:
     if unit.waits:
         marks = _without_waits(marks, unit)
     if unit.verdict != "false_complete":  # Giving up early and saying "done" tells nothing of how long the work takes.
-        yield "estimate", marks[-1] - marks[0], unit.stop_cause not in _FINISHES
+        yield "estimate", marks[-1] - marks[0], unit.stop_cause not in FINISHES
     # Silence before a crash is not healthy, though a restart may have gone on to succeed.
-    if unit.verdict in _SUCCESSES and unit.executions <= 1 + len(unit.waits):
+    if unit.verdict in SUCCESSES and unit.executions <= 1 + len(unit.waits):
         yield "stall_after", max(map(sub, marks[1:], marks)), False
 
 
