@@ -19,7 +19,7 @@ Wrapper = Callable[[Options, Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes the options, and then what wrapt gives: the method, its instance and its arguments."""
 Patch = tuple[type, str, Wrapper]
 
-_STANDARD = ("tracer_provider", "meter_provider", "logger_provider", "skip_dep_check", "raise_exception_on_conflict")
+STANDARD = ("tracer_provider", "meter_provider", "logger_provider", "skip_dep_check", "raise_exception_on_conflict")
 
 
 class _Shared:
@@ -62,7 +62,7 @@ class Instrumentor(BaseInstrumentor):
 
     def instrument(self, *, tracer_provider: trace.TracerProvider | None = None, **given: Unpack[Given]) -> None:  # type: ignore[override]
         """Install the adapter, and a processor unless there is one. Calling it again replaces the options."""
-        standard: dict[str, Any] = {name: given.pop(name) for name in _STANDARD if name in given}  # type: ignore[misc]
+        standard: dict[str, Any] = {name: given.pop(name) for name in STANDARD if name in given}  # type: ignore[misc]
         self._options = Options(**given)
         if not self.is_instrumented_by_opentelemetry:
             super().instrument(tracer_provider=tracer_provider, **standard)

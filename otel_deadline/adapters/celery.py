@@ -7,6 +7,8 @@ from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
+from opentelemetry.trace import TracerProvider
+
 import otel_deadline as od
 from otel_deadline import _sink
 from otel_deadline import _values as values
@@ -18,7 +20,7 @@ from otel_deadline._ticket import NAME
 from otel_deadline.adapters import _celery as sending
 from otel_deadline.adapters._celery import OBSERVE, WAIT, Attempt, Call, executing
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._instrumentor import Instrumentor, Patch, _shared
+from otel_deadline.adapters._instrumentor import STANDARD, Instrumentor, Patch, _shared
 
 with extra("celery"):
     from celery import Celery, signals, states
@@ -163,6 +165,14 @@ class CeleryInstrumentor(Instrumentor):
 
     def instrumentation_dependencies(self) -> Collection[str]:
         return ("celery >= 5.5",)
+
+    def instrument(self, *, tracer_provider: TracerProvider | None = None, **standard: Any) -> None:  # type: ignore[override]
+        """Install the adapter, and a processor unless there is one. The agent adapters' options are not for it."""
+        for name in sorted(standard.keys() - STANDARD):
+            raise TypeError(
+                f"unexpected keyword argument {name!r}: a task states its terms as @app.task(otel_deadline={{...}})"
+            )
+        super().instrument(tracer_provider=tracer_provider, **standard)
 
     def _patches(self) -> Iterator[Patch]:
         yield Celery, "send_task", sending.send_task

@@ -268,3 +268,9 @@ def test_no_code_change(first):
         subprocess.check_output([sys.executable, "-c", source], env=os.environ | {"OTEL_SDK_DISABLED": "true"})
         == b"t\n"
     )
+
+
+@pytest.mark.parametrize("option", ["timeout", "enforce", "route"])
+def test_an_option_of_the_agent_adapters_is_refused(option):
+    with pytest.raises(TypeError, match=f"'{option}'.*otel_deadline="):
+        CeleryInstrumentor().instrument(**{option: None})
