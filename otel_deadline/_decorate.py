@@ -7,9 +7,12 @@ import sys
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from otel_deadline._alarm import innermost, open_alarms
+
+if TYPE_CHECKING:
+    from otel_deadline._scope import Scope
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -17,16 +20,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class _Block(Protocol):
     """A scope, or an adapter's agent call."""
 
-    def __enter__(self) -> object: ...
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any, /) -> None: ...
     async def __aenter__(self) -> object: ...
     async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any, /) -> None: ...
 
 
-def decorate(function: _Function, scope: Callable[[], _Block]) -> _Function:
+def decorate(function: _Function, scope: Callable[[], "Scope"]) -> _Function:
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with scope():
-            return function(*args, **kwargs)
+        return scope()._call(function, args, kwargs)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         async with scope():
@@ -37,10 +37,34 @@ def decorate(function: _Function, scope: Callable[[], _Block]) -> _Function:
             with scope():
                 return (yield from function(*args, **kwargs))
 
-        return (yield from _drive(contextvars.copy_context(), body()))
+        return (yield from drive(contextvars.copy_context(), body()))
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        stream = Stream(function(*args, **kwargs), scope())
+    @streaming
+    async def async_generator(*args: Any, **kwargs: Any) -> Stream:
+        return Stream(function(*args, **kwargs), scope())
+
+    if isinstance(function, staticmethod | classmethod):
+        return cast(_Function, type(function)(decorate(function.__func__, scope)))
+    if not callable(function):
+        raise TypeError(f"a run can decorate only a function, not {type(function).__name__}")
+    kinds: list[tuple[Callable[[object], bool], Callable[..., Any]]] = [
+        (inspect.isasyncgenfunction, async_generator),
+        (inspect.isgeneratorfunction, generator),
+        (inspect.iscoroutinefunction, coroutine),
+    ]
+    call = type(function).__call__
+    wrapper = next((wrapper for is_kind, wrapper in kinds if is_kind(function) or is_kind(call)), plain)
+    return cast(_Function, functools.wraps(function)(wrapper))
+
+
+def streaming(begin: Callable[..., Awaitable["Stream"]]) -> Callable[..., AsyncGenerator[Any, Any]]:
+    """An async generator function that stands in for the stream that `begin` gives.
+
+    It is the only generator that the event loop sees, which would close two that nest at the same time.
+    """
+
+    async def items(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        stream = await begin(*args, **kwargs)
         resume = stream.start()
         while True:
             try:
@@ -55,21 +79,10 @@ def decorate(function: _Function, scope: Callable[[], _Block]) -> _Function:
             except BaseException as error:
                 resume = stream.generator.athrow(error)
 
-    if not callable(function):
-        raise TypeError(f"a run can decorate only a function, not {type(function).__name__}")
-    if isinstance(function, staticmethod):
-        return cast(_Function, staticmethod(decorate(function.__func__, scope)))
-    kinds: list[tuple[Callable[[object], bool], Callable[..., Any]]] = [
-        (inspect.isasyncgenfunction, async_generator),
-        (inspect.isgeneratorfunction, generator),
-        (inspect.iscoroutinefunction, coroutine),
-    ]
-    call = type(function).__call__
-    wrapper = next((wrapper for is_kind, wrapper in kinds if is_kind(function) or is_kind(call)), plain)
-    return cast(_Function, functools.wraps(function)(wrapper))
+    return items
 
 
-def _drive(context: contextvars.Context, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def drive(context: contextvars.Context, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     """Like `yield from steps`, with every step taken in `context`."""
     resume: Callable[[Any], Any] = steps.send
     value: Any = None
@@ -89,7 +102,7 @@ def _drive(context: contextvars.Context, steps: Generator[Any, Any, Any]) -> Gen
 
 @types.coroutine
 def _awaited_in(context: contextvars.Context, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
-    return (yield from _drive(context, awaitable.__await__()))
+    return (yield from drive(context, awaitable.__await__()))
 
 
 class Stream:
@@ -120,7 +133,7 @@ class Stream:
             raise closing
 
         with suppress(GeneratorExit):
-            await self.advance(close())
+            await _awaited_in(self._context, self._advance(close()))
 
     async def _advance(self, resume: Awaitable[Any]) -> Any:
         for alarm in open_alarms(innermost.get()):

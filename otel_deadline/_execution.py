@@ -142,7 +142,7 @@ class Execution:
             self.cancel()
         ledger, self._ledger = self._ledger, None
         if ledger and not self._stop:
-            stop = ledger.stop(error, shown)
+            stop = ledger.stop(error, shown, writer.verified)
         if writer.opened or writer.held:  # A forked child that only unwinds its parent's block has nothing to say.
             self._restate_wait(stop)
             writer.write(

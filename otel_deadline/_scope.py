@@ -2,8 +2,9 @@
 
 import hashlib
 import hmac
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import TracebackType
 from typing import Any, TypeVar, Unpack
 
@@ -68,6 +69,25 @@ class Scope:
         self._leave(interruption or error)
         if interruption:
             raise interruption from error
+
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Another decorator may hide an async function behind a plain one. The run then goes on in its coroutine."""
+        run = self._begin()
+        attachment = Attachment(run, run._span.context_for(run))
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            run._close(error, lingers=not attachment.undo())
+            raise
+        lingers = not attachment.undo()
+        if inspect.iscoroutine(result):
+            return Scope(lambda: run)._await(result)
+        run._close(None, lingers=lingers)
+        return result
+
+    async def _await(self, work: Awaitable[Any]) -> Any:
+        async with self:
+            return await work
 
     def _enter(self, host: Host | None) -> Run:
         if self._entered:

@@ -67,6 +67,8 @@ def read(carrier: Carrier) -> Unit | None:
 
 
 def _find(carrier: Carrier) -> str:
+    if isinstance(carrier, str | bytes):
+        raise _Unreadable("is text, where the dictionary was expected")
     if carrier is not None:
         # Environments and headers change the case of names, and some brokers give bytes.
         for name, value in [(NAME, carrier[NAME])] if NAME in carrier else carrier.items():

@@ -45,13 +45,21 @@ def run_check(
     try:
         result = check
         if callable(check):
-            result = check() if limit is None or inspect.iscoroutinefunction(check) else _within(limit, check)
+            if inspect.iscoroutinefunction(check):
+                result = _called(check)
+            else:
+                result = check() if limit is None else _within(limit, check)
         if type(result) is not bool and inspect.isawaitable(result):
             return _record_later(result, limit, source, writer, key)
         return _record(result, source, writer, key)
     except Exception as error:
         _inconclusive(error)
         return None
+
+
+async def _called(check: Callable[[], Awaitable[object]]) -> object:
+    """The caller is going to await the answer, even if the very call fails."""
+    return await check()
 
 
 async def _record_later(
@@ -74,6 +82,7 @@ def _record(result: object, source: str, writer: Writer | None, key: bytes) -> b
             if result.evidence is not None:
                 facts["outcome.evidence"] = digest(key, b"evidence", result.evidence)
         writer.write("outcome_checked", facts)
+        writer.verified = verified
     return verified
 
 

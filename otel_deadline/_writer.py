@@ -44,6 +44,8 @@ class Writer:
         self.trace_id = trace_id
         self.held: list[Draft] = []
         """Coalesced receipts, which go out before any other."""
+        self.verified = False
+        """Whether its latest check passed."""
         self._parent_id = parent_id
         self._identity: dict[str, str | int | float | bool] = {"operation.id": unit.operation}
         if unit.handoff:

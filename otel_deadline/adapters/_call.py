@@ -55,6 +55,8 @@ class Call(Relay):
     """
 
     run: Run
+    streams = False
+    """Whether its loop is a task of the framework's, which goes on when the consumer leaves."""
 
     def __init__(self, options: Options, agent: str, resumes: Hashable = None) -> None:
         self.options = options
@@ -87,13 +89,19 @@ class Call(Relay):
 
     @property
     def remembered(self) -> bool:
-        """Whether it would go on with an operation that this process paused."""
-        return self._resumes in _paused and current() is None
+        """Whether it follows an operation that this process paused."""
+        return self.paused_as in _paused and current() is None
 
-    def forget_unless(self, open_approvals: Collection[str]) -> None:
-        """Another process may have answered that pause, and this be a resume of some later one."""
-        if (paused := _paused.get(self._resumes)) and paused[1].isdisjoint(open_approvals):
-            _paused.pop(self._resumes, None)
+    def recall(self, open_approvals: Collection[str]) -> None:
+        """Another process may have answered that pause, and this follow some later one. New input drops the pause."""
+        if (paused := _paused.get(self.paused_as)) is None:
+            return
+        if paused[1].isdisjoint(open_approvals):
+            if self._resumes is not None:
+                _paused.pop(self._resumes, None)
+        elif self._resumes is None and _paused.pop(self.paused_as, None):
+            with _scope.resume(paused[0], enforce=False) as dropped:
+                dropped.stop("cancelled", condition="new_input")
 
     def begin(self) -> None:
         outer, run = innermost(), current()
@@ -113,8 +121,8 @@ class Call(Relay):
         with run._writer.lock:
             self._ledger = Ledger.of(run)
             self._ledger.begin(self)
-            if self._resumes is not None and self._resumes in self._ledger.pauses:
-                for wait in self._ledger.pauses.pop(self._resumes)[1]:
+            if (pause := self._resumes or self.paused_as) in self._ledger.pauses:  # Answered, or dropped by new input.
+                for wait in self._ledger.pauses.pop(pause)[1]:
                     run._writer.write("resumed", {"wait.id": wait})
 
     def _hand_off(self, parent: Run, agent: str) -> Run:

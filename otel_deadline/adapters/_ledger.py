@@ -24,6 +24,7 @@ class Ledger:
         self.paused_handoffs: dict[str, list[str]] = {}
         """By task."""
         self._last: Stop | None = None
+        self._any_ended = False
         self._errors: deque[tuple[BaseException, Stop]] = deque(maxlen=_ERRORS_KEPT)
 
     @classmethod
@@ -39,6 +40,7 @@ class Ledger:
 
     def end(self, call: "Call", stop: Stop, error: BaseException | None) -> None:
         self.calls.discard(call)
+        self._any_ended = True
         if error is not None:
             self._errors.append((error, stop))
         # Of calls side by side the best stands, as when the loser of a race is cancelled.
@@ -51,10 +53,10 @@ class Ledger:
             if call.suspended:
                 call.end(GeneratorExit())
 
-    def stop(self, error: BaseException | None, shown: Stop) -> Stop:
+    def stop(self, error: BaseException | None, shown: Stop, verified: bool) -> Stop:
         """The run's stop, given the exception that leaves it and what that shows by itself."""
         if isinstance(error, BaseExceptionGroup) and not any(error is known for known, _ in self._errors):
-            stops = (self.stop(member, stop_shown_by(member)) for member in error.exceptions)
+            stops = (self.stop(member, stop_shown_by(member), verified) for member in error.exceptions)
             return min(stops, key=lambda stop: stop.weakness)
         for known, stop in reversed(self._errors):
             if error is known or (error and error.__cause__ is known and shown.cause == "error"):
@@ -63,4 +65,12 @@ class Ledger:
                 return shown._replace(steps=stop.steps)
         if shown.cause != "natural_finish":  # A stream may raise anew what its loop had ended by.
             return self._last if self._last and self._last.cause == shown.cause else shown
-        return next((stop for stop, _ in self.pauses.values()), self._last or shown)
+        return next(
+            (stop for stop, _ in self.pauses.values()), self._last or (shown if verified else self._left(shown))
+        )
+
+    def _left(self, shown: Stop) -> Stop:
+        """A run that walks away from its agent has not finished. A side job that it began after its work may go on."""
+        if any(call.streams or not self._any_ended for call in self.calls):
+            return Stop("cancelled")
+        return shown

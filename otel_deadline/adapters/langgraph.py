@@ -1,16 +1,17 @@
 """LangGraph, `create_agent` included. Every way to run a graph goes through its two stream methods."""
 
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Collection, Generator, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from math import inf
 from typing import Any
 from uuid import UUID
+from weakref import WeakValueDictionary
 
 from otel_deadline._alarm import giving_way
 from otel_deadline._causes import Stop, register_cause
 from otel_deadline._context import current
-from otel_deadline._decorate import Stream, decorate
+from otel_deadline._decorate import Stream, drive, streaming
 from otel_deadline.adapters._call import Call, contained
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._options import Options
@@ -43,6 +44,8 @@ register_cause(ParentCommand, "natural_finish")
 register_cause(GraphRecursionError, "step_limit")
 
 _current: ContextVar["_Call | None"] = ContextVar("otel_deadline.langgraph", default=None)
+_on_thread: WeakValueDictionary[Hashable, "_Call"] = WeakValueDictionary()
+"""The latest call of each graph on each thread."""
 
 
 class _Call(Call):
@@ -69,6 +72,18 @@ class _Call(Call):
         self.supersteps: set[int] = set()
         self.failures: tuple[BaseException, ...] = ()
         self.ending: Stop | None = None
+
+    def in_doubt(self) -> bool:
+        """Whether only the checkpoint can tell how it stands to a pause that this process remembers."""
+        if self.paused_as is None or ((outer := _current.get()) and outer.live):
+            return False
+        before, _on_thread[self.paused_as] = _on_thread.get(self.paused_as), self
+        # An interrupt is often answered in the loop that reads it, or before the stream that was left is collected.
+        if before and before.suspended and before.approvals and not before.ended:
+            before.end(GeneratorExit())
+            if self._resumes is not None:
+                return False
+        return self.remembered
 
     def begin(self) -> None:
         super().begin()
@@ -277,52 +292,58 @@ def _prepare(options: Options, graph: Any, args: tuple[Any, ...], kwargs: dict[s
     return call
 
 
+def _before_edit(state: StateSnapshot) -> Any:
+    """`update_state` writes a checkpoint of its own, and the pause stays with the one before."""
+    return state.parent_config if (state.metadata or {}).get("source") == "update" else None
+
+
 def _open_approvals(state: StateSnapshot) -> list[str]:
     return [state.config.get("configurable", {}).get("checkpoint_id", ""), *(asked.id for asked in state.interrupts)]
 
 
 def _stream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
     call = _prepare(options, graph, args, kwargs)
-    if call.remembered:
+    if call.in_doubt():
         with suppress(Exception):  # The graph is about to read the same checkpoint, and will say what is wrong.
-            call.forget_unless(_open_approvals(graph.get_state(kwargs["config"])))
+            state = graph.get_state(kwargs["config"])
+            while edited := _before_edit(state):
+                state = graph.get_state(edited)
+            call.recall(_open_approvals(state))
 
-    def chunks() -> Iterator[Any]:
-        with closing(method(**kwargs)) as stream:
+    def chunks() -> Generator[Any, Any, None]:
+        with call, closing(method(**kwargs)) as stream:
             for chunk in stream:
                 call.suspended = True
                 yield chunk
                 call.suspended = False
 
-    yield from decorate(chunks, lambda: call)()
+    yield from drive(copy_context(), chunks())
 
 
-async def _astream(
-    options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> AsyncIterator[Any]:
-    """The only generator that the event loop sees: it would close two that nest at the same time."""
+class _Chunks(Stream):
+    def __init__(self, chunks: Any, call: _Call) -> None:
+        super().__init__(chunks, call)
+        self._call = call
+        self._cutoff = run._cutoff if (run := current()) and run.enforce else None
+
+    async def advance(self, resume: Awaitable[Any]) -> Any:
+        self._call.suspended = False
+        with giving_way(self._cutoff):
+            chunk = await super().advance(resume)
+        self._call.suspended = True
+        return chunk
+
+
+@streaming
+async def _astream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Stream:
     call = _prepare(options, graph, args, kwargs)
-    if call.remembered:
+    if call.in_doubt():
         with suppress(Exception):
-            call.forget_unless(_open_approvals(await graph.aget_state(kwargs["config"])))
-    cutoff = run._cutoff if (run := current()) and run.enforce else None
-    stream = Stream(method(**kwargs), call)
-    resume = stream.start()
-    while True:
-        try:
-            with giving_way(cutoff):
-                chunk = await stream.advance(resume)
-        except StopAsyncIteration:
-            return
-        call.suspended = True
-        try:
-            resume = stream.generator.asend((yield chunk))
-        except GeneratorExit as left:
-            await stream.close(left)
-            raise
-        except BaseException as error:
-            resume = stream.generator.athrow(error)
-        call.suspended = False
+            state = await graph.aget_state(kwargs["config"])
+            while edited := _before_edit(state):
+                state = await graph.aget_state(edited)
+            call.recall(_open_approvals(state))
+    return _Chunks(method(**kwargs), call)
 
 
 def _admit(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -207,6 +207,7 @@ def _run_streamed(options: Options, method: Any, runner: Any, args: tuple[Any, .
     """The loop is a task that outlives this function, so the call lives in a context of its own."""
     kwargs = _named(args, kwargs)
     call, context = _Call(options, kwargs), contextvars.copy_context()
+    call.streams = True
     context.run(call.__enter__)
     opened: AbstractContextManager[object] = nullcontext()
 

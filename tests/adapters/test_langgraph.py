@@ -232,3 +232,75 @@ def test_a_blocking_model_call_gets_the_budget_and_shares_it_among_its_retries(k
         agent.invoke({"messages": [SECRET]})
     assert stops(seen)[0][0] == "timeout"
     assert not any(b"timeout" in request for request in api.requests)
+
+
+def asking(**options):
+    graph = chain(look=lambda _: {"value": 0}, ask=lambda _: {"value": True if options else interrupt(SECRET)})
+    return graph.compile(InMemorySaver(), **options)
+
+
+def endings(seen):
+    return sorted((unit.verdict, unit.reason) for unit in seen.units(after=1000))
+
+
+def test_an_interrupt_may_be_answered_in_the_loop_that_reads_it(kind, seen):
+    graph = asking()
+    for chunk in graph.stream({}, THREAD, durability="sync"):
+        if "__interrupt__" in chunk:
+            assert graph.invoke(Command(resume=7), THREAD)["value"] == 7
+    assert endings(seen) == [("unverified", "nothing_expected")]
+
+
+def test_an_interrupt_may_be_answered_before_its_stream_is_collected(kind, seen):
+    async def main():
+        async for chunk in graph.astream({}, THREAD, durability="sync"):
+            if "__interrupt__" in chunk:
+                break
+        return await graph.ainvoke(Command(resume=7), THREAD)
+
+    graph = asking()
+    assert asyncio.run(main())["value"] == 7
+    assert endings(seen) == [("unverified", "nothing_expected")]
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize(("options", "answer"), [({}, Command(resume=7)), ({"interrupt_before": ["ask"]}, None)])
+def test_editing_the_state_does_not_lose_the_pause(kind, seen, options, answer, awaited):
+    graph = asking(**options)
+    graph.invoke({}, THREAD)
+    for edit in range(2):
+        graph.update_state(THREAD, {"value": edit}, as_node="look")
+    asyncio.run(graph.ainvoke(answer, THREAD)) if awaited else graph.invoke(answer, THREAD)
+    assert endings(seen) == [("unverified", "nothing_expected")]
+
+
+def test_new_input_drops_the_pause_of_its_own_graph_alone(kind, seen):
+    graph = asking()
+    graph.invoke({}, THREAD)
+    chain(other=lambda _: None).compile(InMemorySaver()).invoke({}, THREAD)
+    assert endings(seen) == [("unverified", "nothing_expected"), ("waiting", "approval")]
+    graph.invoke({}, THREAD)
+    graph.invoke(Command(resume=7), THREAD)
+    assert endings(seen) == [("bounded_stop", "cancelled"), *[("unverified", "nothing_expected")] * 2]
+
+
+def test_new_input_drops_a_pause_inside_a_run(kind, seen):
+    graph = chain(ask=lambda state: interrupt(SECRET) if state["value"] else None).compile(InMemorySaver())
+    with od.run("job", expect=None):
+        graph.invoke({"value": True}, THREAD)
+        graph.invoke({"value": False}, THREAD)
+    assert endings(seen) == [("unverified", "nothing_expected")]
+
+
+def test_a_run_that_leaves_its_events_early_has_not_finished(kind, seen):
+    async def wait(_):
+        await asyncio.Event().wait()
+
+    async def main():
+        async with od.run("job", expect="report"):
+            async for event in chain(wait=wait).compile().astream_events({}, version="v2"):
+                if event["name"] == "wait":
+                    break
+
+    asyncio.run(main())
+    assert endings(seen) == [("bounded_stop", "cancelled")]

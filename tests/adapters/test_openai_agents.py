@@ -145,3 +145,35 @@ def test_the_real_clients_report_of_running_out_of_tokens(kind, seen, api, model
     with pytest.raises(agents.ModelBehaviorError):
         asyncio.run(main())
     assert seen.unit().reason == "token_limit"
+
+
+@pytest.mark.parametrize(
+    ("how", "verdict"), [("cancel", "bounded_stop"), ("leave", "bounded_stop"), ("verify", "complete")]
+)
+def test_a_run_that_leaves_its_stream_has_not_finished_unless_it_has_its_outcome(kind, seen, how, verdict):
+    async def main():
+        async with od.run("job", expect="report") as run:
+            await kind(Spec([SECRET])).awaiting("async", None)
+            stream = Runner.run_streamed(kind(Spec([SEARCH, SECRET], {"search": str})).agent, SECRET)
+            async for _ in stream.stream_events():
+                break
+            if how == "cancel":
+                stream.cancel()
+            elif how == "verify":
+                run.verify(True)
+
+    asyncio.run(main())
+    assert seen.verdict(after=100) == verdict
+
+
+def test_a_side_job_may_outlast_a_run_that_has_done_its_work(kind, seen):
+    async def main():
+        async with od.run("job", expect=None):
+            await kind(Spec([SECRET])).awaiting("async", None)
+            title = asyncio.create_task(kind(Spec([SEARCH, SECRET], {"search": str})).awaiting("async", None))
+            await asyncio.sleep(0)
+            assert not title.done()
+        await title
+
+    asyncio.run(main())
+    assert seen.verdict(after=100) == "unverified"

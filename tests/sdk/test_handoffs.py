@@ -197,3 +197,9 @@ def test_the_log_says_what_is_wrong_with_a_ticket_and_quotes_none_of_it(seen, ca
         "A ticket is missing",
     ]
     assert STORED_TEXT[5:25] not in caplog.text
+
+
+def test_a_ticket_that_was_left_as_text_is_named_as_such(seen, caplog):
+    with od.accept('{"oteldeadline": "1"}') as run:
+        assert run.task == "unreadable-ticket"
+    assert "A ticket is text, where the dictionary was expected" in caplog.text

@@ -154,3 +154,11 @@ def test_a_mistaken_check_raises_when_it_is_made():
         checks.http("reports/7")
     with pytest.raises(ValueError, match="sha256"):
         checks.file("report", sha256="abc")
+
+
+async def test_an_async_check_that_cannot_be_called_may_still_be_awaited(seen, run):
+    async def exists(path):
+        return True
+
+    assert await run.verify(exists) is None
+    assert of(seen, "outcome_checked") == []
