@@ -15,8 +15,8 @@ import otel_deadline as od
 
 
 async def hand_off(run, turn, window, pause):
-    terms = {"timeout": window} if turn % 2 else {"accept_within": window, "verify_within": window}
-    ticket = run.delegate(f"part-{turn % 2}", estimate=0, margin=0, expect="part", **terms).ticket
+    terms = {"timeout": window} if turn % 2 else {"accept_within": window}
+    ticket = run.delegate(f"part-{turn % 2}", estimate=0, margin=0, verify_within=window, expect="part", **terms).ticket
     await asyncio.sleep(pause)
     with od.accept(ticket):
         pass
