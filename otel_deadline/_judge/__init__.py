@@ -11,12 +11,13 @@ from .findings import FINDINGS
 from .history import FINISHES, PAUSES, Policy
 from .operation import Judgement, Unit, judge
 from .steadiness import Steady, still_steady
-from .verdicts import SUCCESSES, VERDICTS
+from .verdicts import MAX_DEPTH, SUCCESSES, VERDICTS
 from .waits import Wait
 
 __all__ = [
     "FINDINGS",
     "FINISHES",
+    "MAX_DEPTH",
     "PAUSES",
     "SUCCESSES",
     "VERDICTS",

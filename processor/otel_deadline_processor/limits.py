@@ -27,7 +27,7 @@ DOCUMENTED: Final = (
     (
         "Progress receipts in an operation",
         f"{PROGRESS_RECEIPTS:,}",
-        "The older half is dropped, which changes no verdict",
+        "The older half is dropped, and any gap or wrong date in it forgotten; no other verdict changes",
     ),
     (
         "Other receipts in an operation",

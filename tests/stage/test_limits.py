@@ -83,3 +83,19 @@ def test_an_idle_label_set_makes_room_for_a_new_one(start):
     assert rig.points(metrics.UNITS) == rig.points(metrics.TRANSITIONS) == []
     rig.send([{"at": 90_000, "event": "started", "task": "new"}], "new")
     assert rig.metric(metrics.UNITS, task="new") == 1
+
+
+def test_thinning_does_not_turn_a_timeout_into_a_stall(start, monkeypatch):
+    monkeypatch.setattr(limits, "PROGRESS_RECEIPTS", 10)
+    rig = start()
+    rig.run_to(30)
+    rig.send(
+        [
+            {"at": 0, "event": "started"},
+            {"at": 0, "event": "delegated", "handoff": "h"},
+            {"at": 0, "event": "accepted", "handoff": "h"},
+            {"at": 3, "event": "stopped", "stop.cause": "timeout"},
+            *({"at": n, "event": "progress", "handoff": "h", "progress.changed": True} for n in range(1, 30)),
+        ]
+    )
+    assert (rig.operation().state.dropped > 0, rig.verdict()) == (True, "bounded_stop/timeout")

@@ -1,6 +1,9 @@
 """The limits on one operation."""
 
+from collections.abc import Iterable
+
 from otel_deadline._contract.receipt import Receipt
+from otel_deadline._judge import MAX_DEPTH
 from otel_deadline_processor import limits
 
 _ENDINGS = ("stopped", "outcome_checked")
@@ -56,9 +59,26 @@ def thin_progress(receipts: list[Receipt]) -> list[Receipt]:
     others = [receipt for receipt in receipts if receipt.event != "progress" or not receipt.trusted]
     old, new = progress[: -(limits.PROGRESS_RECEIPTS // 2)], progress[-(limits.PROGRESS_RECEIPTS // 2) :]
     last = {(each.handoff, each.facts["progress.changed"], "estimate" in each.facts): each for each in progress}
-    kept = {id(receipt): receipt for receipt in (*last.values(), *new)}
+    kept = {id(receipt): receipt for receipt in (*last.values(), *_last_before_timeouts(old, others), *new)}
     known = {receipt.execution for receipt in others}
     by_number = sorted(old, key=lambda each: each.sequence)
     for mark in {each.execution: each for each in by_number if each.execution in known}.values():
         kept[id(mark)] = mark._replace(facts=mark.facts | {"progress.thinned": True})
     return [*others, *kept.values()]
+
+
+def _last_before_timeouts(progress: list[Receipt], others: list[Receipt]) -> Iterable[Receipt]:
+    """For each unit that timed out, the last change before then, its own or a descendant's. It clears it of a stall."""
+    trusted = sorted((each for each in others if each.trusted), key=lambda each: each.time)
+    timeouts = {each.handoff: each.time for each in trusted if each.facts.get("stop.cause") == "timeout"}
+    parents = {each.handoff: each.facts.get("handoff.parent_id") for each in trusted if each.event == "delegated"}
+    last = {}
+    for receipt in progress if timeouts else ():
+        unit = receipt.handoff
+        for _ in range(MAX_DEPTH + 1 if receipt.facts["progress.changed"] else 0):
+            if receipt.time <= timeouts.get(unit, -1):
+                last[unit] = receipt
+            if unit not in parents:
+                break
+            unit = parents[unit]
+    return last.values()
