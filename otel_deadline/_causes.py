@@ -37,6 +37,7 @@ class Stop(NamedTuple):
         return STOP_CAUSES.index(self.cause)
 
 
+_FINISHED = Stop("natural_finish")
 _registered: dict[type[BaseException], Callable[[Any], str | None]] = {
     RunCancelled: lambda error: "cancelled",
     BudgetExhausted: lambda error: "budget_refused",
@@ -66,7 +67,7 @@ def register_cause(kind: type[_Error], cause: str | Callable[[_Error], str | Non
 
 def stop_shown_by(error: BaseException | None) -> Stop:
     if error is None:
-        return Stop("natural_finish")
+        return _FINISHED
     if isinstance(error, BaseExceptionGroup):
         return min(map(stop_shown_by, error.exceptions), key=lambda stop: stop.weakness)
     try:

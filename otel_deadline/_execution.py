@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 live: WeakValueDictionary[tuple[str, str | None], "Execution"] = WeakValueDictionary()
 """The open executions of this process, by operation and handoff, so that a cancel reaches them."""
+_SPREADING = ("timeout", "cancelled")
 
 
 def sink_and_clock(unit: Unit) -> tuple[Sink, Clock]:
@@ -70,13 +71,13 @@ class Execution:
         self._on_cancel: set[Callable[[], None]] = set()
 
         self._span = RunSpan(unit, clock)
-        self._span.start(self, sink, opening.link, new_trace)
+        self._span.start(sink, opening.link, new_trace)
         own = self._span.place
         trace_id = own.trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
         self._writer: Writer = Writer(sink, clock, unit, trace_id, own.span_id)
         self._progress = Progress(self._writer, opening.time, unit.stall_after, fresh)
         self._opening_id = span_id = self._writer.open(opening)
-        self._unit = unit if unit.origin else unit._replace(trace=f"{trace_id:032x}", span=f"{span_id:016x}")
+        self._unit = unit if unit.origin else unit.created_by(trace_id, span_id)
         live[unit.operation, unit.handoff] = self
         if self._parent and unit.handoff:
             with self._parent._writer.lock:
@@ -89,7 +90,7 @@ class Execution:
         span_id = self._writer.write(
             "delegated", {"handoff.id": unit.handoff, "handoff.parent_id": parent.handoff, **facts, **more}
         )
-        return unit._replace(trace=f"{self._writer.trace_id:032x}", span=f"{span_id:016x}")
+        return unit.created_by(self._writer.trace_id, span_id)
 
     def cancel(self) -> None:
         """Cancel this run and its inline children, and ask its open handoffs to cancel.
@@ -138,7 +139,7 @@ class Execution:
             live.pop((unit.operation, unit.handoff), None)
         shown = self._shown_by(error)
         stop = self._stop or shown
-        if not writer.inherited and {stop.cause, shown.cause} & {"timeout", "cancelled"}:
+        if not writer.inherited and (stop.cause in _SPREADING or shown.cause in _SPREADING):
             self.cancel()
         ledger, self._ledger = self._ledger, None
         if ledger and not self._stop:

@@ -27,6 +27,7 @@ from otel_deadline._values import Duration, Facts
 from otel_deadline._writer import Draft, new_id
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_UNREADABLE = Terms.check("unreadable-ticket", None, {})
 
 
 class Scope:
@@ -184,7 +185,9 @@ def inline(terms: Terms, enforce: bool, parent: Run, replaces: str | None = None
 def _continue(
     ticket: Carrier, timeout: Duration | None, estimate: Duration | None, enforce: bool, *, fresh: bool
 ) -> Scope:
-    fallback = Terms.check("unreadable-ticket", None, {"timeout": timeout, "estimate": estimate})
+    fallback = _UNREADABLE
+    if timeout is not None or estimate is not None:
+        fallback = Terms.check(fallback.task, None, {"timeout": timeout, "estimate": estimate})
     stated = read(ticket)
 
     def begin() -> Run:
@@ -193,8 +196,10 @@ def _continue(
             return _start(fallback, None, enforce, outer)
         sink, clock = sink_and_clock(stated)
         now = clock.now()
-        shortened, _ = fallback.fix(now, stated)
-        unit = stated._replace(deadline=shortened.deadline, margin=shortened.margin)
+        unit = stated
+        if fallback.timeout is not None:
+            shortened, _ = fallback.fix(now, stated)
+            unit = stated._replace(deadline=shortened.deadline, margin=shortened.margin)
         facts: Facts = {"deadline": values.rfc3339(unit.deadline), "estimate": fallback.facts["estimate"]}
         if unit.handoff is None:
             facts["task"] = unit.task

@@ -7,7 +7,7 @@ from opentelemetry import context as otel
 
 from otel_deadline._causes import Stop
 from otel_deadline._clock import Clock
-from otel_deadline._context import RUN
+from otel_deadline._context import RUN, Relay
 from otel_deadline._contract.vocabulary import PREFIX, SECOND
 from otel_deadline._guard import contain
 from otel_deadline._sink import Sink
@@ -20,6 +20,7 @@ DEADLINE = PREFIX + "deadline"
 REMAINING = PREFIX + "budget.remaining"
 FINGERPRINT = PREFIX + "progress.fingerprint"
 CAUSE = PREFIX + "stop.cause"
+_NO_RUN = Relay()
 
 
 class RunSpan:
@@ -44,8 +45,8 @@ class RunSpan:
             stamp[REMAINING] = left / SECOND if left > 0 else 0.0
         return stamp
 
-    def start(self, run: object, sink: Sink, link: tuple[int, int] | None, new_trace: bool) -> None:
-        parent = otel.set_value(RUN, run)
+    def start(self, sink: Sink, link: tuple[int, int] | None, new_trace: bool) -> None:
+        parent = otel.set_value(RUN, _NO_RUN)  # It is born with its stamp, and needs none from the processor.
         try:
             around = trace.get_current_span().get_span_context()
             if not new_trace:
@@ -77,7 +78,9 @@ class RunSpan:
         """The exception's class is named; its text and traceback stay in the process."""
         try:
             if (span := self._span) is not None and span.is_recording():
-                span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
+                stamp = self.stamp_now()
+                changed = {name: stamp[name] for name in (REMAINING, FINGERPRINT) if name in stamp}
+                span.set_attributes({**changed, CAUSE: stop.cause})
                 if stop.cause in ("error", "tool_error", "timeout"):
                     span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
                     span.set_status(trace.StatusCode.ERROR)

@@ -20,7 +20,8 @@ NAME = "oteldeadline"
 
 _VERSION = "1"
 _LONGEST = 8192
-_HEX_FIELDS = {"operation": 32, "key": 64, "trace": 32, "span": 16}
+_IDS = re.compile("[0-9a-f]{32} [0-9a-f]{64} [0-9a-f]{32} [0-9a-f]{16}( [0-9a-f]{16})?").fullmatch
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Unit(NamedTuple):
@@ -43,9 +44,12 @@ class Unit(NamedTuple):
         trace, span = int(self.trace, 16), int(self.span, 16)
         return (trace, span) if trace and span else None
 
+    def created_by(self, trace: int, span: int) -> "Unit":
+        return Unit._make((*self[:-2], f"{trace:032x}", f"{span:016x}"))
+
     def ticket(self) -> Ticket:
         fields = {name: value for name, value in zip(self._fields, self, strict=True) if value is not None}
-        body = base64.urlsafe_b64encode(json.dumps(fields, separators=(",", ":")).encode()).rstrip(b"=")
+        body = base64.urlsafe_b64encode(_to_json(fields).encode()).rstrip(b"=")
         return {NAME: f"{_VERSION}.{body.decode()}.{zlib.crc32(body):08x}"}
 
     def __repr__(self) -> str:
@@ -84,14 +88,12 @@ def _parse(text: str) -> Unit:
     body, checksum = rest[:_LONGEST].split(".")
     if version != _VERSION or int(checksum, 16) != zlib.crc32(body.encode()):
         raise ValueError
-    fields = json.loads(base64.urlsafe_b64decode(body + "=="))
+    fields = json.loads(base64.urlsafe_b64decode(body + "==").decode())
     unit = Unit(**{name: fields[name] for name in Unit._fields if fields.get(name) is not None})
-    digits = _HEX_FIELDS if unit.handoff is None else {**_HEX_FIELDS, "handoff": 16}
-    times = [value for value in (unit.deadline, unit.margin, unit.stall_after) if value is not None]
-    if not (
-        all(re.fullmatch(f"[0-9a-f]{{{length}}}", getattr(unit, name)) for name, length in digits.items())
-        and all(type(value) is int and 0 <= value <= LATEST for value in times)
-        and label("task", unit.task) == unit.task
-    ):
+    ids = [unit.operation, unit.key, unit.trace, unit.span, *(() if unit.handoff is None else (unit.handoff,))]
+    if not (_IDS(text := " ".join(ids)) and text.count(" ") == len(ids) - 1 and label("task", unit.task) == unit.task):
         raise ValueError
+    for time in (unit.deadline, unit.margin, unit.stall_after):
+        if not (time is None or (type(time) is int and 0 <= time <= LATEST)):
+            raise ValueError
     return unit

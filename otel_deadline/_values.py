@@ -32,6 +32,8 @@ def duration(name: str, value: Duration | None) -> int | None:
     """Return nanoseconds. Infinity becomes the longest duration that a receipt can state."""
     if value is None:
         return None
+    if type(value) is int and value >= 0:
+        return min(value * SECOND, LONGEST)
     given = value.total_seconds() if isinstance(value, timedelta) else value
     return min(round(amount(name, given, "seconds or a timedelta") * SECOND), LONGEST)
 
@@ -56,7 +58,11 @@ def after(start: int, length: int | None) -> int | None:
 
 
 def earliest(*instants: int | None) -> int | None:
-    return min([at for at in instants if at is not None], default=None)
+    first = None
+    for at in instants:
+        if at is not None and (first is None or at < first):
+            first = at
+    return first
 
 
 def count(name: str, value: int | None) -> int | None:
@@ -82,10 +88,12 @@ def label(name: str, value: object) -> str | None:
 
     Other objects are refused: their text, an exception's or a path's, must not leave the process.
     """
-    if isinstance(value, Enum):
-        value = value.value if isinstance(value.value, str) else value.name
     if value is None:
         return None
+    if type(value) is str and value.isascii():
+        return value[:LABEL_LIMIT] or None
+    if isinstance(value, Enum):
+        value = value.value if isinstance(value.value, str) else value.name
     if not isinstance(value, str | int):
         raise TypeError(f"{name} must be a string, not {type(value).__name__}")
     return str(value)[:LABEL_LIMIT].encode(errors="replace").decode() or None

@@ -84,8 +84,7 @@ class Writer:
 
     def open(self, opening: Draft) -> int:
         """Write `started` or `accepted`, and return its span ID."""
-        # A forked child repeats it, dated just before: the block stays its parent's, whose stop must still count.
-        self._opening = opening._replace(time=opening.time - 1)
+        self._opening = opening
         self._opened = True
         return self._send(opening)
 
@@ -113,7 +112,8 @@ class Writer:
         event, time, facts, link = draft
         if not self._opened and self._opening and event in _NEEDS_OPENING:
             self._opened = True
-            self._send(self._opening)
+            # A forked child repeats it, dated just before: the block stays its parent's, whose stop must still count.
+            self._send(self._opening._replace(time=self._opening.time - 1))
         sequence, self._sequence = self._sequence, self._sequence + 1
         attributes = {**self._identity, "sequence": sequence}
         for name, value in facts.items():
