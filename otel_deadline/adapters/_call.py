@@ -99,7 +99,7 @@ class Call(Relay):
         if paused[1].isdisjoint(open_approvals):
             if self._resumes is not None:
                 _paused.pop(self._resumes, None)
-        elif self._resumes is None and _paused.pop(self.paused_as, None):
+        elif self._resumes is None and _paused.pop(self.paused_as, None) is not None:
             with _scope.resume(paused[0], enforce=False) as dropped:
                 dropped.stop("cancelled", condition="new_input")
 

@@ -17,7 +17,7 @@ with extra("instrumentation"):
 
 Wrapper = Callable[[Options, Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes the options, and then what wrapt gives: the method, its instance and its arguments."""
-Patch = tuple[type, str, Wrapper]
+Patch = tuple[object, str, Wrapper]
 
 STANDARD = ("tracer_provider", "meter_provider", "logger_provider", "skip_dep_check", "raise_exception_on_conflict")
 

@@ -166,7 +166,7 @@ class CeleryInstrumentor(Instrumentor):
     def instrumentation_dependencies(self) -> Collection[str]:
         return ("celery >= 5.5",)
 
-    def instrument(self, *, tracer_provider: TracerProvider | None = None, **standard: Any) -> None:  # type: ignore[override]
+    def instrument(self, *, tracer_provider: TracerProvider | None = None, **standard: Any) -> None:
         """Install the adapter, and a processor unless there is one. The agent adapters' options are not for it."""
         for name in sorted(standard.keys() - STANDARD):
             raise TypeError(

@@ -19,15 +19,17 @@ from otel_deadline.adapters._options import Options
 with extra("langgraph"):
     from langchain_core.globals import get_llm_cache
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+    from langchain_core.messages import AIMessage, ToolMessage
     from langchain_core.outputs import LLMResult
     from langchain_core.runnables.config import var_child_runnable_config
+    from langchain_core.tools import base as tools
     from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
     from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
     from langgraph.pregel import Pregel
     from langgraph.types import Command, StateSnapshot
 
     from otel_deadline.adapters._instrumentor import Instrumentor, Patch
+    from otel_deadline.adapters._messages import about_tools, content
 
 __all__ = ["LangGraphInstrumentor"]
 
@@ -35,7 +37,6 @@ _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS"}
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 """What `create_react_agent` puts in place of the model's reply, so as to return where a graph would raise."""
 _TAKE_A_TIMEOUT = ("openai-chat", "azure-openai-chat", "anthropic-chat")
-_DEEPEST = 4
 _LIMITS = {"ModelCallLimitMiddleware": "model", "ToolCallLimitMiddleware": "tool"}
 
 # For a run of the application's own in a node. An interrupt unwinds it, and it is the graph that then waits.
@@ -66,6 +67,8 @@ class _Call(Call):
         self.nodes: dict[UUID, tuple[str, object]] = {}
         """Those that are running: name, and the input if it is the node's own and not the shared state."""
         self.tools: dict[UUID, tuple[str, object]] = {}
+        self.returned: dict[str | None, object] = {}
+        """What tools have just returned, by their call's ID."""
         self.replies: set[UUID] = set()
         """The running model calls whose replies count as progress."""
         self.ran: set[str] = set()
@@ -110,8 +113,8 @@ class _Call(Call):
     def node_ended(self, name: str, given: object, update: object) -> None:
         if isinstance(update, Mapping) and update.get("jump_to") == "end" and self.is_agent:
             self.ending = self._jumped(name, given, update)
-        if not self.is_agent and not _about_tools(update, bool(self.ran)):
-            self.report(name, _content(given), _content(update))
+        if not self.is_agent and not about_tools(update, bool(self.ran)):
+            self.report(name, content(given), content(update))
 
     def _jumped(self, node: str, state: Any, update: Mapping[str, Any]) -> Stop:
         """A middleware ended the agent, which then returns as if it had finished."""
@@ -141,7 +144,7 @@ class _Call(Call):
             elif last.content == _OUT_OF_STEPS:
                 self.ending = Stop("step_limit", "remaining_steps")
         if self.is_agent:
-            self.output = _content(last)
+            self.output = content(last)
         self.foresee(None)
 
 
@@ -153,32 +156,6 @@ def _limited(condition: str, limits: Any, in_run: int, in_thread: int) -> Stop:
     if limits.run_limit is not None and (in_run >= limits.run_limit or limits.thread_limit is None):
         return Stop("step_limit", condition, in_run, limits.run_limit)
     return Stop("step_limit", condition, in_thread, limits.thread_limit)
-
-
-def _about_tools(update: object, results_seen: bool, depth: int = _DEEPEST) -> bool:
-    """Whether it asks for tools or holds their results, which then speak for the node, whatever else it counts."""
-    if isinstance(update, BaseMessage):
-        return bool(getattr(update, "tool_calls", None)) or (results_seen and isinstance(update, ToolMessage))
-    if isinstance(update, Command):
-        update = update.update
-    parts = update.values() if isinstance(update, dict) else update[-1:] if isinstance(update, list) else ()
-    return depth > 0 and any(_about_tools(part, results_seen, depth - 1) for part in parts)
-
-
-def _content(value: object, depth: int = _DEEPEST) -> object:
-    """A result or an update without its messages' IDs, and without the history that a node may return as well."""
-    if isinstance(value, BaseMessage):
-        return value.content
-    if isinstance(value, Command):
-        return _content(value.update, depth), value.goto if isinstance(value.goto, str) else None
-    if depth and isinstance(value, dict):
-        return {key: _content(item, depth - 1) for key, item in value.items()}
-    if depth and isinstance(value, list) and value and isinstance(value[-1], BaseMessage | Command):
-        start = len(value) - 1
-        while start and isinstance(value[start - 1], ToolMessage | Command) and not isinstance(value[-1], AIMessage):
-            start -= 1
-        return [_content(item, depth - 1) for item in value[start:]]
-    return value
 
 
 class _Handler(GraphCallbackHandler):
@@ -264,8 +241,10 @@ class _Handler(GraphCallbackHandler):
 
     @contained
     def on_tool_end(self, output: Any, *, run_id: UUID, **about: Any) -> None:
-        if (call := _current.get()) and (tool := call.tools.pop(run_id, None)):
-            call.report(*tool, _content(output))
+        if call := _current.get():
+            result = call.returned.pop(getattr(output, "tool_call_id", None), output)
+            if tool := call.tools.pop(run_id, None):
+                call.report(*tool, content(result))
 
     @contained
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
@@ -346,6 +325,14 @@ async def _astream(options: Options, method: Any, graph: Any, args: tuple[Any, .
     return _Chunks(method(**kwargs), call)
 
 
+def _keep_result(options: Options, format_output: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Callbacks get a result as text, in which no field can be chosen or left out unless it is JSON."""
+    message = format_output(*args, **kwargs)
+    if args and isinstance(message, ToolMessage) and (call := _current.get()) and call.tools:
+        call.returned[message.tool_call_id] = args[0]
+    return message
+
+
 def _admit(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Not in a callback, where a refusal would leave the other handlers' coroutines unawaited."""
     if call := _current.get():
@@ -386,4 +373,5 @@ class LangGraphInstrumentor(Instrumentor):
             (BaseChatModel, "stream", _clamp),
             (BaseChatModel, "agenerate", _admit),
             (BaseChatModel, "astream", _admit),
+            *([(tools, "_format_output", _keep_result)] if hasattr(tools, "_format_output") else []),
         ]

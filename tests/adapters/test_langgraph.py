@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import operator
 from contextlib import suppress
+from datetime import date
 from typing import Annotated, TypedDict
 
 import pytest
@@ -304,3 +305,15 @@ def test_a_run_that_leaves_its_events_early_has_not_finished(kind, seen):
 
     asyncio.run(main())
     assert endings(seen) == [("bounded_stop", "cancelled")]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_timings_are_left_out_of_a_result_that_is_not_json(kind, seen, mode):
+    def search(item):
+        seen.advance(200)
+        verdicts.append(seen.verdict())
+        return {"hits": [], "as_of": date(2020, 1, 1), "duration_ms": len(verdicts)}
+
+    verdicts = []
+    kind(Spec([SEARCH] * 6 + [SECRET], {"search": search})).call(mode)
+    assert verdicts[-1] == "stalled"
