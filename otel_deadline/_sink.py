@@ -1,6 +1,7 @@
 """Where a run's receipts, span and time come from: the installed processor, a test's capture, or nothing."""
 
 import os
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from opentelemetry import trace
@@ -19,6 +20,8 @@ class Sink:
         self._provider = provider
         self._secret = secret
         self._tracer: trace.Tracer | None = None
+        self.before_span: Callable[[], None] | None = None
+        """Called as a run opens its span."""
 
     def send(self, record: Record) -> None:
         pass
@@ -29,7 +32,12 @@ class Sink:
     def provider(self) -> trace.TracerProvider:
         return self._provider or trace.get_tracer_provider()
 
+    def move_to(self, provider: trace.TracerProvider) -> None:
+        self._provider, self._tracer = provider, None
+
     def tracer(self) -> trace.Tracer:
+        if self.before_span:
+            self.before_span()
         if self._tracer is None:  # The global provider's stand-in follows one that is set later.
             self._tracer = self.provider().get_tracer(TRACER)
         return self._tracer

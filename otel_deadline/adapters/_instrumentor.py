@@ -34,7 +34,16 @@ class _Shared:
         self._users.add(user)
         if not _sink.installed:
             self._processor, self._homeless = DeadlineSpanProcessor(tracer_provider=provider), True
+            if sink := self._processor._sink:
+                sink.before_span = self.settle
             self.settle()
+
+    def move_to(self, provider: trace.TracerProvider) -> None:
+        """`opentelemetry-instrument` installs us before the application can name its provider."""
+        if self._processor and (sink := self._processor._sink) and sink.provider() is not provider:
+            sink.move_to(provider)
+            self._homeless = True
+        self.settle()
 
     def settle(self) -> None:
         """Join the provider as soon as there is one: an application may set its own up after we are installed."""
@@ -66,6 +75,8 @@ class Instrumentor(BaseInstrumentor):
         self._options = Options(**given)
         if not self.is_instrumented_by_opentelemetry:
             super().instrument(tracer_provider=tracer_provider, **standard)
+        if tracer_provider is not None:
+            _shared.move_to(tracer_provider)
 
     def _instrument(self, **kwargs: Any) -> None:
         _shared.acquire(self, kwargs["tracer_provider"])

@@ -180,3 +180,22 @@ def test_the_code_in_the_page_runs(seen, everything, tmp_path):
         exec(block, names)
     assert [(unit.task, unit.verdict) for unit in seen.units()] == [("export", "complete"), ("clerk", "unverified")]
     assert "waiting" in seen.events
+
+
+@pytest.mark.parametrize(
+    "told", ["trace.set_tracer_provider(provider)", "DeadlineInstrumentor().instrument(tracer_provider=provider)"]
+)
+def test_a_provider_that_the_program_builds_later_is_stamped_with_no_framework_in_use(run, told):
+    program = f"""
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        import otel_deadline as od
+        from otel_deadline.instrumentation import DeadlineInstrumentor
+
+        provider = TracerProvider()
+        {told}
+        with od.run("export", expect=None):
+            span = provider.get_tracer("app").start_span("work")
+            print("agent_run.operation.id" in span.attributes, trace.get_current_span().name)
+    """
+    assert run(*ZERO_CODE, "-c", textwrap.dedent(program)) == "True export\n"
