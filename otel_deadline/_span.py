@@ -78,9 +78,8 @@ class RunSpan:
         """The exception's class is named; its text and traceback stay in the process."""
         try:
             if (span := self._span) is not None and span.is_recording():
-                stamp = self.stamp_now()
-                changed = {name: stamp[name] for name in (REMAINING, FINGERPRINT) if name in stamp}
-                span.set_attributes({**changed, CAUSE: stop.cause})
+                # All of the stamp again: a full span may have evicted it, or a baggage processor overwritten it.
+                span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
                 if stop.cause in ("error", "tool_error", "timeout"):
                     span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
                     span.set_status(trace.StatusCode.ERROR)

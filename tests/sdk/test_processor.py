@@ -289,3 +289,9 @@ def test_a_forked_child_is_a_new_execution_and_the_parents_stop_still_counts():
     assert (child, parent) == (["started", "progress", "progress"], ["started", "progress", "progress", "stopped"])
     unit = judge(receipts, receipts[-1].time + 60 * 10**9).units[None]
     assert (unit.verdict, unit.reason) == ("bounded_stop", "step_limit")
+
+
+def test_a_runs_span_ends_with_its_own_stamp_whatever_was_written_over_it(seen, traces):
+    with od.run("export", expect=None), od.run("draft", expect=None) as run:
+        trace.get_current_span().set_attribute("agent_run.handoff.id", "another's")
+    assert traces["draft"].attributes["agent_run.handoff.id"] == run.handoff_id
