@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import select
+import signal
 import subprocess
 import termios
 
@@ -15,7 +16,10 @@ class Terminal:
         self._screen, child = pty.openpty()
         termios.tcsetwinsize(child, (50, columns))
         env = {**os.environ, "TERM": "xterm", "COLUMNS": str(columns), "LINES": "50", **(env or {})}
+        # A background job ignores Ctrl-C and passes that on. A handled signal goes back to its default in the child.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
         self.popen = subprocess.Popen(command, stdin=child, stdout=child, stderr=child, env=env, start_new_session=True)
+        signal.signal(signal.SIGINT, inherited)
         os.close(child)
         self._written = b""
 
