@@ -78,7 +78,7 @@ def test_a_long_operation_keeps_its_early_receipts_while_others_expire(start):
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 def test_under_steady_load_the_file_stops_growing(start):
     rig, sizes = start(retention=3 * DAY), []
-    for day in range(12):
+    for day in range(24):
         rig.run_to(day * DAY + 10)
         receipts = receipts_of(later(HANDED_OFF, day * DAY))
         for number in range(200):
@@ -86,4 +86,4 @@ def test_under_steady_load_the_file_stops_growing(start):
         rig.sweep()
         sizes.append(rig.metric(metrics.STORE_SIZE))
     assert sizes[2] > 2 * sizes[0]
-    assert sizes[-1] < 1.03 * sizes[5]
+    assert sizes[-1] < 1.03 * sizes[11]

@@ -67,7 +67,7 @@ UNITS: Final = Table(
         "current_until": "integer",
     },
     ("began", "operation", "handoff"),
-    ("(verdict, began, operation, handoff, current_until)",),
+    ("(verdict, began, operation, handoff, current_until, service, task, findings)",),
 )
 TRANSITIONS: Final = Table(
     "transitions",

@@ -43,9 +43,11 @@ def newest(db: Database, wanted: Filter, most: int, after: Position | None = Non
     asked = {test: [value] for test, value in tests.items() if value is not None}
     if after:
         asked["(began, operation, handoff) < (?, ?, ?)"] = list(after)
+    # The keys come from the index alone, so a rare value does not cost a look at every row.
+    key, order = ", ".join(UNITS.key), "ORDER BY began DESC, operation DESC, handoff DESC"
+    keys = f"SELECT {key} FROM units WHERE {' AND '.join(asked) or 'TRUE'} {order} LIMIT ?"
     found = db.query(
-        f"SELECT {', '.join(UNITS.columns)} FROM units WHERE {' AND '.join(asked) or 'TRUE'} "
-        "ORDER BY began DESC, operation DESC, handoff DESC LIMIT ?",
+        f"SELECT {', '.join(UNITS.columns)} FROM units WHERE ({key}) IN ({keys}) {order}",
         *(value for values in asked.values() for value in values),
         most,
     )
