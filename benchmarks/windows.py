@@ -55,7 +55,7 @@ def _learned(draw: Draw, chance: random.Random, training: int) -> dict[str, int]
     for _ in range(training):
         for term, value, _ in observe(judge(_healthy_unit(draw, chance), _MONTH).units[_HANDOFF]):
             observed[term].ended[bucket(value)] += 1
-    return learn(observed, _MONTH)
+    return DEFAULT_TERMS | learn(observed, _MONTH)
 
 
 def _accused(receipts: list[Receipt], terms: dict[str, int]) -> bool:

@@ -92,13 +92,14 @@ def test_runs_that_were_cut_off_count_as_at_least_that_long(start):
     assert terms(rig)["estimate"] >= 200 * SECOND
 
 
-def test_a_window_shortens_only_once_the_task_has_been_watched_for_a_while(start):
+@pytest.mark.parametrize(("runs", "window"), [(999, 600), (1000, 60)])
+def test_a_window_shortens_only_after_an_hour_and_a_thousand_runs(start, runs, window):
     rig = start()
-    teach(rig, 200, lasting=2)
+    teach(rig, runs, lasting=2)
     begin(rig, "early")
     rig.run_to(3700)
     begin(rig, "job")
-    assert (terms(rig, "early")["stall_after"], terms(rig)["stall_after"]) == (600 * SECOND, 60 * SECOND)
+    assert (terms(rig, "early")["stall_after"], terms(rig)["stall_after"]) == (600 * SECOND, window * SECOND)
 
 
 @pytest.mark.parametrize(("text", "estimate"), [("learn = false", None), ("tasks.export.estimate = 1", SECOND)])

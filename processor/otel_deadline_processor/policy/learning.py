@@ -15,6 +15,8 @@ RUNS_FOR_WINDOW: Final = 200
 SHORTEST_WINDOW: Final = 60 * SECOND
 WATCHED_BEFORE_SHORTENING: Final = 3600 * SECOND
 """Quick runs settle first, so the first observations alone would make any task look quick."""
+RUNS_BEFORE_SHORTENING: Final = 1000
+"""Fewer can miss a rare slow kind of step, which the default would have allowed for."""
 
 _FALSE_ALARMS: Final = 1 / 5000
 """The aim for each window."""
@@ -88,4 +90,5 @@ def _window(sample: Sample, default: int, now: int) -> float | None:
             break
     stretch = math.pow(rank / (sample.size + 1) / _FALSE_ALARMS, 1 / _TAIL_INDEX)
     window = max(_upper_bound(number) * stretch, SHORTEST_WINDOW)
-    return window if window > default or now - sample.since >= WATCHED_BEFORE_SHORTENING else None
+    may_shorten = sample.size >= RUNS_BEFORE_SHORTENING and now - sample.since >= WATCHED_BEFORE_SHORTENING
+    return window if window > default or may_shorten else None
