@@ -205,5 +205,6 @@ def ingest(stage: Stage, bodies: Iterable[bytes], headers: dict[str, str] = PROT
 def private_settings() -> Iterator[None]:
     """None of the machine's OpenTelemetry settings, and a spool that is not the user's."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed program has its bytecode cached.
     with tempfile.TemporaryDirectory() as spool, mock.patch.dict(os.environ, kept, True, OTEL_DEADLINE_SPOOL=spool):
         yield

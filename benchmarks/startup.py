@@ -1,6 +1,5 @@
 """The start of the command, beside an interpreter that only imports its argument parser. Times are CPU time."""
 
-import os
 import resource
 import subprocess
 import sys
@@ -14,9 +13,7 @@ def _milliseconds(*arguments: str) -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     before = used()
-    # An installed program has its bytecode cached.
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, env=env, check=True)
+    subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
     return 1000 * (used() - before)
 
 
