@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from otel_deadline_processor.errors import SetupError, Unavailable
 
-_EXTRA = ("aiohttp", "jinja2", "msgspec", "prometheus_client", "rich", "typer")
+_EXTRA = ("aiohttp", "jinja2", "msgspec", "prometheus_client", "rich", "typer", "zlib_ng")
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """OTLP/HTTP: `POST /v1/traces`."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator, Callable
 
 from aiohttp import web
@@ -9,6 +8,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.rpc.error_details_pb2 import BadRequest  # type: ignore[import-untyped]
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+from zlib_ng import zlib_ng  # Twice as fast as zlib, and a Collector compresses by default.
 
 from otel_deadline_processor import limits
 from otel_deadline_processor.otlp import decode_json, decode_protobuf
@@ -22,7 +22,7 @@ _PLAIN = ("identity", "none", "")
 _COMPRESSED = ("gzip", "deflate")
 _STATUSES = {"malformed": 400, "unauthorized": 401, "too_large": 413, "incomplete": 503, "overload": 503, "store": 503}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}, 503: {"Retry-After": "1"}}
-_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_GZIP_OR_ZLIB = zlib_ng.MAX_WBITS | 32
 _STEP = 2**20
 _MEMBERS = 1_000
 
@@ -72,7 +72,7 @@ async def _read(request: web.Request, claim: Callable[[int], None]) -> bytes:
             async for piece in arriving if _encoding(request) in _PLAIN else _inflate(arriving):
                 claim(len(piece))
                 pieces.append(piece)
-    except (web.RequestPayloadError, zlib.error):
+    except (web.RequestPayloadError, zlib_ng.error):  # type: ignore[misc]
         raise Refused("malformed", "the body is cut short, or does not match its Content-Encoding") from None
     except (TimeoutError, ConnectionError):
         raise Refused("incomplete", f"the body did not arrive within {limits.READ_SECONDS} s") from None
@@ -85,13 +85,13 @@ async def _inflate(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     async for piece in pieces:
         while piece:
             if stream is None or stream.eof:
-                stream, members = zlib.decompressobj(_GZIP_OR_ZLIB), members + 1
+                stream, members = zlib_ng.decompressobj(_GZIP_OR_ZLIB), members + 1
                 if members > _MEMBERS:
                     raise Refused("malformed", f"the body is more than {_MEMBERS:,} gzip streams in a row")
             yield stream.decompress(piece, _STEP)
             piece = stream.unused_data if stream.eof else stream.unconsumed_tail
     if stream and not stream.eof:
-        raise zlib.error
+        raise zlib_ng.error
 
 
 def _failure(request: web.Request, code: int, message: str) -> web.Response:
