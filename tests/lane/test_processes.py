@@ -202,6 +202,24 @@ def test_a_disk_that_fills_in_the_middle_of_a_record_costs_nothing(collector, st
     assert "wait in memory" in warning
 
 
+def test_a_spool_that_cannot_be_made_costs_nothing(collector, start):
+    """Not even root can make a folder there, and unlike a read-only mount it needs no privilege."""
+    _, errors = finish(start("job(); assert provider.force_flush()", OTEL_DEADLINE_SPOOL="/dev/null/spool"))
+    assert collector.events == JOB
+    [warning] = errors.splitlines()
+    assert "wait in memory" in warning
+
+
+def test_receipts_that_are_always_refused_block_neither_their_process_nor_the_next(collector, start):
+    collector.answer = lambda receipts: 400 if any(r["span"].name == "agent_run.delegated" for r in receipts) else 200
+    for processes in (1, 2):
+        process = start("job(); provider.force_flush(); job(); input()")
+        until(lambda expected=4 * processes: len(collector.events) >= expected)
+        process.stdin.write("\n")
+        finish(process)
+    assert sorted(collector.events) == ["started"] * 4 + ["stopped"] * 4
+
+
 def test_without_file_locks_receipts_go_by_memory(collector, start, spool):
     _, errors = finish(start("job(); assert provider.force_flush()", before="import sys; sys.modules['fcntl'] = None"))
     assert (collector.events, spool.exists(), errors.count("wait in memory")) == (JOB, False, 1)
