@@ -27,10 +27,11 @@ Span = tuple[str, int, list[bytes], bytes]
 _EVENTS = {PREFIX + event: event for event in EVENTS}
 _NAMES = {PREFIX + name: name for name in ATTRIBUTES}
 _DROPPED = ("", None)
+_SELDOM_REPEATED = {name for name, attribute in ATTRIBUTES.items() if attribute.kind in ("digest", "instant")}
 
 
 class _Cache(dict[bytes, Pair]):
-    """Holds a few megabytes at most. Unlike `lru_cache`, it can decline to keep a long key."""
+    """Holds a few megabytes at most. Unlike `lru_cache`, it can decline what is long or will not come again."""
 
     def __init__(self, read: Callable[[bytes], Pair], encoding: "Encoding") -> None:
         self._read, self._encoding = read, encoding
@@ -40,7 +41,7 @@ class _Cache(dict[bytes, Pair]):
         if self._encoding.readings_left < 0:
             raise BadRequest(f"the request holds more than {MAX_READINGS:,} different attributes; send smaller batches")
         pair = self._read(encoded)
-        if len(encoded) <= 400:
+        if pair[0] not in _SELDOM_REPEATED and len(encoded) <= 400:
             if len(self) >= 16_384:
                 self.clear()
             self[encoded] = pair

@@ -23,8 +23,10 @@ from otel_deadline_processor.sweep.review import Review
 
 _log = logging.getLogger(__name__)
 
-_BYTES_A_SWEEP = 512 * 1024
-"""About 3,000 receipts."""
+_BYTES_A_SWEEP = 2 * 1024 * 1024
+"""About 15,000 receipts. Only a backlog makes a sweep this large, and a large one writes fewer pages for each."""
+_READ_TOGETHER = 50
+"""Operations whose stored receipts come in one query. Many more would not stay in the processor's cache."""
 _OPERATIONS_A_SWEEP = 1_000
 _SET_ASIDE_FOR = 600 * SECOND
 _LABELS_KEPT_FOR = 86_400 * SECOND
@@ -108,15 +110,21 @@ class Sweeper:
                     judging.append(review)
             except Exception:
                 _set_aside(publisher, row, parts)
-        stored = operations.stored_parts(self._db, (review.row for review in judging))
+            if judging and (len(judging) == _READ_TOGETHER or not judging[0].row.parts):
+                self._judge(publisher, judging)
+                judging = []
+        self._judge(publisher, judging)
+        while len(self.full) > _FULL_REMEMBERED:
+            del self.full[next(iter(self.full))]
+
+    def _judge(self, publisher: Publisher, judging: list[Review]) -> None:
+        stored = operations.stored_parts(self._db, [review.row for review in judging])
         for review in judging:
             try:
                 if full := review.judge(stored.pop(review.row.operation, []), self.policy):
                     self.full[review.row.operation] = full
             except Exception:
                 _set_aside(publisher, review.row, review.new)
-        while len(self.full) > _FULL_REMEMBERED:
-            del self.full[next(iter(self.full))]
 
 
 def _set_aside(publisher: Publisher, row: OperationRow, new: list[bytes]) -> None:
