@@ -110,6 +110,12 @@ unpack_receipts: Final = msgspec.msgpack.Decoder(list[Receipt]).decode
 unpack_shard: Final = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 unpack_state: Final = msgspec.msgpack.Decoder(State).decode
 unpack_announcement: Final = msgspec.msgpack.Decoder(Announcement).decode
+_split: Final = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+
+
+def join_parts(parts: list[bytes]) -> list[bytes]:
+    """At most one part, a packed list of receipts, in place of these."""
+    return [pack([receipt for part in parts for receipt in _split(part)])] if len(parts) > 1 else parts
 
 
 def unpack_parts(parts: Iterable[bytes]) -> list[Receipt]:

@@ -8,7 +8,15 @@ from otel_deadline._contract.vocabulary import SECOND
 from otel_deadline._judge import Judgement, judge, still_steady
 from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.policy.pinning import Policy
-from otel_deadline_processor.store.records import NEVER, OperationRow, State, pack, unpack_parts, unpack_state
+from otel_deadline_processor.store.records import (
+    NEVER,
+    OperationRow,
+    State,
+    join_parts,
+    pack,
+    unpack_parts,
+    unpack_state,
+)
 from otel_deadline_processor.sweep.allowance import Allowance, may_exceed, thin_progress
 from otel_deadline_processor.sweep.publish import Publisher
 
@@ -58,11 +66,8 @@ class Review:
             state.next_change, state.steady, self._settled = min(state.next_change, horizon + rest), {}, None
         else:
             return False
-        self._save(self.row, self._new_part())
+        self._save(self.row, join_parts(self.new))
         return True
-
-    def _new_part(self) -> list[bytes]:
-        return [pack(self._arrived)] if len(self.new) > 1 else self.new
 
     def judge(self, stored: list[bytes], policy: Policy) -> Allowance | None:
         """Judge and publish. If receipts were turned away at a limit, return what refused them."""
@@ -101,7 +106,7 @@ class Review:
             publisher.writes.rewritten.append((row.born, row.operation))
             row, parts = row._replace(parts=0), [pack(receipts)]
         else:
-            parts = self._new_part()
+            parts = join_parts(self.new)
         state.judged_parts = row.parts + len(parts)
         self._save(row, parts)
         return full
