@@ -170,6 +170,9 @@ def stage_health() -> list[Any]:
     def worst(title: str, description: str, metric: metrics.Metric, aggregate: str = "max") -> Any:
         return figure(title, description, f"{aggregate}({series(metric)})").height(4).no_value("Silent")
 
+    def total(title: str, description: str, metric: metrics.Metric) -> Any:
+        return figure(title, description, standing(metric)).height(4).no_value("Silent")
+
     def rate(metric: metrics.Metric, by: str, suffix: str = "") -> str:
         return f"sum by ({by}) (rate({series(metric, suffix=suffix)}[$__rate_interval]))"
 
@@ -187,8 +190,8 @@ def stage_health() -> list[Any]:
     return [
         clock.mappings(mapped({"0": "Running", "1": "Held"})).thresholds(colours("text", (0, "green"), (1, "orange"))),
         store.mappings(mapped({"0": "Down", "1": "Up"})).thresholds(colours("red", (1, "green"))),
-        worst("Store size", "The size of the database.", metrics.STORE_SIZE).unit("bytes"),
-        worst("Verdict spans waiting", "Written, and not yet taken by the Collector.", metrics.SPAN_BACKLOG),
+        total("Store size", "The size of the database.", metrics.STORE_SIZE).unit("bytes"),
+        total("Verdict spans waiting", "Written, and not yet taken by the Collector.", metrics.SPAN_BACKLOG),
         per_second("Receipts", "Receipts a second, by what became of them.", metrics.RECEIPTS),
         per_second("Refused requests", "Whole requests refused a second, by cause.", metrics.REFUSED_REQUESTS),
         lines("Lag", "How old receipts are on arrival, and how far the judge and the timers trail.", "s", *lags),

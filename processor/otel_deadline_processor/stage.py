@@ -13,6 +13,7 @@ from otel_deadline_processor.outputs.recorder import Measurements, Recorder
 from otel_deadline_processor.settings import Settings
 from otel_deadline_processor.store import inbox, outbox, pulses
 from otel_deadline_processor.store.database import connect
+from otel_deadline_processor.store.shard import Shard
 from otel_deadline_processor.sweep.clock import Clock
 from otel_deadline_processor.sweep.horizon import Horizon
 from otel_deadline_processor.sweep.sweeper import Sweeper
@@ -30,6 +31,7 @@ class Stage:
         self.recorder = Recorder()
         self.horizon = Horizon(settings)
         existed = self.db.prepare()
+        self.shard = Shard.read(self.db)
         self.clock = Clock(self.db.now(), int(settings.max_hold * SECOND), monotonic)
         if existed and not self.db.shared:  # Other replicas may have kept listening; the horizon will tell.
             self.interrupt()

@@ -11,9 +11,9 @@ PAGE = (ROOT / "docs/scaling.md").read_text(encoding="utf-8")
 
 
 def test_it_lists_every_table_that_is_not_keyed_by_operation():
-    section = PAGE.partition("### Past one database")[2].partition("\n## ")[0]
+    section = PAGE.partition("## Shards")[2].partition("\n## ")[0]
     listed = re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)
-    assert set(listed) == {table.name for table in TABLES if "operation" not in table.key}
+    assert set(listed) == {table.name for table in TABLES if not table.split_by}
 
 
 def test_it_lists_every_variable_about_kafka_with_its_default():

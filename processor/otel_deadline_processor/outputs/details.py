@@ -10,12 +10,13 @@ from otel_deadline_processor.reader import Operation
 from otel_deadline_processor.stage import Stage
 
 
-def describe_clock(stage: Stage, judged_at: int) -> dict[str, Any]:
+def describe_stage(stage: Stage, judged_at: int) -> dict[str, Any]:
     return {
         "now": instant(stage.clock.now()),
         "judged_at": instant(judged_at),
         "holding": stage.holding,
         "store_down": stage.fault is not None,
+        "shard": stage.shard.name,
     }
 
 
@@ -23,7 +24,7 @@ def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
     units = operation.judgement.units.values()
     return {
         "operation_id": operation.id,
-        **describe_clock(stage, operation.judged_at),
+        **describe_stage(stage, operation.judged_at),
         "receipts": len(operation.receipts),
         "receipts_dropped": operation.state.dropped,
         "trace_url": stage.settings.trace_url,

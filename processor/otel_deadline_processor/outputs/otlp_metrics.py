@@ -14,16 +14,17 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.resources import Resource
 
+from otel_deadline_processor.outputs.metrics import SHARD_LABEL
 from otel_deadline_processor.outputs.recorder import Distribution, Snapshot
 from otel_deadline_processor.outputs.spans import STAGE_SCOPE
 
 
-def metrics_data(snapshot: Snapshot, resource: Resource, *, since: int, now: int) -> MetricsData:
-    converted = []
+def metrics_data(snapshot: Snapshot, shard: str | None, resource: Resource, *, since: int, now: int) -> MetricsData:
+    converted, common = [], {SHARD_LABEL: shard} if shard else {}
     for metric, points in snapshot.items():
         numbers, histograms = [], []
         for labels, value in points.items():
-            attributes = dict(zip(metric.labels, labels, strict=True))
+            attributes = dict(zip(metric.labels, labels, strict=True)) | common
             if isinstance(value, Distribution):
                 buckets, total, low, high = value
                 point = HistogramDataPoint(

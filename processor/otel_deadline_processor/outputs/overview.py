@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from otel_deadline._judge import FINDINGS, VERDICTS
-from otel_deadline_processor.outputs.details import describe_clock
+from otel_deadline_processor.outputs.details import describe_stage
 from otel_deadline_processor.outputs.views import describe_row
 from otel_deadline_processor.outputs.wording import RANK, URGENT_FINDINGS, needs_person
 from otel_deadline_processor.reader import Reader
@@ -34,7 +34,7 @@ def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, A
     # The urgent verdicts sort first, but an urgent finding can be on any page.
     beyond = () if not exact or wanted.verdict or wanted.finding else URGENT_FINDINGS
     return {
-        **describe_clock(stage, horizon),
+        **describe_stage(stage, horizon),
         "filter": {name: getattr(wanted, name) for name in ("verdict", "finding", "service", "task")}
         | {"all": query.everything},
         "needs_person": any(map(needs_person, units)) or any(counts[finding] for finding in beyond),

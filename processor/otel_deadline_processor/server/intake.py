@@ -16,7 +16,7 @@ from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.stage import Stage
 from otel_deadline_processor.worker import Worker
 
-Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store"]
+Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store", "misrouted"]
 Decode = Callable[[bytes, int | None, Keys | None], Batch]
 
 _CAUSES_NAMED = 10
@@ -27,6 +27,18 @@ _PATIENCE = 5
 
 class _GivenUp(Exception):
     pass
+
+
+class _Misrouted(Exception):
+    """The sender is told to retry, so the receipts wait there until its address is corrected."""
+
+
+_CAUSES: dict[type[Exception], Cause] = {
+    BadRequest: "malformed",
+    Unavailable: "store",
+    _GivenUp: "overload",
+    _Misrouted: "misrouted",
+}
 
 
 class Refused(Exception):
@@ -74,7 +86,7 @@ class Intake:
                 raise Refused("overload", _OVERLOADED) from None
         except Refused as refusal:
             self._stage.recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
-            if refusal.cause == "overload":
+            if refusal.cause in ("overload", "misrouted"):
                 self._stage.interrupt()
             raise
         finally:
@@ -105,18 +117,20 @@ class Intake:
         def work() -> Batch:
             # Its sender has timed out and will send it again. To work on both would keep an overload going for ever.
             if time.monotonic() > stale_at and given_up():
-                raise _GivenUp
-            return decode(body, arrived, self._keys)
+                raise _GivenUp(_OVERLOADED)
+            batch, shard = decode(body, arrived, self._keys), self._stage.shard
+            if shard.name and not all(map(shard.holds, batch.receipts)):
+                raise _Misrouted(f"this stage takes only operations whose IDs end in {shard.name}")
+            return batch
 
         try:
             with self._in_queue():
                 batch = await asyncio.wrap_future(self._worker.ingest(work))
-        except (BadRequest, Unavailable, _GivenUp) as error:
+        except tuple(_CAUSES) as error:
             # Its frames hold the body and the future that holds it, which only a garbage collection would free.
             error.__traceback__ = error.__context__ = None
-            if isinstance(error, _GivenUp):
-                raise Refused("overload", _OVERLOADED) from None
-            raise Refused("malformed" if isinstance(error, BadRequest) else "store", str(error)) from None
+            cause = next(cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
+            raise Refused(cause, str(error)) from None
         response = ExportTraceServiceResponse()
         if batch.refused:
             causes = (f"{cause} ({count})" for cause, count in batch.refused.most_common(_CAUSES_NAMED))

@@ -20,7 +20,8 @@ _PROTOBUF = "application/x-protobuf"
 _DECODERS: dict[str, Decode] = {_JSON: decode_json, _PROTOBUF: decode_protobuf}
 _PLAIN = ("identity", "none", "")
 _COMPRESSED = ("gzip", "deflate")
-_STATUSES = {"malformed": 400, "unauthorized": 401, "too_large": 413, "incomplete": 503, "overload": 503, "store": 503}
+_STATUSES = {"malformed": 400, "unauthorized": 401, "too_large": 413}
+"""Any other cause is worth a retry."""
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}, 503: {"Retry-After": "1"}}
 _GZIP_OR_ZLIB = zlib_ng.MAX_WBITS | 32
 _STEP = 2**20
@@ -43,7 +44,7 @@ class Receiver:
                 body = await _read(request, claim)
                 return _reply(request, await self._intake.store(decode, body, lambda: request.transport is None), 200)
         except Refused as refusal:
-            return _failure(request, refusal.status or _STATUSES[refusal.cause], str(refusal))
+            return _failure(request, refusal.status or _STATUSES.get(refusal.cause, 503), str(refusal))
 
     def _admit(self, request: web.Request) -> Decode:
         if not self._tokens.allow("write", request.headers.get("Authorization", "")):

@@ -10,6 +10,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from otel_deadline_processor.reader import Operation, Reader
+from otel_deadline_processor.store.shard import Shard
 from otel_deadline_processor.worker import Worker
 
 _T = TypeVar("_T")
@@ -18,8 +19,8 @@ _CATCH_UP_WITHIN = 1
 
 
 class Reads:
-    def __init__(self, reader: Reader, worker: Worker) -> None:
-        self._reader, self._worker = reader, worker
+    def __init__(self, reader: Reader, worker: Worker, shard: Shard) -> None:
+        self._reader, self._worker, self._shard = reader, worker, shard
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="reader")
 
     async def run(self, read: Callable[[Reader], _T]) -> _T:
@@ -35,6 +36,8 @@ class Reads:
         operation_id = request.match_info["id"].lower()
         if not re.fullmatch("[0-9a-f]{32}", operation_id):
             raise web.HTTPNotFound(text="an operation's ID is 32 hex digits")
+        if not self._shard.holds(operation_id):
+            raise web.HTTPNotFound(text=f"ask another shard: this one has the IDs that end in {self._shard.name}")
 
         def read(reader: Reader) -> _T:
             if operation := reader.operation(operation_id):

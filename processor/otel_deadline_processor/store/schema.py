@@ -1,4 +1,4 @@
-"""The tables. Those that grow with traffic are keyed by operation; the rest are a few rows of bookkeeping."""
+"""The tables. Whatever belongs to an operation is keyed by it; the rest are sums and the stage's own clock."""
 
 from typing import Final, Literal, NamedTuple
 
@@ -16,10 +16,15 @@ class Table(NamedTuple):
     queue: bool = False
     """Its rows also have a `number`, given in the order of insertion."""
 
+    @property
+    def split_by(self) -> str | None:
+        """The column of its key that ends as the operation's ID does."""
+        return next((column for column in self.key if column in ("operation", "shard")), None)
+
 
 META: Final = Table(
     "meta",
-    "The format version, the horizon and the retention watermark",
+    "The format version, the horizon, the retention watermark and the shard",
     {"name": "text", "value": "integer"},
     ("name",),
 )
