@@ -55,7 +55,7 @@ def test_a_backlog_is_not_read_whole_when_the_statistics_call_its_queue_empty(ri
 
     def work():
         if queue == "inbox":
-            inbox.take(db, 10)
+            inbox.take(db, 10, 10)
         else:
             outbox.remove(db, [number for number, _ in outbox.lease(db, 10, now=1, until=2)])
             outbox.trim(db, 4980)

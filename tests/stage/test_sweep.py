@@ -8,7 +8,7 @@ from otel_deadline._judge import FINDINGS, VERDICTS, judge
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.store import operations
-from otel_deadline_processor.sweep import review
+from otel_deadline_processor.sweep import review, sweeper
 from tests.judge.cases import at, hex_id, load_cases, receipts_of
 from tests.stage.scenarios import HANDED_OFF, RUNNING, VERIFIED
 
@@ -177,6 +177,22 @@ def test_a_long_run_is_not_read_again_for_each_receipt(start, monkeypatch):
     rig.send([stop._replace(sequence=40_020)])
     rig.run_to(7)
     assert (len(judged), rig.verdict()) == (1, "unverified/nothing_expected")
+
+
+def test_a_backlog_of_new_and_known_operations_is_worked_off_in_several_sweeps(start, monkeypatch):
+    for name, small in (("_BYTES_A_SWEEP", 3000), ("_OPERATIONS_A_SWEEP", 7), ("_READ_TOGETHER", 3)):
+        monkeypatch.setattr(sweeper, name, small)
+    rig, verified = start(), receipts_of(VERIFIED)
+    for number in range(0, 60, 2):
+        rig.send(verified[:1], number)
+    for number in range(60):
+        rig.take(verified if number % 2 else verified[1:], number)
+        rig.take(RUNNING, f"open {number}")
+    assert rig.stage.sweep()
+    rig.sweep()
+    rig.run_to(100)
+    assert Counter(row.verdict for row in rig.rows()) == {"complete": 60, "stalled": 60}
+    assert {len(rig.operation(number).receipts) for number in range(60)} == {3}
 
 
 def test_labels_that_postgres_cannot_hold_do_no_harm(start):

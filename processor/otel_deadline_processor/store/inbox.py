@@ -25,15 +25,15 @@ def append(db: Database, batches: Iterable[Mapping[str, list[Receipt]]], arrived
     db.insert(INBOX, [(digit, arrived, pack(shard)) for digit, shard in shards.items()])
 
 
-def take(db: Database, size: int) -> tuple[dict[str, list[bytes]], bool]:
-    """Remove the shards that have waited longest, until they come to that many bytes.
+def take(db: Database, size: int, operations: int) -> tuple[dict[str, list[bytes]], bool]:
+    """Remove the shards that have waited longest, until they come to that many bytes or operations.
 
     Return each operation's packed lists of receipts, and whether more may be waiting.
     """
     oldest = f"SELECT shard FROM inbox ORDER BY number LIMIT 1 {db.SKIP_LOCKED}"
     its_rows = f"SELECT number FROM inbox WHERE shard = ({oldest}) ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
     taken: defaultdict[str, list[bytes]] = defaultdict(list)
-    while size > 0:
+    while size > 0 and len(taken) < operations:
         rows = db.query(f"DELETE FROM inbox WHERE number {db.among(its_rows)} RETURNING body", _ROWS_AT_ONCE)
         if not rows:
             return taken, False

@@ -24,10 +24,10 @@ from otel_deadline_processor.sweep.review import Review
 _log = logging.getLogger(__name__)
 
 _BYTES_A_SWEEP = 2 * 1024 * 1024
-"""About 15,000 receipts. Only a backlog makes a sweep this large, and a large one writes fewer pages for each."""
+_OPERATIONS_A_SWEEP = 4_000
+"""Either is about half a second's work, for which requests wait. Smaller sweeps write the same pages more often."""
 _READ_TOGETHER = 50
 """Operations whose stored receipts come in one query. Many more would not stay in the processor's cache."""
-_OPERATIONS_A_SWEEP = 1_000
 _SET_ASIDE_FOR = 600 * SECOND
 _LABELS_KEPT_FOR = 86_400 * SECOND
 _FULL_REMEMBERED = 20
@@ -48,7 +48,7 @@ class Sweeper:
     def judge_new(self, now: int, horizon: int) -> bool:
         """Judge operations with new receipts. Like the next two, it returns whether there is more to do."""
         with self._sweep(now, horizon) as publisher:
-            new, more = inbox.take(self._db, _BYTES_A_SWEEP)
+            new, more = inbox.take(self._db, _BYTES_A_SWEEP, _OPERATIONS_A_SWEEP)
             self._review(publisher, operations.claim(self._db, new, now), new)
         return more
 
