@@ -196,6 +196,12 @@ def cost(work: Callable[[], object], *pids: int) -> Cost:
     return Cost(time.perf_counter() - began, cpu() - used)
 
 
+def best_costs(*contenders: Callable[[], Cost], rounds: int = 3) -> list[Cost]:
+    """They take turns, so that a busy machine treats them alike."""
+    turns = [[contender() for contender in contenders] for _ in range(rounds)]
+    return [Cost(*map(min, zip(*costs, strict=True))) for costs in zip(*turns, strict=True)]
+
+
 def ingest(stage: Stage, bodies: Iterable[bytes], headers: dict[str, str] = PROTOBUF, clients: int = 4) -> Cost:
     """Received, durably stored and judged."""
     return cost(lambda: (post_all([stage.http], bodies, headers, clients), judged(stage)), stage.pid)

@@ -15,6 +15,13 @@ class NotInstalled(Exception):
     pass
 
 
+MISSING = (NotInstalled, pytest.skip.Exception)
+
+
+def not_installed(peer: str | None) -> str:
+    return f"{peer} (not installed)"
+
+
 def python_with(package: str, version: str, *others: str) -> Path:
     """The interpreter of an environment that holds this release, and meets the other requirements."""
     folder = CACHE / "peers" / f"{package}-{version}-{sys.implementation.cache_tag}"
@@ -35,5 +42,5 @@ def beside(rows: list[Row], theirs: Callable[[], list[float]]) -> list[Row]:
     """Give each row its peer's figure, or say in it that the peer is missing."""
     try:
         return [row._replace(theirs=figure) for row, figure in zip(rows, theirs(), strict=True)]
-    except (NotInstalled, pytest.skip.Exception):
-        return [row._replace(peer=f"{row.peer} (not installed)") for row in rows]
+    except MISSING:
+        return [row._replace(peer=not_installed(row.peer)) for row in rows]

@@ -84,7 +84,7 @@ def _rates(stage: Stage, receipts: Iterable[bytes]) -> list[float]:
 
 
 def _progress(units: int, count: int) -> Iterator[bytes]:
-    """Round the units in a random order, so that no sweep of the smaller store meets a unit twice."""
+    """Round the units in a random order."""
     order = random.Random(0).sample(range(units), min(units, count))
     for number in range(count):
         yield _receipt(order[number % len(order)], 1 + number // len(order), "progress", {"progress.changed": True})

@@ -17,7 +17,9 @@ from benchmarks import Row
 from benchmarks._load import (
     GZIP,
     PROTOBUF,
+    Cost,
     all_taken,
+    best_costs,
     cost,
     ingest,
     interleaved,
@@ -27,7 +29,7 @@ from benchmarks._load import (
     scaled,
     span,
 )
-from benchmarks._peers import beside
+from benchmarks._peers import MISSING, not_installed
 from tests.servers import Collector, Stage, fetch, free_port, until
 
 SPANS = 300_000
@@ -82,15 +84,15 @@ def traffic(count: int) -> list[bytes]:
     ]
 
 
-def _stage(bodies: list[bytes], headers: dict[str, str]) -> float:
+def _stage(bodies: list[bytes], headers: dict[str, str]) -> Cost:
     with Stage() as stage:
         judged(stage)  # The first reading costs more than later ones.
         took = ingest(stage, bodies, headers)
         all_taken(stage, len(bodies) * _RECEIPTS_IN_EACH)
-    return len(bodies) * _BATCH / took.cpu_seconds
+    return took
 
 
-def _collector(bodies: list[bytes], headers: dict[str, str]) -> list[float]:
+def _collector(bodies: list[bytes], headers: dict[str, str]) -> Cost:
     otlp, scrape = (f"127.0.0.1:{free_port()}" for _ in range(2))
     config = {
         "receivers": {"otlp": {"protocols": {"http": {"endpoint": otlp}}}},
@@ -111,19 +113,24 @@ def _collector(bodies: list[bytes], headers: dict[str, str]) -> list[float]:
     with Collector(config) as collector:
         took = cost(lambda: post_all([otlp], bodies, headers), collector.pid)
         until(lambda: counted() == len(bodies) * _BATCH)
-    return [len(bodies) * _BATCH / took.cpu_seconds]
+    return took
 
 
-def _row(name: str, bodies: list[bytes], headers: dict[str, str]) -> list[Row]:
-    path = f"Unfiltered traffic, {len(bodies) * _BATCH:,} spans, {name}"
-    row = Row(path, _stage(bodies, headers), "spans a CPU second", "a Collector with span metrics")
-    return beside([row], partial(_collector, bodies, headers))
+def _row(name: str, bodies: list[bytes], headers: dict[str, str]) -> Row:
+    spans, peer = len(bodies) * _BATCH, "a Collector with span metrics"
+    ours, theirs = partial(_stage, bodies, headers), partial(_collector, bodies, headers)
+    try:
+        costs = best_costs(ours, theirs, rounds=5)
+    except MISSING:
+        costs, peer = best_costs(ours), not_installed(peer)
+    rate, *beside = (spans / took.cpu_seconds for took in costs)
+    return Row(f"Unfiltered traffic, {spans:,} spans, {name}", rate, "spans a CPU second", peer, *beside)
 
 
 def measure() -> Iterator[Row]:
     bodies = traffic(scaled(SPANS) // _BATCH)
-    yield from _row("uncompressed", bodies, PROTOBUF)
-    yield from _row("uncompressed", bodies[: len(bodies) // 10], PROTOBUF)
+    yield _row("uncompressed", bodies, PROTOBUF)
+    yield _row("uncompressed", bodies[: len(bodies) // 10], PROTOBUF)
     with ThreadPoolExecutor() as pool:
         compressed = [*pool.map(partial(gzip.compress, compresslevel=1), bodies[: len(bodies) // 3])]
-    yield from _row("gzip", compressed, GZIP)
+    yield _row("gzip", compressed, GZIP)
