@@ -2,24 +2,36 @@
 #
 #   otelcol-contrib --config otel-deadline.yaml --config shards.yaml --config yours.yaml
 #
-# IDs that end in 0-7 go to OTEL_DEADLINE_STAGE_URL, and 8-f to OTEL_DEADLINE_SECOND_STAGE_URL. docs/scaling.md says
-# how to split the store.
+# docs/scaling.md says how to split the store, and explains the variables.
 
-# A filter drops what matches, so each names the digits that are not its shard's.
+receivers:
+  # The queue that fed the one stage now ends here, so whatever waited in it during the split is divided too.
+  otlp/otel_deadline_shards:
+    protocols:
+      http:
+        endpoint: 127.0.0.1:${env:OTEL_DEADLINE_SHARDS_PORT:-4420}
+
+# A filter drops what matches, so each names the digits that are not its shard's. A pulse has no ID, and passes both.
 processors:
-  filter/otel_deadline_first:
+  filter/otel_deadline_0-7:
     trace_conditions:
       - IsMatch(span.attributes["agent_run.operation.id"], "(?i)[89a-f]$")
-  filter/otel_deadline_second:
+  filter/otel_deadline_8-f:
     trace_conditions:
       - IsMatch(span.attributes["agent_run.operation.id"], "[0-7]$")
 
 exporters:
-  # A queue of its own, so that a shard that is down does not hold up the other. otel-deadline.yaml explains the settings.
-  otlp_http/otel_deadline_second:
-    endpoint: ${env:OTEL_DEADLINE_SECOND_STAGE_URL}
+  otlp_http/otel_deadline:
+    endpoint: http://127.0.0.1:${env:OTEL_DEADLINE_SHARDS_PORT:-4420}
+    compression: none
+
+  # Each has a queue of its own, so a shard that is down does not hold up the other. otel-deadline.yaml explains
+  # the settings.
+  otlp_http/otel_deadline_0-7: &shard
+    endpoint: ${env:OTEL_DEADLINE_FIRST_SHARD_URL}
     headers:
-      Authorization: Bearer ${env:OTEL_DEADLINE_WRITE_TOKEN:-unset}
+      Authorization: &token Bearer ${env:OTEL_DEADLINE_WRITE_TOKEN:-unset}
+      Otel-Deadline-Shard: "0-7"
     timeout: 10s
     retry_on_failure:
       initial_interval: 1s
@@ -35,16 +47,21 @@ exporters:
         max_size: 2000
         flush_timeout: 100ms
 
+  otlp_http/otel_deadline_8-f:
+    <<: *shard
+    endpoint: ${env:OTEL_DEADLINE_SECOND_SHARD_URL}
+    headers:
+      Authorization: *token
+      Otel-Deadline-Shard: "8-f"
+
 service:
   pipelines:
-    traces/otel_deadline_receipts:
-      processors: [filter/otel_deadline_receipts, filter/otel_deadline_first]
+    traces/otel_deadline_0-7:
+      receivers: [otlp/otel_deadline_shards]
+      processors: [filter/otel_deadline_0-7]
+      exporters: [otlp_http/otel_deadline_0-7]
 
-    traces/otel_deadline_receipts_second:
-      receivers: [otlp]
-      processors: [filter/otel_deadline_receipts, filter/otel_deadline_second]
-      exporters: [otlp_http/otel_deadline_second]
-
-    # Every pulse goes through both queues, so each shard's timers wait for its own backlog.
-    traces/otel_deadline_pulse:
-      exporters: [otlp_http/otel_deadline, otlp_http/otel_deadline_second]
+    traces/otel_deadline_8-f:
+      receivers: [otlp/otel_deadline_shards]
+      processors: [filter/otel_deadline_8-f]
+      exporters: [otlp_http/otel_deadline_8-f]

@@ -100,14 +100,14 @@ groups:
           summary: No stage is reporting, so no alert about a run can fire
           next_action: Check that the stage and the Collector are up, that --export names the Collector, and that Prometheus scrapes it
 
-      - alert: AgentRunShardSilent
-        expr: sum(max by (stage_shard) (agent_run_stage_store_digits)) < 16
+      - alert: AgentRunShardsDoNotAddUp
+        expr: sum(max by (stage_shard) (agent_run_stage_store_digits)) != 16
         for: 2m
         labels:
           severity: page
         annotations:
-          summary: The shards that are reporting do not cover every operation, so some runs are not watched
-          next_action: Start the stage of the missing shard, or check its --export
+          summary: The stores that are reporting leave out some operations or overlap, so runs may be missed or wrongly accused
+          next_action: Start the stage of the missing shard, or stop the one on the store from before the split
 
       # A restart holds the clock for --retry-pause, 30 s by default, which is no cause for alarm.
       - alert: AgentRunStageHolding

@@ -67,15 +67,15 @@ def deploy_shards(stack, postgres, bodies):
     collector = MergedCollector(SHIPPED / "shards.yaml", backend_url=stack.enter_context(Sink()).url)
     with closing(connect(empty := postgres.new_database())) as db:
         db.prepare()
-    for variable, digits, size in (("STAGE_URL", "0-7", 2), ("SECOND_STAGE_URL", "8-f", 1)):
+    for variable, digits, size in (("FIRST", "0-7", 2), ("SECOND", "8-f", 1)):
         split(empty, url := postgres.new_database(), digits)
         cluster = stack.enter_context(Cluster(url, "--export", collector.return_url, "--export-interval", 1, size=size))
         balancer = stack.enter_context(Balancer(*cluster.addresses))
-        collector.env[f"OTEL_DEADLINE_{variable}"] = balancer.url
+        collector.env[f"OTEL_DEADLINE_{variable}_SHARD_URL"] = balancer.url
     stack.enter_context(collector)
     for body in bodies:
         assert post_traces(collector.url, body).status == 200
-    assert post_traces(balancer.url, b"not OTLP").status == 400
+    assert post_traces(balancer.url, b"not OTLP", headers={"Otel-Deadline-Shard": digits}).status == 400
     return stack.enter_context(Prometheus(collector.metrics_address, rules=[RULES_FILE]))
 
 
@@ -123,7 +123,7 @@ def test_two_shards_show_the_numbers_of_one(postgres):
 
         def agree():
             assert len(two.query("sum by (stage_shard) (agent_run_units) > 0")) == 2
-            assert two.query(RULES["AgentRunShardSilent"]["expr"].replace("<", "==")) == [({}, 16)]
+            assert two.query(RULES["AgentRunShardsDoNotAddUp"]["expr"].replace("!=", "==")) == [({}, 16)]
             panels, _ = shown(one)
             assert panels["Verdicts", "A"][frozenset({("verdict", "complete")})] == 2 * ROUNDS
             assert shown(two)[0] == panels

@@ -1,6 +1,7 @@
 """What the two OTLP receivers share: bounded memory, the commit before the reply, and the reply's content."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.stage import Stage
 from otel_deadline_processor.worker import Worker
 
+_log = logging.getLogger(__name__)
+
+SHARD_HEADER = "otel-deadline-shard"
+
 Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store", "misrouted"]
 Decode = Callable[[bytes, int | None, Keys | None], Batch]
 
@@ -23,22 +28,6 @@ _CAUSES_NAMED = 10
 _OVERLOADED = "the stage is overloaded; try again"
 _PATIENCE = 5
 """Seconds. A sender that leaves sooner has died rather than timed out, and its last receipts are worth having."""
-
-
-class _GivenUp(Exception):
-    pass
-
-
-class _Misrouted(Exception):
-    """The sender is told to retry, so the receipts wait there until its address is corrected."""
-
-
-_CAUSES: dict[type[Exception], Cause] = {
-    BadRequest: "malformed",
-    Unavailable: "store",
-    _GivenUp: "overload",
-    _Misrouted: "misrouted",
-}
 
 
 class Refused(Exception):
@@ -62,6 +51,7 @@ class Intake:
         self._stage, self._worker, self._keys = stage, worker, keys
         self._requests = self._bytes = 0
         self._queued: dict[object, int] = {}
+        self._logged: set[str] = set()
 
     @contextmanager
     def request(self) -> Iterator[Callable[[int], None]]:
@@ -93,6 +83,21 @@ class Intake:
             self._requests -= 1
             self._bytes -= held
 
+    def check_shard(self, named: str | None) -> None:
+        """A request must name the shard that it reaches, so that not even a pulse is taken by the wrong one."""
+        ours = self._stage.shard.name
+        if (named or None) != ours:
+            store = f"the shard {ours}" if ours else "not split"
+            asked = "another" if named and ours else "a shard" if named else "no shard"
+            raise self._misrouted(f"this stage's store is {store}, and the request's {SHARD_HEADER} names {asked}")
+
+    def _misrouted(self, why: str) -> Refused:
+        """The sender is told to retry, so the receipts wait there until its config is corrected."""
+        if why not in self._logged:
+            self._logged.add(why)
+            _log.warning("refusing requests: %s; check --db, and the Collector's shards.yaml", why)
+        return Refused("misrouted", why)
+
     @contextmanager
     def _in_queue(self) -> Iterator[None]:
         """No timer may pass a request that waits for the worker."""
@@ -117,20 +122,21 @@ class Intake:
         def work() -> Batch:
             # Its sender has timed out and will send it again. To work on both would keep an overload going for ever.
             if time.monotonic() > stale_at and given_up():
-                raise _GivenUp(_OVERLOADED)
+                raise Refused("overload", _OVERLOADED)
             batch, shard = decode(body, arrived, self._keys), self._stage.shard
             if shard.name and not all(map(shard.holds, batch.receipts)):
-                raise _Misrouted(f"this stage takes only operations whose IDs end in {shard.name}")
+                raise self._misrouted(f"this stage takes only operations whose IDs end in {shard.name}")
             return batch
 
         try:
             with self._in_queue():
                 batch = await asyncio.wrap_future(self._worker.ingest(work))
-        except tuple(_CAUSES) as error:
+        except (BadRequest, Unavailable, Refused) as error:
             # Its frames hold the body and the future that holds it, which only a garbage collection would free.
             error.__traceback__ = error.__context__ = None
-            cause = next(cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
-            raise Refused(cause, str(error)) from None
+            if isinstance(error, Refused):
+                raise Refused(error.cause, str(error)) from None
+            raise Refused("malformed" if isinstance(error, BadRequest) else "store", str(error)) from None
         response = ExportTraceServiceResponse()
         if batch.refused:
             causes = (f"{cause} ({count})" for cause, count in batch.refused.most_common(_CAUSES_NAMED))

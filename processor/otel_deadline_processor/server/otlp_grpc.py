@@ -8,7 +8,7 @@ import grpc
 from otel_deadline_processor import limits
 from otel_deadline_processor.otlp import decode_protobuf
 from otel_deadline_processor.server.access import Tokens
-from otel_deadline_processor.server.intake import Intake, Refused
+from otel_deadline_processor.server.intake import SHARD_HEADER, Intake, Refused
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
@@ -23,9 +23,9 @@ def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
 
     async def take(context: _Context) -> bytes:
         with intake.request() as claim:
-            offered = next((value for key, value in context.invocation_metadata() or () if key == "authorization"), "")
-            if not tokens.allow("write", str(offered)):
+            if not tokens.allow("write", _metadata(context, "authorization") or ""):
                 raise Refused("unauthorized", "send the write token as `authorization: Bearer`")
+            intake.check_shard(_metadata(context, SHARD_HEADER))
             async with reading:
                 claim(0)
                 body = await _read(context)
@@ -50,6 +50,10 @@ def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
         ("grpc.so_reuseport", 0),  # Or a second stage would share the port, and take half of the receipts.
     ]
     return grpc.aio.server(handlers=[handler], options=options)
+
+
+def _metadata(context: _Context, name: str) -> str | None:
+    return next((str(value) for key, value in context.invocation_metadata() or () if key == name), None)
 
 
 async def _read(context: _Context) -> bytes:

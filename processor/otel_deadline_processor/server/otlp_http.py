@@ -13,7 +13,7 @@ from zlib_ng import zlib_ng  # Twice as fast as zlib, and a Collector compresses
 from otel_deadline_processor import limits
 from otel_deadline_processor.otlp import decode_json, decode_protobuf
 from otel_deadline_processor.server.access import Tokens, foreign_page
-from otel_deadline_processor.server.intake import Decode, Intake, Refused
+from otel_deadline_processor.server.intake import SHARD_HEADER, Decode, Intake, Refused
 
 _JSON = "application/json"
 _PROTOBUF = "application/x-protobuf"
@@ -51,6 +51,7 @@ class Receiver:
             raise Refused("unauthorized", "send the write token as `Authorization: Bearer`")
         if not self._tokens.guards("write") and (why := foreign_page(request.method, request.headers)):
             raise Refused("unauthorized", why, status=403)
+        self._intake.check_shard(request.headers.get(SHARD_HEADER))
         if request.content_type not in _DECODERS:
             raise Refused("malformed", f"Content-Type must be {_PROTOBUF} or {_JSON}", status=415)
         if _encoding(request) not in _PLAIN + _COMPRESSED:

@@ -32,6 +32,7 @@ def copy(source: Database, target: Database, shard: Shard | None = None) -> int:
         if shard:
             shard.write(target)
             _recount(target)
+            target.query("DELETE FROM pulses")  # They may come back to another store, or to none.
         unjudged = {
             (operation,) for (body,) in target.query("SELECT body FROM inbox") for operation in unpack_shard(body)
         }
