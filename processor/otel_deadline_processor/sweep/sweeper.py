@@ -110,6 +110,7 @@ class Sweeper:
                     judging.append(review)
             except Exception:
                 _set_aside(publisher, row, parts)
+            # With nothing stored, there is no query to wait for.
             if judging and (len(judging) == _READ_TOGETHER or not judging[0].row.parts):
                 self._judge(publisher, judging)
                 judging = []
