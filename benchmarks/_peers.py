@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import Row
+from benchmarks._load import Cost, best_costs
 from tests.servers import CACHE
 
 
@@ -15,11 +16,16 @@ class NotInstalled(Exception):
     pass
 
 
-MISSING = (NotInstalled, pytest.skip.Exception)
+_MISSING = (NotInstalled, pytest.skip.Exception)
+_NOT_INSTALLED = "{} (not installed)"
 
 
-def not_installed(peer: str | None) -> str:
-    return f"{peer} (not installed)"
+def in_turns(ours: Callable[[], Cost], theirs: Callable[[], Cost], peer: str, rounds: int) -> tuple[list[Cost], str]:
+    """Our best cost and, unless it is missing, the peer's; and what to call the peer."""
+    try:
+        return best_costs(ours, theirs, rounds=rounds), peer
+    except _MISSING:
+        return best_costs(ours, rounds=rounds), _NOT_INSTALLED.format(peer)
 
 
 def python_with(package: str, version: str, *others: str) -> Path:
@@ -42,5 +48,5 @@ def beside(rows: list[Row], theirs: Callable[[], list[float]]) -> list[Row]:
     """Give each row its peer's figure, or say in it that the peer is missing."""
     try:
         return [row._replace(theirs=figure) for row, figure in zip(rows, theirs(), strict=True)]
-    except MISSING:
-        return [row._replace(peer=not_installed(row.peer)) for row in rows]
+    except _MISSING:
+        return [row._replace(peer=_NOT_INSTALLED.format(row.peer)) for row in rows]

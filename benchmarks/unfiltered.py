@@ -19,7 +19,6 @@ from benchmarks._load import (
     PROTOBUF,
     Cost,
     all_taken,
-    best_costs,
     cost,
     ingest,
     interleaved,
@@ -29,7 +28,7 @@ from benchmarks._load import (
     scaled,
     span,
 )
-from benchmarks._peers import MISSING, not_installed
+from benchmarks._peers import in_turns
 from tests.servers import Collector, Stage, fetch, free_port, until
 
 SPANS = 300_000
@@ -117,12 +116,9 @@ def _collector(bodies: list[bytes], headers: dict[str, str]) -> Cost:
 
 
 def _row(name: str, bodies: list[bytes], headers: dict[str, str]) -> Row:
-    spans, peer = len(bodies) * _BATCH, "a Collector with span metrics"
+    spans = len(bodies) * _BATCH
     ours, theirs = partial(_stage, bodies, headers), partial(_collector, bodies, headers)
-    try:
-        costs = best_costs(ours, theirs, rounds=5)
-    except MISSING:
-        costs, peer = best_costs(ours), not_installed(peer)
+    costs, peer = in_turns(ours, theirs, "a Collector with span metrics", rounds=5)
     rate, *beside = (spans / took.cpu_seconds for took in costs)
     return Row(f"Unfiltered traffic, {spans:,} spans, {name}", rate, "spans a CPU second", peer, *beside)
 

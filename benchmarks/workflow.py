@@ -17,7 +17,8 @@ from opentelemetry.sdk.trace import TracerProvider
 import otel_deadline as od
 from benchmarks import Row
 from benchmarks._cpu import cpu_and_elapsed
-from benchmarks._peers import beside, python_with
+from benchmarks._load import Cost
+from benchmarks._peers import in_turns, python_with
 from benchmarks._sink import sink
 from tests.servers import ROOT
 
@@ -59,7 +60,11 @@ def _six_steps() -> None:
         run.verify(True, source="destination")
 
 
-def _ours() -> list[float]:
+def _cost(cpu: float, elapsed: float) -> Cost:
+    return Cost(elapsed / 1e6, cpu / 1e6)
+
+
+def _ours() -> Cost:
     provider = TracerProvider()
     with sink() as url, mock.patch.dict(os.environ, OTEL_DEADLINE_ENDPOINT=url):
         provider.add_span_processor(od.DeadlineSpanProcessor(tracer_provider=provider))
@@ -67,20 +72,18 @@ def _ours() -> list[float]:
         if not provider.force_flush():
             raise RuntimeError("the receipts were not delivered")
         provider.shutdown()
-    return times
+    return _cost(*times)
 
 
-def _dbos() -> list[float]:
+def _dbos() -> Cost:
     command = [python_with("dbos", VERSION), "-c", _DBOS]
     with tempfile.TemporaryDirectory() as folder:
         # No other variable, so that it finds no account of the user's to report to.
-        return json.loads(subprocess.check_output(command, cwd=folder, env={"PYTHONPATH": str(ROOT)}))
+        return _cost(*json.loads(subprocess.check_output(command, cwd=folder, env={"PYTHONPATH": str(ROOT)})))
 
 
 def measure() -> Iterator[Row]:
-    peer = f"a DBOS {VERSION} workflow on SQLite"
-    rows = [
-        Row(f"A whole run of six steps: {what}", figure, "µs", peer)
-        for what, figure in zip(("CPU on the caller's thread", "elapsed"), _ours(), strict=True)
-    ]
-    yield from beside(rows, _dbos)
+    costs, peer = in_turns(_ours, _dbos, f"a DBOS {VERSION} workflow on SQLite", rounds=3)
+    for what, field in (("CPU on the caller's thread", "cpu_seconds"), ("elapsed", "seconds")):
+        ours, *theirs = (getattr(took, field) * 1e6 for took in costs)
+        yield Row(f"A whole run of six steps: {what}", ours, "µs", peer, *theirs)
