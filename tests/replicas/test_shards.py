@@ -86,7 +86,8 @@ def test_a_shard_says_what_it_is_and_has_what_is_not_meant_for_it_sent_again(tmp
 
 
 @pytest.mark.integration
-def test_handoffs_are_joined_across_a_split_and_wrong_addresses_lose_neither_receipts_nor_pulses(tmp_path):
+@pytest.mark.parametrize("mistake", ["the old store started again", "the Collector left till last, then swapped"])
+def test_handoffs_are_joined_across_a_split_and_a_mistake_loses_neither_receipts_nor_pulses(tmp_path, mistake):
     jobs = [ending_in(digit) for digit in "0123456789abcdef"]
     for job in jobs[::3]:
         job.worker.keywords["operation__id"] = job.id.upper()
@@ -94,6 +95,7 @@ def test_handoffs_are_joined_across_a_split_and_wrong_addresses_lose_neither_rec
 
     def restart_with(first, second):
         collector.env |= {"OTEL_DEADLINE_FIRST_SHARD_URL": first.url, "OTEL_DEADLINE_SECOND_SHARD_URL": second.url}
+        collector.command = [*plain, f"--config={SHARDS}"]
         collector.restart()
 
     def holding():
@@ -101,6 +103,7 @@ def test_handoffs_are_joined_across_a_split_and_wrong_addresses_lose_neither_rec
 
     with ExitStack() as stack:
         collector = MergedCollector(backend_url=stack.enter_context(Sink()).url)
+        plain = collector.command
         options = "--export", collector.return_url, "--retry-pause", 1, "--lateness", 1
         with Stage(*options, db=tmp_path / "otel-deadline.db") as whole:
             collector.feed(whole.url)
@@ -109,15 +112,23 @@ def test_handoffs_are_joined_across_a_split_and_wrong_addresses_lose_neither_rec
             until(lambda: verdicts(whole) == {(job.id, "pending") for job in jobs})
 
         assert {post_traces(collector.url, body).status for body in workers} == {200}
-        assert split(tmp_path) == [8, 8]
-        shards = [stack.enter_context(Stage(*options, db=tmp_path / name)) for name in ("first.db", "second.db")]
-        collector.feed(shards[0].url)
-        collector.restart()
-        until(lambda: misrouted(shards[0]))
-
-        collector.command.append(f"--config={SHARDS}")
-        restart_with(*reversed(shards))
-        until(lambda: misrouted(shards[1]) > 5)
+        shards = [Stage(*options, db=tmp_path / name) for name in ("first.db", "second.db")]
+        if mistake == "the old store started again":
+            again = Stage(*options, db=whole.db)
+            restart_with(again, shards[1])
+            assert split(tmp_path) == [8, 8]
+            with again:
+                until(lambda: misrouted(again) > 2)
+                assert verdicts(again) == {(job.id, "pending") for job in jobs}
+            list(map(stack.enter_context, shards))
+        else:
+            assert split(tmp_path) == [8, 8]
+            list(map(stack.enter_context, shards))
+            collector.feed(shards[0].url)
+            collector.restart()
+            until(lambda: misrouted(shards[0]))
+            restart_with(*reversed(shards))
+            until(lambda: misrouted(shards[1]) > 5)
         restart_with(*shards)
         for stage, its_jobs in zip(shards, (jobs[:8], jobs[8:]), strict=True):
             until(lambda stage=stage, its_jobs=its_jobs: verdicts(stage) == {(job.id, "complete") for job in its_jobs})
