@@ -10,6 +10,7 @@ from otel_deadline_processor.page.timeline import Timeline
 from otel_deadline_processor.reader import Operation
 from otel_deadline_processor.settings import Settings
 from otel_deadline_processor.store.records import State
+from otel_deadline_processor.store.shard import WHOLE
 from tests.judge.cases import at, hex_id, load_cases, receipts_of
 from tests.page.operations import HANDED_OFF, fan_out
 
@@ -20,7 +21,8 @@ def judged(receipts, now):
 
 def described(operation):
     clock = SimpleNamespace(now=lambda: operation.judged_at)
-    return describe_operation(operation, SimpleNamespace(clock=clock, holding=False, fault=None, settings=Settings()))
+    stage = SimpleNamespace(clock=clock, holding=False, fault=None, settings=Settings(), shard=WHOLE)
+    return describe_operation(operation, stage)
 
 
 def drawn(steps, now, handoff=None):
