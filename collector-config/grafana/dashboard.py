@@ -167,11 +167,8 @@ def how_runs_go() -> list[Any]:
 
 
 def stage_health() -> list[Any]:
-    def worst(title: str, description: str, metric: metrics.Metric, aggregate: str = "max") -> Any:
-        return figure(title, description, f"{aggregate}({series(metric)})").height(4).no_value("Silent")
-
-    def total(title: str, description: str, metric: metrics.Metric) -> Any:
-        return figure(title, description, standing(metric)).height(4).no_value("Silent")
+    def tile(title: str, description: str, query: str) -> Any:
+        return figure(title, description, query).height(4).no_value("Silent")
 
     def rate(metric: metrics.Metric, by: str, suffix: str = "") -> str:
         return f"sum by ({by}) (rate({series(metric, suffix=suffix)}[$__rate_interval]))"
@@ -180,8 +177,8 @@ def stage_health() -> list[Any]:
         [label] = metric.labels
         return lines(title, description, "cps", over_time(rate(metric, label), f"{{{{{label}}}}}"))
 
-    clock = worst("Clock", "Held while the timers wait for the pipeline to recover.", metrics.HOLDING)
-    store = worst("Store", "Down if any replica cannot use the database.", metrics.STORE_UP, "min")
+    clock = tile("Clock", "Held while the timers wait for the pipeline to recover.", f"max({series(metrics.HOLDING)})")
+    store = tile("Store", "Down if any replica cannot use the database.", f"min({series(metrics.STORE_UP)})")
     lags = (
         over_time(f"histogram_quantile(0.95, {rate(metrics.EVIDENCE_LAG, 'le', '_bucket')})", "receipts, p95"),
         over_time(f"max({series(metrics.SWEEP_LAG)})", "judge"),
@@ -190,8 +187,8 @@ def stage_health() -> list[Any]:
     return [
         clock.mappings(mapped({"0": "Running", "1": "Held"})).thresholds(colours("text", (0, "green"), (1, "orange"))),
         store.mappings(mapped({"0": "Down", "1": "Up"})).thresholds(colours("red", (1, "green"))),
-        total("Store size", "The size of the database.", metrics.STORE_SIZE).unit("bytes"),
-        total("Verdict spans waiting", "Written, and not yet taken by the Collector.", metrics.SPAN_BACKLOG),
+        tile("Store size", "The size of the database.", standing(metrics.STORE_SIZE)).unit("bytes"),
+        tile("Verdict spans waiting", "Written, and not yet taken by the Collector.", standing(metrics.SPAN_BACKLOG)),
         per_second("Receipts", "Receipts a second, by what became of them.", metrics.RECEIPTS),
         per_second("Refused requests", "Whole requests refused a second, by cause.", metrics.REFUSED_REQUESTS),
         lines("Lag", "How old receipts are on arrival, and how far the judge and the timers trail.", "s", *lags),
