@@ -207,6 +207,14 @@ def ingest(stage: Stage, bodies: Iterable[bytes], headers: dict[str, str] = PROT
     return cost(lambda: (post_all([stage.http], bodies, headers, clients), judged(stage)), stage.pid)
 
 
+def ingest_afresh(bodies: list[bytes], receipts: int) -> Cost:
+    """On a new stage, which must take all of that many receipts."""
+    with Stage() as stage:
+        took = ingest(stage, bodies)
+        all_taken(stage, receipts)
+    return took
+
+
 @contextmanager
 def private_settings() -> Iterator[None]:
     """None of the machine's OpenTelemetry settings, and a spool that is not the user's."""

@@ -11,8 +11,7 @@ from functools import partial
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks import Row
-from benchmarks._load import Cost, all_taken, best_costs, cost, ingest, interleaved, requests
-from tests.servers import Stage
+from benchmarks._load import Cost, best_costs, cost, ingest_afresh, interleaved, requests
 
 RECEIPTS = 300_000
 
@@ -46,17 +45,10 @@ def bare_loop(bodies: list[bytes]) -> Cost:
         return cost(lambda: list(map(store, bodies)), os.getpid())
 
 
-def _stage(bodies: list[bytes]) -> Cost:
-    with Stage() as stage:
-        took = ingest(stage, bodies)
-        all_taken(stage, RECEIPTS)
-    return took
-
-
 def measure() -> Iterator[Row]:
     for at_once in (20, 1_000, 20_000):
         bodies = requests(interleaved(RECEIPTS, at_once=at_once))
-        ours, theirs = best_costs(partial(_stage, bodies), partial(bare_loop, bodies))
+        ours, theirs = best_costs(partial(ingest_afresh, bodies, RECEIPTS), partial(bare_loop, bodies))
         path = f"Receipts received, stored and judged, {at_once:,} operations interleaved"
         yield Row(path, RECEIPTS / ours.seconds, "a second", "the bare loop", RECEIPTS / theirs.seconds)
         yield Row("The same", RECEIPTS / ours.cpu_seconds, "a CPU second", "the same", RECEIPTS / theirs.cpu_seconds)

@@ -12,9 +12,9 @@ from contextlib import closing
 import psutil
 
 from benchmarks import Row
-from benchmarks._load import all_taken, cost, ingest, interleaved, post_all, requests, scaled
+from benchmarks._load import cost, ingest_afresh, interleaved, post_all, requests, scaled
 from benchmarks._peers import beside, python_with
-from tests.servers import Process, Stage, free_port, listening, until
+from tests.servers import Process, free_port, listening, until
 
 VERSION = "20.26.1"
 
@@ -63,9 +63,7 @@ def _phoenix(bodies: list[bytes]) -> list[float]:
 def measure() -> Iterator[Row]:
     receipts = scaled(_REQUESTS) * _BATCH
     bodies = requests(interleaved(receipts, at_once=20), _BATCH)
-    with Stage() as stage:
-        took = ingest(stage, bodies)
-        all_taken(stage, receipts)
+    took = ingest_afresh(bodies, receipts)
     rows = [
         Row("Receipts received, stored and judged", receipts / seconds, unit, f"Phoenix {VERSION}")
         for seconds, unit in zip(took, ("a second", "a CPU second"), strict=True)
