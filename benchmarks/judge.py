@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from benchmarks import Row
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import judge
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import judge
 
 _START = 1_790_000_000 * SECOND
 _CHANGED = {"progress.changed": True, "progress.fingerprint": "9f2c41d07be35a68"}

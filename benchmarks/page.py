@@ -8,21 +8,21 @@ from functools import partial
 from urllib.parse import parse_qsl
 
 from benchmarks import Row
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import VERDICTS
-from otel_deadline_processor.otlp import Batch
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import VERDICTS
+from otel_deadline_processor.engine.reader import Reader
+from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.outputs.details import describe_operation
 from otel_deadline_processor.outputs.overview import describe_overview
-from otel_deadline_processor.page.render import operation_page, overview_page
-from otel_deadline_processor.reader import Reader
-from otel_deadline_processor.server.queries import read_overview_query
-from otel_deadline_processor.settings import Settings
-from otel_deadline_processor.stage import Stage
-from otel_deadline_processor.store import tallies
+from otel_deadline_processor.store import gauges
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import NEVER, UnitRow
 from otel_deadline_processor.store.schema import UNITS
+from otel_deadline_processor.web.page.render import operation_page, overview_page
+from otel_deadline_processor.web.queries import read_overview_query
 
 _UNITS = 1_000_000
 _QUERIES = (
@@ -75,7 +75,7 @@ def _fill(stage: Stage, current: int) -> None:
         writes.tally(("agents", task, "run"), row, int(age <= current))
     with stage.db.transaction():
         stage.db.insert(UNITS, rows)
-        tallies.add(stage.db, writes.tallies, now)
+        gauges.add(stage.db, writes.gauges, now)
 
 
 def _receipts(now: int, handoffs: int, reports: int) -> Iterator[Receipt]:

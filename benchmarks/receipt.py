@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 import otel_deadline as od
 from benchmarks import Row
 from benchmarks._cpu import microseconds
-from otel_deadline._contract.vocabulary import PREFIX
+from otel_deadline.contract.vocabulary import PREFIX
 from otel_deadline.testing import capture
 
 _TEN_MB = 10_000_000

@@ -21,9 +21,9 @@ from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks import Row
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline_processor.otlp import decode_json, decode_protobuf, encode_json
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor.ingest import decode_json, decode_protobuf, encode_json
 
 START = 1_790_000_000 * SECOND
 BATCH = 500

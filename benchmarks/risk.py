@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import otel_deadline as od
 from benchmarks import Row
-from otel_deadline._judge import judge
+from otel_deadline.judge import judge
 from otel_deadline.testing import capture
 
 RULE = 0.8

@@ -19,8 +19,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks import Row
 from benchmarks._sink import sink
-from otel_deadline._contract.vocabulary import PREFIX
-from otel_deadline._lane import Lane, Record
+from otel_deadline._export import Lane, Record
+from otel_deadline.contract.vocabulary import PREFIX
 
 PEER = "BatchSpanProcessor, OTLP/HTTP"
 BURST = 2000

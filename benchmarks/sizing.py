@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks import Row, _load, _table
 from benchmarks._sink import sink
-from otel_deadline_processor.settings import Settings
+from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.store.database import connect
 from tests.servers import Stage, until
 from tests.servers.postgres import Postgres

@@ -13,11 +13,11 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from benchmarks import Row
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import DEFAULT_TERMS, SECOND
-from otel_deadline._judge import judge
-from otel_deadline_processor.policy.learning import Sample, bucket, learn
-from otel_deadline_processor.policy.observing import observe
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND
+from otel_deadline.judge import judge
+from otel_deadline_processor.engine.policy.learning import Sample, bucket, learn
+from otel_deadline_processor.engine.policy.observing import observe
 
 Draw = Callable[[random.Random], float]
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from http.client import HTTPResponse, IncompleteRead
 from typing import Any, ClassVar
 
-from otel_deadline._values import Duration, count, duration, seconds
-from otel_deadline._verify import Outcome
+from otel_deadline._runtime.values import Duration, count, duration, seconds
+from otel_deadline._runtime.verify import Outcome
 
 __all__ = ["file", "http"]
 

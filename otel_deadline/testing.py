@@ -11,19 +11,19 @@ from typing import Any
 
 from opentelemetry.trace import TracerProvider
 
-from otel_deadline import _sink
-from otel_deadline import _values as values
-from otel_deadline._clock import Cancel, Clock
-from otel_deadline._contract.reading import read_receipt
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._execution import Handoff
-from otel_deadline._judge import Unit, judge
-from otel_deadline._lane import Record
-from otel_deadline._run import Run
-from otel_deadline._ticket import Ticket, read
-from otel_deadline._values import Duration
-from otel_deadline._writer import release_held
+from otel_deadline._export import Record
+from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime import values
+from otel_deadline._runtime.clock import Cancel, Clock
+from otel_deadline._runtime.execution import Handoff
+from otel_deadline._runtime.run import Run
+from otel_deadline._runtime.values import Duration
+from otel_deadline._runtime.writer import release_held
+from otel_deadline.contract.reading import read_receipt
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.ticket import Ticket, read
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import Unit, judge
 
 __all__ = ["Capture", "capture"]
 

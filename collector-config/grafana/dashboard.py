@@ -12,7 +12,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from queries import counted, one_of, percentile_by_task, series, standing, verified_in_time
 
-from otel_deadline._judge import VERDICTS
+from otel_deadline.judge import VERDICTS
 from otel_deadline_processor.outputs import metrics
 
 SOURCE = shared.DataSourceRef(type_val="prometheus", uid="${source}")

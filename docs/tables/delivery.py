@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from otel_deadline._lane import settings as variables
-from otel_deadline._lane.report import LOSSES
+from otel_deadline._export import settings as variables
+from otel_deadline._export.report import LOSSES
 
 
 def _rows(signing: bool) -> Iterator[tuple[str, ...]]:

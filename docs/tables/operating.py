@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from otel_deadline._judge import FINDINGS, VERDICTS
+from otel_deadline.judge import FINDINGS, VERDICTS
 from otel_deadline_processor.outputs.wording import URGENT, URGENT_FINDINGS
 
 

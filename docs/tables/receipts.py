@@ -1,8 +1,8 @@
 from collections.abc import Iterable, Iterator
 
-from otel_deadline._contract.vocabulary import ATTRIBUTES, DEFAULT_TERMS, EVENTS, LABEL_LIMIT, SECOND, TERMS
-from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_READINGS, MAX_RECEIPTS
-from otel_deadline_processor.otlp.nesting import MAX_NESTING
+from otel_deadline.contract.vocabulary import ATTRIBUTES, DEFAULT_TERMS, EVENTS, LABEL_LIMIT, SECOND, TERMS
+from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_READINGS, MAX_RECEIPTS
+from otel_deadline_processor.ingest.nesting import MAX_NESTING
 
 _TYPES = {
     "id32": "32 hex digits",

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from otel_deadline._contract.vocabulary import DEFAULT_TERMS, SECOND
-from otel_deadline._judge import FINDINGS, VERDICTS
-from otel_deadline._judge.verdicts import ROWS
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND
+from otel_deadline.judge import FINDINGS, VERDICTS
+from otel_deadline.judge.verdicts import ROWS
 
 
 def verdicts() -> Iterator[tuple[str, ...]]:

@@ -8,20 +8,20 @@ from typing import Self, TypeVar, cast
 from opentelemetry import context as otel
 from opentelemetry.sdk.trace import Span
 
-from otel_deadline import _scope
-from otel_deadline import _values as values
-from otel_deadline._blocks import Step, Wait
-from otel_deadline._causes import BudgetExhausted, Stop
-from otel_deadline._context import RUN, Attachment, Relay, current, innermost
 from otel_deadline._guard import contain
-from otel_deadline._run import Run
-from otel_deadline._span import CAUSE
-from otel_deadline._terms import Terms
-from otel_deadline._ticket import Ticket
-from otel_deadline._writer import new_id
+from otel_deadline._runtime import scope as _scope
+from otel_deadline._runtime import values
+from otel_deadline._runtime.blocks import Step, Wait
+from otel_deadline._runtime.causes import BudgetExhausted, Stop
+from otel_deadline._runtime.context import RUN, Attachment, Relay, current, innermost
+from otel_deadline._runtime.run import Run
+from otel_deadline._runtime.span import CAUSE
+from otel_deadline._runtime.terms import Terms
+from otel_deadline._runtime.writer import new_id
 from otel_deadline.adapters._ledger import Ledger
 from otel_deadline.adapters._options import Approval, Options, Route, Tool
 from otel_deadline.adapters._results import content
+from otel_deadline.contract.ticket import Ticket
 
 _Method = TypeVar("_Method", bound=Callable[..., None])
 
@@ -312,7 +312,7 @@ class Call(Relay):
                 for handoff in handoffs:
                     run._cancel_handoff(handoff)
 
-    def _wait(self, run: Run, name: str, key: str, request: object) -> values.Facts:
+    def _wait(self, run: Run, name: str, key: str, request: object) -> values.Attributes:
         """An approval rises through every agent above the one that asked, and is routed once."""
         routes = self._root._routes
         if key not in routes:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import otel_deadline as od
-from otel_deadline import _values as values
-from otel_deadline._context import Attachment
-from otel_deadline._contract.vocabulary import DEFAULT_TERMS, SECOND
-from otel_deadline._digest import digest
-from otel_deadline._terms import Terms
-from otel_deadline._ticket import NAME, Unit, read
-from otel_deadline._writer import new_id
+from otel_deadline._runtime import values
+from otel_deadline._runtime.context import Attachment
+from otel_deadline._runtime.terms import Terms
+from otel_deadline._runtime.writer import new_id
 from otel_deadline.adapters._extras import extra
+from otel_deadline.contract.digest import digest
+from otel_deadline.contract.ticket import NAME, UnitContext, read
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND
 
 with extra("celery"):
     from celery.utils.time import maybe_iso8601, maybe_make_aware
@@ -108,7 +108,9 @@ def _sender(name: str, task: Any, stated: Any) -> Iterator[tuple[od.Run | None, 
         yield run, terms
 
 
-def _delegate(run: od.Run, call: dict[str, Any], terms: Any, attempt: Attempt | None) -> tuple[Unit, dict[str, str]]:
+def _delegate(
+    run: od.Run, call: dict[str, Any], terms: Any, attempt: Attempt | None
+) -> tuple[UnitContext, dict[str, str]]:
     """Write `delegated`, and return the handoff and its headers."""
     name, now = call["name"], run._clock.now()
     window = values.duration("accept_within", terms.pop("accept_within", None))
@@ -119,7 +121,7 @@ def _delegate(run: od.Run, call: dict[str, Any], terms: Any, attempt: Attempt | 
     checked = Terms.check(name, terms.pop("expect", None), terms)
     if delay and checked.timeout is not None:
         checked = checked._replace(timeout=checked.timeout + delay)
-    more: values.Facts = {"accept_within": values.seconds(window)}
+    more: values.Attributes = {"accept_within": values.seconds(window)}
     if unsent := _unsent.get(run):
         more["handoff.replaces"] = unsent.pop(_call_digest(run, call), None)
 
@@ -141,7 +143,7 @@ def _delegate(run: od.Run, call: dict[str, Any], terms: Any, attempt: Attempt | 
 
 
 @lru_cache(maxsize=16)
-def _ticket_of(unit: Unit) -> str:
+def _ticket_of(unit: UnitContext) -> str:
     return unit.ticket()[NAME]
 
 

@@ -5,10 +5,10 @@ from typing import Any, Unpack
 
 from opentelemetry import trace
 
-from otel_deadline import _sink
-from otel_deadline._processor import DeadlineSpanProcessor
+from otel_deadline._runtime import sink as _sink
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._options import Given, Options
+from otel_deadline.processor import DeadlineSpanProcessor
 
 with extra("instrumentation"):
     from opentelemetry.instrumentation.instrumentor import BaseInstrumentor

@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from otel_deadline._causes import Stop, stop_shown_by
+from otel_deadline._runtime.causes import Stop, stop_shown_by
 
 if TYPE_CHECKING:
-    from otel_deadline._run import Run
+    from otel_deadline._runtime.run import Run
     from otel_deadline.adapters._call import Call
 
 _ERRORS_KEPT = 8

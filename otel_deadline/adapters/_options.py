@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from otel_deadline import _values as values
 from otel_deadline._guard import warn_once
-from otel_deadline._terms import Stated, Terms
-from otel_deadline._ticket import Ticket
-from otel_deadline._values import Duration
+from otel_deadline._runtime import values
+from otel_deadline._runtime.terms import Stated, Terms
+from otel_deadline._runtime.values import Duration
+from otel_deadline.contract.ticket import Ticket
 
 Fields = Collection[str] | Callable[[Any], object] | None
 

@@ -10,17 +10,17 @@ from weakref import WeakValueDictionary
 from opentelemetry.trace import TracerProvider
 
 import otel_deadline as od
-from otel_deadline import _sink
-from otel_deadline import _values as values
-from otel_deadline._context import Attachment
+from otel_deadline._export import EXIT_SECONDS
 from otel_deadline._guard import contain
-from otel_deadline._lane import EXIT_SECONDS
-from otel_deadline._processor import _LaneSink
-from otel_deadline._ticket import NAME
+from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime import values
+from otel_deadline._runtime.context import Attachment
 from otel_deadline.adapters import _celery as sending
 from otel_deadline.adapters._celery import OBSERVE, WAIT, Attempt, Call, executing
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._instrumentor import STANDARD, Instrumentor, Patch, _shared
+from otel_deadline.contract.ticket import NAME
+from otel_deadline.processor import _LaneSink
 
 with extra("celery"):
     from celery import Celery, signals, states

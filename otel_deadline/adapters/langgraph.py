@@ -8,10 +8,10 @@ from typing import Any
 from uuid import UUID
 from weakref import WeakValueDictionary
 
-from otel_deadline._alarm import giving_way
-from otel_deadline._causes import Stop, register_cause
-from otel_deadline._context import current
-from otel_deadline._decorate import Stream, drive, streaming
+from otel_deadline._runtime.alarm import giving_way
+from otel_deadline._runtime.causes import Stop, register_cause
+from otel_deadline._runtime.context import current
+from otel_deadline._runtime.decorate import Stream, drive, streaming
 from otel_deadline.adapters._call import Call, contained
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._options import Options

@@ -6,13 +6,13 @@ from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from otel_deadline._alarm import giving_way
-from otel_deadline._causes import Stop, register_cause, stop_shown_by
-from otel_deadline._digest import digest
 from otel_deadline._guard import contain
+from otel_deadline._runtime.alarm import giving_way
+from otel_deadline._runtime.causes import Stop, register_cause, stop_shown_by
 from otel_deadline.adapters._call import Call, contained
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._options import Options
+from otel_deadline.contract.digest import digest
 
 with extra("openai-agents"):
     from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, exceptions, get_current_trace, trace

@@ -9,8 +9,8 @@ from datetime import timedelta
 from math import inf
 from typing import Any
 
-from otel_deadline._alarm import giving_way
-from otel_deadline._causes import Stop, register_cause
+from otel_deadline._runtime.alarm import giving_way
+from otel_deadline._runtime.causes import Stop, register_cause
 from otel_deadline.adapters._call import Call
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._options import Options

@@ -1,8 +1,8 @@
 """Pass the budget on to what a run calls. Each client has a module here, which imports it only when asked for."""
 
-from otel_deadline._blocks import open_step
-from otel_deadline._context import current
-from otel_deadline._values import Duration, duration, seconds
+from otel_deadline._runtime.blocks import open_step
+from otel_deadline._runtime.context import current
+from otel_deadline._runtime.values import Duration, duration, seconds
 
 __all__ = ["timeout"]
 

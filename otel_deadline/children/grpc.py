@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import grpc
 
-from otel_deadline import _scope
-from otel_deadline._run import Run
-from otel_deadline._scope import Scope
-from otel_deadline._terms import Stated
-from otel_deadline._values import Duration, duration, seconds
+from otel_deadline._runtime import scope as _scope
+from otel_deadline._runtime.run import Run
+from otel_deadline._runtime.scope import Scope
+from otel_deadline._runtime.terms import Stated
+from otel_deadline._runtime.values import Duration, duration, seconds
 from otel_deadline.children import shorter, timeout
 
 __all__ = ["accept", "aio_interceptors", "limit", "run"]

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from otel_deadline._causes import RunCancelled
-from otel_deadline._clock import Clock
-from otel_deadline._context import current
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._execution import Handoff
-from otel_deadline._ticket import NAME
-from otel_deadline._values import Duration, after, duration, earliest, seconds
+from otel_deadline._runtime.causes import RunCancelled
+from otel_deadline._runtime.clock import Clock
+from otel_deadline._runtime.context import current
+from otel_deadline._runtime.execution import Handoff
+from otel_deadline._runtime.values import Duration, after, duration, earliest, seconds
+from otel_deadline.contract.ticket import NAME
+from otel_deadline.contract.vocabulary import SECOND
 
 __all__ = ["run", "spawn"]
 

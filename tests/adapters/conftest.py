@@ -10,7 +10,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otel_deadline as od
-from otel_deadline import _guard, _sink, testing
+from otel_deadline import _guard, testing
+from otel_deadline._runtime import sink as _sink
 from otel_deadline.adapters import Route
 from tests.servers import Stage
 

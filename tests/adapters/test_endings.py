@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import otel_deadline as od
-from otel_deadline import _processor
+from otel_deadline import processor as _processor
 from otel_deadline.adapters import Tool
 from tests.servers import until
 

@@ -12,7 +12,7 @@ from pydantic_ai import Agent, DeferredToolRequests
 from pydantic_ai.models.test import TestModel as Model
 
 import otel_deadline as od
-from otel_deadline import _sink
+from otel_deadline._runtime import sink as _sink
 from otel_deadline.adapters import Route, Tool
 from otel_deadline.adapters.pydantic_ai import PydanticAIInstrumentor
 from otel_deadline.instrumentation import DeadlineInstrumentor

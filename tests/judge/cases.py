@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import yaml
 
-from otel_deadline._contract.reading import read_receipt
-from otel_deadline._contract.vocabulary import ATTRIBUTES, SECOND
+from otel_deadline.contract.reading import read_receipt
+from otel_deadline.contract.vocabulary import ATTRIBUTES, SECOND
 
 ORIGIN = 1_790_000_000 * SECOND
 _NOTATION = {"at", "event", "handoff", "by", "lost", "arrived", "trusted"}

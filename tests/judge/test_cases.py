@@ -1,7 +1,7 @@
 import pytest
 
-from otel_deadline._judge import FINDINGS, VERDICTS, judge
-from otel_deadline._judge.verdicts import ROWS
+from otel_deadline.judge import FINDINGS, VERDICTS, judge
+from otel_deadline.judge.verdicts import ROWS
 
 from .cases import load_cases
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import VERDICTS, Judgement, Wait, judge
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import VERDICTS, Judgement, Wait, judge
 
 from .cases import at, hex_id, load_cases, receipts_of
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import ATTRIBUTES, EVENTS, SECOND
-from otel_deadline._judge import judge, still_steady
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, SECOND
+from otel_deadline.judge import judge, still_steady
 
 from .cases import at, load_cases
 

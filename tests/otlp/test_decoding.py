@@ -7,9 +7,9 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline_processor.otlp import BadRequest, Batch, decode_json, decode_protobuf
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor.ingest import BadRequest, Batch, decode_json, decode_protobuf
 
 from .wire import (
     ARRIVED,
@@ -56,7 +56,7 @@ def test_only_the_exact_scope_holds_receipts(decode, scope):
 
 
 def test_pulses(decode):
-    assert decode(request({"name": "agent_run.pulse", "startTimeUnixNano": "42"})) == Batch(pulses=[42])
+    assert decode(request({"name": "agent_run.pulse", "startTimeUnixNano": "42"})) == Batch(probes=[42])
 
 
 @pytest.mark.parametrize(

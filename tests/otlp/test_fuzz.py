@@ -10,13 +10,13 @@ import msgspec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from otel_deadline._contract.reading import LATEST, MalformedReceipt, read_receipt
-from otel_deadline._contract.vocabulary import ATTRIBUTES, EVENTS, IDENTITY
+from otel_deadline.contract.reading import LATEST, MalformedReceipt, read_receipt
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, IDENTITY
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.otlp import BadRequest, Keys, decode_json, decode_protobuf, encode_json
-from otel_deadline_processor.otlp.files import read_file
-from otel_deadline_processor.otlp.from_json import decode_saved
-from otel_deadline_processor.otlp.keys import Key
+from otel_deadline_processor.ingest import BadRequest, Keys, decode_json, decode_protobuf, encode_json
+from otel_deadline_processor.ingest.files import read_file
+from otel_deadline_processor.ingest.from_json import decode_saved
+from otel_deadline_processor.ingest.keys import Key
 
 from .wire import OPERATION, TIME, as_json, as_protobuf, request, span, through_json, through_protobuf
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from otel_deadline._contract.signing import KEY_ID, SIGNATURE, signature
+from otel_deadline.contract.signing import KEY_ID, SIGNATURE, signature
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.otlp import Keys
-from otel_deadline_processor.otlp.keys import Key
+from otel_deadline_processor.ingest import Keys
+from otel_deadline_processor.ingest.keys import Key
 
 from .wire import IDENTITY, TIME, only, pair, request, span
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_deadline_processor.otlp import BadRequest, decode_json, decode_protobuf, spans
-from otel_deadline_processor.otlp.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_RECEIPTS
-from otel_deadline_processor.otlp.from_json import decode_saved
-from otel_deadline_processor.otlp.nesting import MAX_NESTING
+from otel_deadline_processor.ingest import BadRequest, decode_json, decode_protobuf, spans
+from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_RECEIPTS
+from otel_deadline_processor.ingest.from_json import decode_saved
+from otel_deadline_processor.ingest.nesting import MAX_NESTING
 
 from .wire import as_json, field, only, request, span, through_json
 

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from otel_deadline._contract.reading import LATEST, LONGEST, MalformedReceipt, read_receipt
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline.contract.reading import LATEST, LONGEST, MalformedReceipt, read_receipt
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
 
 from .wire import AT, EXECUTION, HANDOFF, IDENTITY, OPERATION, TIME
 

@@ -6,7 +6,7 @@ import json
 from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_deadline_processor.otlp import decode_json, decode_protobuf
+from otel_deadline_processor.ingest import decode_json, decode_protobuf
 
 OPERATION, EXECUTION, HANDOFF = "0a" * 16, "0b" * 8, "0c" * 8
 TIME = 1_790_000_000_000_000_000

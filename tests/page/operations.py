@@ -3,8 +3,8 @@
 import json
 import time
 
-from otel_deadline._contract.vocabulary import ATTRIBUTES, SECOND
-from otel_deadline_processor.otlp import encode_json
+from otel_deadline.contract.vocabulary import ATTRIBUTES, SECOND
+from otel_deadline_processor.ingest import encode_json
 from tests.judge.cases import ORIGIN, hex_id, receipts_of
 from tests.servers import until
 

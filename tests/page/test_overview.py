@@ -6,7 +6,7 @@ import pytest
 
 from otel_deadline_processor.outputs import wording
 from otel_deadline_processor.outputs.overview import describe_overview
-from otel_deadline_processor.server.queries import read_overview_query
+from otel_deadline_processor.web.queries import read_overview_query
 from tests.page.operations import CHECKED, FINISHED
 from tests.stage.conftest import location, postgres, start, time  # noqa: F401
 

@@ -2,15 +2,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from otel_deadline._judge import judge
+from otel_deadline.judge import judge
+from otel_deadline_processor.engine.reader import Operation
+from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.outputs import wording
 from otel_deadline_processor.outputs.details import describe_operation
-from otel_deadline_processor.page.render import operation_page
-from otel_deadline_processor.page.timeline import Timeline
-from otel_deadline_processor.reader import Operation
-from otel_deadline_processor.settings import Settings
 from otel_deadline_processor.store.records import State
 from otel_deadline_processor.store.shard import WHOLE
+from otel_deadline_processor.web.page.render import operation_page
+from otel_deadline_processor.web.page.timeline import Timeline
 from tests.judge.cases import at, hex_id, load_cases, receipts_of
 from tests.page.operations import HANDED_OFF, fan_out
 
@@ -88,7 +88,7 @@ def test_an_urgent_handoff_comes_first_and_brings_its_parent():
 
 
 def test_a_second_page_holds_the_remaining_handoffs(monkeypatch):
-    monkeypatch.setattr("otel_deadline_processor.page.render.ROWS_A_PAGE", 4)
+    monkeypatch.setattr("otel_deadline_processor.web.page.render.ROWS_A_PAGE", 4)
     operation = judged(receipts_of(fan_out(5, orphan=None)), at(90))
     first, second = (operation_page(operation, described(operation), {"page": page}) for page in "12")
     assert [f">part-{n}<" in first for n in range(5)] == [True, True, True, False, False]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from otel_deadline._judge import VERDICTS
+from otel_deadline.judge import VERDICTS
 from otel_deadline_processor.outputs.wording import URGENT_FINDINGS
 
 from .promql import RULES, expect, promtool

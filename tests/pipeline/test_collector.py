@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from otel_deadline._contract.vocabulary import SCOPE, STOP_CAUSES
+from otel_deadline.contract.vocabulary import SCOPE, STOP_CAUSES
 from tests.servers import until
 
 from .parts import SHIPPED, USERS, MergedCollector, Sink, load, span, users_processors

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from otel_deadline._contract.vocabulary import SCOPE
+from otel_deadline.contract.vocabulary import SCOPE
 from tests.servers import Prometheus, fetch, until
 
 from .agents import MARK

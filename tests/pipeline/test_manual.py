@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from otel_deadline._contract.vocabulary import SCOPE
+from otel_deadline.contract.vocabulary import SCOPE
 from tests.servers import ROOT, program, until
 
 from .parts import SHIPPED, MergedCollector, Sink, span, users_processors

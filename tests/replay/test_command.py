@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.signing import KEY_ID, SIGNATURE, signature
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import judge
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.signing import KEY_ID, SIGNATURE, signature
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import judge
 from otel_deadline_processor.cli import replaying
-from otel_deadline_processor.otlp import encode_json
+from otel_deadline_processor.ingest import encode_json
 from otel_deadline_processor.outputs.views import describe
 from tests.otlp.wire import AT, EXECUTION, HANDOFF, IDENTITY, OPERATION, TIME, as_json, as_protobuf, request, span
 from tests.servers import Collector, fetch, free_port, until

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from otel_deadline._judge import judge
-from otel_deadline_processor.otlp import decode_json
+from otel_deadline.judge import judge
+from otel_deadline_processor.ingest import decode_json
 from tests.servers import ROOT, Stage, program, until
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.otlp import files
+from otel_deadline_processor.ingest import files
 from tests.otlp.wire import OPERATION, as_json, request, span
 
 REQUESTS = [request(span(attributes={"sequence": number, "task": "}\n{ ✓"})) for number in range(3)]

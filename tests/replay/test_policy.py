@@ -1,12 +1,12 @@
 import pytest
 
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import judge
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import judge
 from otel_deadline_processor.cli import changes
-from otel_deadline_processor.otlp import encode_json
+from otel_deadline_processor.engine.policy.file import PolicyFile
+from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, trial
+from otel_deadline_processor.ingest import encode_json
 from otel_deadline_processor.outputs.views import describe, instant
-from otel_deadline_processor.policy.file import PolicyFile
-from otel_deadline_processor.policy.trial import MOST_RETRACED, trial
 from tests.judge.cases import at, load_cases, receipts_of
 from tests.otlp.wire import OPERATION
 

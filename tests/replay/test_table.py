@@ -1,6 +1,6 @@
 from rich.cells import cell_len
 
-from otel_deadline._judge import FINDINGS, VERDICTS
+from otel_deadline.judge import FINDINGS, VERDICTS
 from otel_deadline_processor.cli.table import table
 
 OPERATION = "0123456789abcdef" * 2

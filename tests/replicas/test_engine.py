@@ -122,7 +122,7 @@ def test_a_replica_that_was_kept_waiting_does_not_set_the_horizon_back(rig, othe
             rig.time.now = 20
             other.execute("UPDATE meta SET value = %s WHERE name IN ('horizon', 'ticked')", [at(19)])
         swept.result()
-    assert (rig.stage.horizon.instant, rig.stage.horizon.holding) == (at(20), False)
+    assert (rig.stage.watermark.instant, rig.stage.watermark.holding) == (at(20), False)
 
 
 def test_a_database_that_cannot_hold_every_label_is_refused(postgres):

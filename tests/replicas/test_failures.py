@@ -8,7 +8,7 @@ import time
 import grpc
 import pytest
 
-from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline.contract.vocabulary import SECOND
 from tests.otlp.wire import request
 from tests.servers import Stage, until
 from tests.servers.postgres import Postgres

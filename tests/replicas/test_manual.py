@@ -2,7 +2,7 @@
 
 import re
 
-from otel_deadline_processor.settings import Settings
+from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.store.schema import TABLES
 from tests.pipeline.parts import SHIPPED
 from tests.servers import ROOT

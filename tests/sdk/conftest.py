@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import otel_deadline as od
 from otel_deadline._guard import warn_once
-from otel_deadline._processor import Stamper
+from otel_deadline.processor import Stamper
 from otel_deadline.testing import capture
 
 

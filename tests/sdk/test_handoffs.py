@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import otel_deadline as od
-from otel_deadline import _ticket
+from otel_deadline.contract import ticket as _ticket
 from otel_deadline.testing import capture
 from tests.sdk.support import causes, judged, of
 from tests.servers import until

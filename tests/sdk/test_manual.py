@@ -14,7 +14,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_deadline as od
-from otel_deadline import _causes
+from otel_deadline._runtime import causes as _causes
 from tests.servers import Stage, until
 
 ROOT = Path(__file__).parents[2]

@@ -16,9 +16,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import otel_deadline as od
-from otel_deadline import _ticket
-from otel_deadline._contract.reading import read_receipt
-from otel_deadline._judge import judge
+from otel_deadline.contract import ticket as _ticket
+from otel_deadline.contract.reading import read_receipt
+from otel_deadline.judge import judge
 from tests.servers import until
 
 OPERATION, HANDOFF = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -226,7 +226,7 @@ def test_the_import_is_light():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"grpc", "google", "requests", "httpx", "aiohttp", "urllib3", "otel_deadline_processor"}
     assert "otel_deadline" in loaded
-    assert [name for name in loaded if name.split(".")[0] in heavy or name.startswith("otel_deadline._judge")] == []
+    assert [name for name in loaded if name.split(".")[0] in heavy or name.startswith("otel_deadline.judge")] == []
 
 
 PROGRAM = """

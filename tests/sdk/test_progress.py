@@ -115,7 +115,7 @@ def test_order_and_kind_of_mapping_do_not_matter(run):
 
 
 def test_digests_agree_between_processes():
-    code = "from otel_deadline._digest import digest; print(digest(b'k', b'p', [set('abcdef'), object()]))"
+    code = "from otel_deadline.contract.digest import digest; print(digest(b'k', b'p', [set('abcdef'), object()]))"
     seeds = [{**os.environ, "PYTHONHASHSEED": seed} for seed in "12"]
     assert len({subprocess.check_output([sys.executable, "-c", code], env=env) for env in seeds}) == 1
 

@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import otel_deadline as od
-from otel_deadline import _causes
+from otel_deadline._runtime import causes as _causes
 from otel_deadline.testing import capture
 from tests.sdk.support import causes, judged, of
 

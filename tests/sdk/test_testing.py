@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 import otel_deadline as od
-from otel_deadline._contract.reading import MalformedReceipt
+from otel_deadline.contract.reading import MalformedReceipt
 from otel_deadline.testing import capture
 
 

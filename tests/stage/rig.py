@@ -1,10 +1,10 @@
 """The stage in this process, with no listeners and a clock that the test moves."""
 
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline_processor.otlp import Batch
-from otel_deadline_processor.reader import Reader
-from otel_deadline_processor.settings import Settings
-from otel_deadline_processor.stage import Stage
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor.engine.reader import Reader
+from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.store.postgres import PostgreSQL
 from otel_deadline_processor.store.sqlite import SQLite
 from otel_deadline_processor.store.units import Filter
@@ -55,7 +55,7 @@ class Rig:
     def run_to(self, second, each_second=None):
         """Let time pass with the stage running. Unless there is something to do each second, it skips ahead."""
         while self.time.now < second:
-            self.time.now = min(second, self.time.now + 1) if each_second or self.stage.horizon.holding else second
+            self.time.now = min(second, self.time.now + 1) if each_second or self.stage.watermark.holding else second
             if each_second:
                 each_second()
             with self.stage.db.transaction():

@@ -1,8 +1,8 @@
 import pytest
 
-from otel_deadline_processor.otlp import Batch
+from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.outputs import metrics
-from otel_deadline_processor.store import pulses
+from otel_deadline_processor.store import probes
 from tests.judge.cases import at, receipts_of
 from tests.stage.scenarios import RUNNING
 
@@ -23,10 +23,10 @@ class Pipeline:
 
     def queue(self):
         self.queued.append(self.rig.stage.clock.now())
-        pulses.note_sent(self.rig.stage.db, self.queued[-1])
+        probes.note_sent(self.rig.stage.db, self.queued[-1])
 
     def deliver(self, chosen=slice(None)):
-        self.rig.stage.take([Batch(pulses=self.queued[chosen])])
+        self.rig.stage.take([Batch(probes=self.queued[chosen])])
         del self.queued[chosen]
 
     def flow(self):
@@ -34,7 +34,7 @@ class Pipeline:
         self.deliver()
 
     def down(self):
-        self.rig.stage.horizon.pulse_failed(self.rig.stage.clock.now())
+        self.rig.stage.watermark.probe_failed(self.rig.stage.clock.now())
 
 
 @pytest.fixture
@@ -83,8 +83,8 @@ def test_no_timer_passes_a_receipt_that_is_acknowledged_but_not_judged(start, ti
     rig = start()
     rig.take(RUNNING)
     time.now = 4
-    rig.stage.horizon.advance(rig.stage.db, rig.stage.clock.now)
-    assert rig.stage.horizon.instant == at(0)
+    rig.stage.watermark.advance(rig.stage.db, rig.stage.clock.now)
+    assert rig.stage.watermark.instant == at(0)
 
 
 def test_a_collector_outage_delays_alarms_and_invents_none(pulsing):

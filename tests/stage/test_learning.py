@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 
 from benchmarks.windows import WORKLOADS, simulate
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline._judge import judge
-from otel_deadline_processor.policy.learning import Sample, bucket, learn
-from otel_deadline_processor.policy.observing import observe
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import judge
+from otel_deadline_processor.engine.policy.learning import Sample, bucket, learn
+from otel_deadline_processor.engine.policy.observing import observe
 from tests.judge.cases import at, hex_id, receipts_of
 
 

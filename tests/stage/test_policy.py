@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from otel_deadline._contract.vocabulary import SECOND
-from otel_deadline_processor.policy.file import PolicyFile
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor.engine.policy.file import PolicyFile
 from tests.judge.cases import receipts_of
 
 BARE = "[{at: 0, event: started, task: export}]"

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor.engine.policy.file import SETTINGS, PolicyFile, write_task
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.policy.file import SETTINGS, PolicyFile, write_task
 from tests.servers import ROOT
 
 

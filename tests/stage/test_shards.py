@@ -5,7 +5,7 @@ import pytest
 
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.outputs import metrics
-from otel_deadline_processor.store import pulses
+from otel_deadline_processor.store import probes
 from otel_deadline_processor.store.copy import copy
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.schema import TABLES
@@ -36,7 +36,7 @@ def test_two_shards_hold_what_the_whole_did_and_go_on_as_it_does(start, location
         whole.send(HANDED_OFF if number % 2 else RUNNING, f"job {number}")
     for number in range(20):
         whole.take(VERIFIED, f"not yet judged {number}")
-    pulses.note_sent(whole.stage.db, whole.stage.clock.now())
+    probes.note_sent(whole.stage.db, whole.stage.clock.now())
 
     assert split(source, location, "0-7") + split(source, second, "8-F") == 60
     before, halves = contents(source), (contents(location), contents(second))

@@ -3,8 +3,8 @@
 import random
 from collections import Counter, defaultdict
 
-from otel_deadline._judge import judge, still_steady
-from otel_deadline_processor.sweep import review
+from otel_deadline.judge import judge, still_steady
+from otel_deadline_processor.engine import review
 from tests.judge.cases import at, hex_id, receipts_of
 
 STEP, END = 4, 400
@@ -90,7 +90,7 @@ def test_long_runs_are_stored_as_the_judge_would_have_them_at_every_moment(start
         expected = {
             (hex_id(name, 32), handoff or ""): (unit.verdict, unit.reason, " ".join(unit.findings))
             for name, receipts in received.items()
-            for handoff, unit in judge(receipts, rig.stage.horizon.instant).units.items()
+            for handoff, unit in judge(receipts, rig.stage.watermark.instant).units.items()
         }
         assert {row[1:3]: row[6:9] for row in rig.rows()} == expected, second
         counted = Counter(name for verdict, _, findings in expected.values() for name in (verdict, *findings.split()))

@@ -3,12 +3,12 @@ from collections import Counter
 
 import pytest
 
-from otel_deadline._contract.reading import read_attribute
-from otel_deadline._judge import FINDINGS, VERDICTS, judge
+from otel_deadline.contract.reading import read_attribute
+from otel_deadline.judge import FINDINGS, VERDICTS, judge
+from otel_deadline_processor.engine import review, sweeper
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.store import operations
-from otel_deadline_processor.sweep import review, sweeper
 from tests.judge.cases import at, hex_id, load_cases, receipts_of
 from tests.stage.scenarios import HANDED_OFF, RUNNING, VERIFIED
 
@@ -134,7 +134,7 @@ def test_a_sweep_that_fails_has_not_happened(start, monkeypatch):
         raise Unavailable("disk full")
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(operations.tallies, "add", fail)
+        patch.setattr(operations.gauges, "add", fail)
         rig.sweep()
     assert (rig.verdict(), rig.metric(metrics.TRANSITIONS)) == (None, 0)
     rig.sweep()

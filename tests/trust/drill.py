@@ -91,8 +91,8 @@ def timers_pass(stage, instant=None):
 
     def passed():
         asked, gauges = time.time(), {sample.name: sample.value for sample in stage.metrics()}
-        horizon = asked - gauges["agent_run_stage_horizon_lag_seconds"]
-        return horizon - gauges.get("agent_run_stage_sweep_lag_seconds", horizon) > instant
+        watermark = asked - gauges["agent_run_stage_horizon_lag_seconds"]
+        return watermark - gauges.get("agent_run_stage_sweep_lag_seconds", watermark) > instant
 
     until(passed, 600, pause=0.25)
 

@@ -111,7 +111,7 @@ def test_overload_pushes_back_in_bounded_memory():
 
 
 SLOW = """
-import time, otel_deadline_processor.otlp as package
+import time, otel_deadline_processor.ingest as package
 def decode_json(*arguments, real=package.decode_json):
     time.sleep(0.2)
     return real(*arguments)
@@ -173,7 +173,7 @@ def test_a_dead_destination_holds_up_neither_receipts_nor_timers(listens):
 
 
 POISONED = """
-import otel_deadline._judge as package
+import otel_deadline.judge as package
 def judge(receipts, *arguments, real=package.judge, **options):
     if any(receipt.facts.get("task") == "poison" for receipt in receipts):
         raise ZeroDivisionError

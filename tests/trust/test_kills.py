@@ -136,9 +136,9 @@ def check(stage, acknowledged):
         until(stored)
         last = {}
         for change in history(stage, operation):
-            belief = change["verdict"], change["reason"], change["findings"]
-            assert last.get(change["handoff_id"]) != belief, f"recorded twice in {operation}"
-            last[change["handoff_id"]] = belief
+            published = change["verdict"], change["reason"], change["findings"]
+            assert last.get(change["handoff_id"]) != published, f"recorded twice in {operation}"
+            last[change["handoff_id"]] = published
             transitions += 1
 
     lines = b"\n".join(as_json(request(*spans)) for spans in acknowledged)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from otel_deadline_processor import limits
-from otel_deadline_processor.otlp.batch import MAX_FIELDS, MAX_RECEIPTS
+from otel_deadline_processor.ingest.batch import MAX_FIELDS, MAX_RECEIPTS
 from tests.otlp.wire import as_protobuf, field, request, span
 from tests.servers import Stage, until
 from tests.stage.sending import Writer, over_grpc

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otel_deadline as od
-from otel_deadline._contract.reading import LATEST
-from otel_deadline._ticket import NAME, Unit, read
+from otel_deadline.contract.reading import LATEST
+from otel_deadline.contract.ticket import NAME, UnitContext, read
 from otel_deadline.testing import capture
 from tests.otlp.test_fuzz import anything, damaged, seeded
 
-FIELDS = Unit("0a" * 16, "0b" * 32, "check", "0c" * 8, LATEST // 2, 1, 1, "0d" * 16, "0e" * 8)._asdict()
+FIELDS = UnitContext("0a" * 16, "0b" * 32, "check", "0c" * 8, LATEST // 2, 1, 1, "0d" * 16, "0e" * 8)._asdict()
 edges = st.sampled_from([0, 1, LATEST, LATEST + 1, "", "x" * 128, "\0", "0" * 16, "0" * 32, "f" * 16, "f" * 32])
 
 

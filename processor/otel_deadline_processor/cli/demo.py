@@ -16,8 +16,8 @@ def demo(
 ) -> None:
     """Watch a stage judge real agents. Needs no Collector, Docker or key."""
     from otel_deadline_processor.demo.show import run
-    from otel_deadline_processor.server.access import is_loopback
-    from otel_deadline_processor.server.ports import Address
+    from otel_deadline_processor.web.access import is_loopback
+    from otel_deadline_processor.web.ports import Address
 
     if not is_loopback(Address.parse("--http", http).host):
         raise SetupError("the demo's stage has no tokens, so --http must be a loopback address such as 127.0.0.1:4318")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from otel_deadline_processor.cli.options import option
-from otel_deadline_processor.settings import Settings
+from otel_deadline_processor.engine.settings import Settings
 
 policy = typer.Typer(name="policy", help="Work with terms by task.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -15,9 +15,9 @@ policy = typer.Typer(name="policy", help="Work with terms by task.", no_args_is_
 @policy.command()
 def suggest(db: Annotated[str, option("db", "The stage's database. The stage may be running.")] = Settings.db) -> None:
     """Print the terms that the stage has learned, as a policy file."""
+    from otel_deadline_processor.engine.policy.file import write_task
+    from otel_deadline_processor.engine.policy.learning import RUNS_FOR_ESTIMATE, learn, samples
     from otel_deadline_processor.outputs.views import instant
-    from otel_deadline_processor.policy.file import write_task
-    from otel_deadline_processor.policy.learning import RUNS_FOR_ESTIMATE, learn, samples
     from otel_deadline_processor.store import observations
     from otel_deadline_processor.store.database import connect
 
@@ -36,6 +36,6 @@ def suggest(db: Annotated[str, option("db", "The stage's database. The stage may
 @policy.command()
 def check(file: Annotated[Path, typer.Argument(help="A policy file.")]) -> None:
     """Read a policy file as `serve` would, and name any fault."""
-    from otel_deadline_processor.policy.file import PolicyFile
+    from otel_deadline_processor.engine.policy.file import PolicyFile
 
     print(f"{file}: no faults; tasks with terms: {len(PolicyFile.load(file).tasks)}")

@@ -27,7 +27,7 @@ OperationId = Annotated[str, typer.Argument(metavar="ID", help="An operation's I
 
 def connect(url: str) -> "Client":
     from otel_deadline_processor.cli.client import Client
-    from otel_deadline_processor.server.access import read_token
+    from otel_deadline_processor.web.access import read_token
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # Labels are in any script, whatever the terminal can show.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -29,10 +29,10 @@ def replay(
     ] = None,
 ) -> None:
     """Judge saved OTLP/JSON files, with no stage running."""
-    from otel_deadline._contract.reading import read_instant
+    from otel_deadline.contract.reading import read_instant
     from otel_deadline_processor.cli.replaying import replay_files
-    from otel_deadline_processor.otlp import Keys
-    from otel_deadline_processor.policy.file import PolicyFile
+    from otel_deadline_processor.engine.policy.file import PolicyFile
+    from otel_deadline_processor.ingest import Keys
 
     if not files and sys.stdin.isatty():
         raise typer.BadParameter("name a file, or pipe one in", param_hint="FILE")

@@ -9,17 +9,17 @@ from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any
 
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._judge import judge
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.judge import judge
 from otel_deadline_processor.cli.changes import changes_table
 from otel_deadline_processor.cli.table import table
+from otel_deadline_processor.engine.policy.file import PolicyFile
+from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, supplier, trial
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.otlp import Batch, Keys
-from otel_deadline_processor.otlp.files import read_file
+from otel_deadline_processor.ingest import Batch, Keys
+from otel_deadline_processor.ingest.files import read_file
 from otel_deadline_processor.outputs.views import describe, instant
 from otel_deadline_processor.outputs.wording import printable
-from otel_deadline_processor.policy.file import PolicyFile
-from otel_deadline_processor.policy.trial import MOST_RETRACED, supplier, trial
 from otel_deadline_processor.store.records import pack, unpack_receipts
 
 

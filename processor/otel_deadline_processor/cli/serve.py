@@ -5,9 +5,9 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from otel_deadline_processor.cli.options import duration, option
+from otel_deadline_processor.engine.policy.file import PolicyFile
+from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.policy.file import PolicyFile
-from otel_deadline_processor.settings import Settings
 
 _DEFAULT = Settings()
 
@@ -47,11 +47,11 @@ def serve(
     tls_key: Annotated[Path | None, option("tls-key", "The certificate's PEM key.")] = None,
 ) -> None:
     """Take receipts over OTLP, judge them, and publish the verdicts."""
-    from otel_deadline_processor.otlp import Keys
-    from otel_deadline_processor.server import logs
-    from otel_deadline_processor.server import serve as server
-    from otel_deadline_processor.server.access import Tokens
-    from otel_deadline_processor.server.ports import Address, Certificate
+    from otel_deadline_processor.ingest import Keys
+    from otel_deadline_processor.web import logs
+    from otel_deadline_processor.web import serve as server
+    from otel_deadline_processor.web.access import Tokens
+    from otel_deadline_processor.web.ports import Address, Certificate
 
     if (tls_cert is None) != (tls_key is None):
         raise SetupError("TLS needs both --tls-cert and --tls-key")

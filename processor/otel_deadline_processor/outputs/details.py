@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._contract.vocabulary import ATTRIBUTES, SECOND
-from otel_deadline._judge import Unit, Wait
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import ATTRIBUTES, SECOND
+from otel_deadline.judge import Unit, Wait
+from otel_deadline_processor.engine.reader import Operation
+from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.outputs.views import describe, instant
-from otel_deadline_processor.reader import Operation
-from otel_deadline_processor.stage import Stage
 
 
 def describe_stage(stage: Stage, judged_at: int) -> dict[str, Any]:

@@ -4,15 +4,15 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from otel_deadline._judge import FINDINGS, VERDICTS
+from otel_deadline.judge import FINDINGS, VERDICTS
+from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
+from otel_deadline_processor.engine.reader import Reader
+from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.outputs.details import describe_stage
 from otel_deadline_processor.outputs.views import describe_row
 from otel_deadline_processor.outputs.wording import RANK, URGENT_FINDINGS, needs_person
-from otel_deadline_processor.reader import Reader
-from otel_deadline_processor.stage import Stage
 from otel_deadline_processor.store.records import UnitRow
 from otel_deadline_processor.store.units import Filter, Position
-from otel_deadline_processor.sweep.labels import OTHER, UNKNOWN
 
 
 class Query(NamedTuple):
@@ -25,16 +25,16 @@ class Query(NamedTuple):
 
 
 def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, Any]:
-    wanted, horizon = query.wanted, stage.horizon.instant
-    tallies, exact = _tallies(reader, wanted)
-    counts = sum(map(Counter, tallies), Counter[str]())
-    rows = _worst_first(reader, query, horizon, tallies)
+    wanted, watermark = query.wanted, stage.watermark.instant
+    gauges, exact = _tallies(reader, wanted)
+    counts = sum(map(Counter, gauges), Counter[str]())
+    rows = _worst_first(reader, query, watermark, gauges)
     last = rows[query.most - 1] if len(rows) > query.most else None
     units = list(map(describe_row, rows[: query.most]))
     # The urgent verdicts sort first, but an urgent finding can be on any page.
     beyond = () if not exact or wanted.verdict or wanted.finding else URGENT_FINDINGS
     return {
-        **describe_stage(stage, horizon),
+        **describe_stage(stage, watermark),
         "filter": {name: getattr(wanted, name) for name in ("verdict", "finding", "service", "task")}
         | {"all": query.everything},
         "needs_person": any(map(needs_person, units)) or any(counts[finding] for finding in beyond),
@@ -55,9 +55,9 @@ def _tallies(reader: Reader, wanted: Filter) -> tuple[list[dict[str, int]], bool
     return found, exact
 
 
-def _worst_first(reader: Reader, query: Query, horizon: int, tallies: list[dict[str, int]]) -> list[UnitRow]:
+def _worst_first(reader: Reader, query: Query, watermark: int, gauges: list[dict[str, int]]) -> list[UnitRow]:
     """One more than a page, verdict by verdict, so that each query follows the index and nothing is sorted."""
-    wanted = query.wanted if query.everything else replace(query.wanted, current_at=horizon)
+    wanted = query.wanted if query.everything else replace(query.wanted, current_at=watermark)
     first, position = query.after or (next(iter(VERDICTS)), None)
     rows: list[UnitRow] = []
     for verdict in list(VERDICTS)[RANK[first] :]:
@@ -65,7 +65,7 @@ def _worst_first(reader: Reader, query: Query, horizon: int, tallies: list[dict[
         if not query.everything:
             # Asking for no more than the gauges count spares a search through days of settled units.
             names = (verdict, wanted.finding or verdict)
-            most = min(most, sum(min(tally.get(name, 0) for name in names) for tally in tallies))
+            most = min(most, sum(min(tally.get(name, 0) for name in names) for tally in gauges))
         if most > 0 and wanted.verdict in (None, verdict):
             rows += reader.newest(replace(wanted, verdict=verdict), most, position if verdict == first else None)
     return rows

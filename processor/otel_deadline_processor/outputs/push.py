@@ -12,17 +12,17 @@ from opentelemetry.sdk.metrics.export import MetricExportResult
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor.engine.reader import Reader
+from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.engine.watermark import PROBE_INTERVAL
+from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.outputs.otlp_metrics import metrics_data
 from otel_deadline_processor.outputs.spans import pulse_span, verdict_span
-from otel_deadline_processor.reader import Reader
-from otel_deadline_processor.stage import Stage
-from otel_deadline_processor.store import outbox, pulses
+from otel_deadline_processor.store import outbox, probes
 from otel_deadline_processor.store.records import unpack_announcement
-from otel_deadline_processor.sweep.horizon import PULSE_INTERVAL
-from otel_deadline_processor.worker import Worker
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Pusher:
             for task in (
                 ("metrics", self._push_metrics, stage.settings.export_interval),
                 ("verdict spans", self._push_spans, 0.5),
-                ("the pulse", self._push_pulse, PULSE_INTERVAL / SECOND),
+                ("the pulse", self._push_pulse, PROBE_INTERVAL / SECOND),
             )
         ]
 
@@ -113,7 +113,7 @@ class Pusher:
             return True
         now = self._stage.clock.now()
         if self._pulses.export([pulse_span(now, self._resource)]) is not SpanExportResult.SUCCESS:
-            self._stage.horizon.pulse_failed(self._stage.clock.now())
+            self._stage.watermark.probe_failed(self._stage.clock.now())
             return False
-        self._worker.call(lambda: pulses.note_sent(self._stage.db, now)).result()
+        self._worker.call(lambda: probes.note_sent(self._stage.db, now)).result()
         return True

@@ -11,8 +11,8 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 from opentelemetry.util.types import AttributeValue
 
-from otel_deadline._contract.vocabulary import PREFIX, SCOPE
-from otel_deadline._judge import VERDICTS
+from otel_deadline.contract.vocabulary import PREFIX, SCOPE
+from otel_deadline.judge import VERDICTS
 from otel_deadline_processor.store.records import Announcement
 
 STAGE_SCOPE: Final = InstrumentationScope(f"{SCOPE}.stage", version("otel-deadline"))

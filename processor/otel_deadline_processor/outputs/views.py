@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from otel_deadline._judge import VERDICTS, Unit
+from otel_deadline.judge import VERDICTS, Unit
 from otel_deadline_processor.store.records import UnitRow
 
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
-from otel_deadline._judge import FINDINGS, VERDICTS
+from otel_deadline.judge import FINDINGS, VERDICTS
 
 Json = Mapping[str, Any]
 

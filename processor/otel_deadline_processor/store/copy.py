@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.store import tallies
+from otel_deadline_processor.store import gauges
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import unpack_shard, unpack_state
@@ -46,8 +46,8 @@ def _recount(db: Database) -> None:
     for rows in db.stream("SELECT state FROM operations"):
         for (state,) in rows:
             with suppress(msgspec.DecodeError):  # It has been set aside, and is kept as it is.
-                for belief in unpack_state(state).beliefs.values():
-                    if belief.labels:
-                        counted.tally(belief.labels, belief.row, 1)
+                for published in unpack_state(state).published_units.values():
+                    if published.labels:
+                        counted.tally(published.labels, published.row, 1)
     db.query("UPDATE tallies SET total = 0")
-    tallies.add(db, counted.tallies, db.now())
+    gauges.add(db, counted.gauges, db.now())

@@ -7,7 +7,7 @@ shards, so a backlog costs one judgement for each operation, and replicas seldom
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from otel_deadline._contract.receipt import Receipt
+from otel_deadline.contract.receipt import Receipt
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import pack, unpack_shard
 from otel_deadline_processor.store.schema import INBOX

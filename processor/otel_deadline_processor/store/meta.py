@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.schema import META
 
-WATERMARK = "expired_through"
+EXPIRED_THROUGH = "expired_through"
 """The time of the newest receipt that has expired."""
 
 

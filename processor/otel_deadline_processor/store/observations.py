@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from otel_deadline._contract.vocabulary import SECOND
+from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.schema import OBSERVATIONS
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from otel_deadline_processor.store import observations, tallies
+from otel_deadline_processor.store import gauges, observations
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
@@ -61,7 +61,7 @@ class Writes:
     units: list[UnitRow] = field(default_factory=list)
     transitions: list[tuple[Any, ...]] = field(default_factory=list)
     outbox: list[tuple[str, int, bytes]] = field(default_factory=list)
-    tallies: defaultdict[tuple[Labels, str], int] = field(default_factory=lambda: defaultdict(int))
+    gauges: defaultdict[tuple[Labels, str], int] = field(default_factory=lambda: defaultdict(int))
     observed: dict[tuple[str, str, int], list[int]] = field(default_factory=dict)
 
     def save(self, row: OperationRow, parts: list[bytes], due: int | None, settled: int | None, state: bytes) -> None:
@@ -74,10 +74,10 @@ class Writes:
         rows.append((operation, born, count, due, settled, state))
 
     def tally(self, labels: Labels, row: UnitRow, change: int) -> None:
-        self.tallies[labels, row.verdict] += change
+        self.gauges[labels, row.verdict] += change
         if row.findings:
             for finding in row.findings.split():
-                self.tallies[labels, finding] += change
+                self.gauges[labels, finding] += change
 
     def apply(self, db: Database, now: int) -> None:
         db.insert(OPERATIONS, self.operations, replace(OPERATIONS))
@@ -92,5 +92,5 @@ class Writes:
         db.insert(TRANSITIONS, self.transitions)
         db.insert(OUTBOX, self.outbox)
         # Last, because every replica needs these rows.
-        tallies.add(db, self.tallies, now)
+        gauges.add(db, self.gauges, now)
         observations.add(db, self.observed, now)

@@ -5,8 +5,8 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from otel_deadline._contract.receipt import Receipt
-from otel_deadline._judge import Steady, Unit
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.judge import Steady, Unit
 
 NEVER: Final = 2**63 - 1
 
@@ -47,7 +47,7 @@ class UnitRow(NamedTuple):
         )
 
 
-class Belief(msgspec.Struct, array_like=True, gc=False):
+class Published(msgspec.Struct, array_like=True, gc=False):
     """What was last published about a unit, so that only changes are written and nothing is measured twice."""
 
     row: UnitRow
@@ -74,7 +74,7 @@ class State(msgspec.Struct, array_like=True, gc=False):
     rest_until: int = 0
     transitions: int = 0
     dropped: int = 0
-    beliefs: dict[str, Belief] = {}
+    published_units: dict[str, Published] = {}
     pinned: dict[str, dict[str, Any]] = {}
     """By handoff, the terms that the policy gave when the unit's task became known."""
     steady: dict[str, Steady] = {}

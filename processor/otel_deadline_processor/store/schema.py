@@ -96,7 +96,7 @@ OUTBOX: Final = Table(
     ("number", "operation"),
     queue=True,
 )
-TALLIES: Final = Table(
+GAUGES: Final = Table(
     "tallies",
     "The gauges: a count for each label set and verdict or finding",
     {"service": "text", "task": "text", "unit": "text", "name": "text", "total": "integer", "touched": "integer"},
@@ -116,11 +116,11 @@ OBSERVATIONS: Final = Table(
     },
     ("task", "term", "week", "bucket"),
 )
-PULSES: Final = Table(
+PROBES: Final = Table(
     "pulses",
     "The stage's own pulses, on their way through the Collector",
     {"sent": "integer", "returned": "integer"},
     ("sent",),
 )
 
-TABLES: Final = (META, INBOX, OPERATIONS, RECEIPTS, UNITS, TRANSITIONS, OUTBOX, TALLIES, OBSERVATIONS, PULSES)
+TABLES: Final = (META, INBOX, OPERATIONS, RECEIPTS, UNITS, TRANSITIONS, OUTBOX, GAUGES, OBSERVATIONS, PROBES)

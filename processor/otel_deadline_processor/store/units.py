@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from otel_deadline._contract.reading import storable
+from otel_deadline.contract.reading import storable
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, UnitRow
 from otel_deadline_processor.store.schema import TRANSITIONS, UNITS

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_deadline_processor.policy.file import PolicyFile
+from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.store.schema import FORMAT
 from tests.judge.cases import receipts_of
 from tests.stage.rig import Rig, Time

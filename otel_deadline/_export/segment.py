@@ -1,0 +1,155 @@
+"""One batch of spooled receipts: a file, locked by whoever writes or sends it, or else a piece of memory."""
+
+import contextlib
+import errno
+import io
+import os
+import time
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from otel_deadline._export.lines import SUFFIX
+
+try:
+    import fcntl
+except ImportError:  # Windows
+    CAN_LOCK = False
+else:
+    CAN_LOCK = True
+
+_READ_LIMIT = 8 << 20
+_open_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
+
+
+def close_inherited_files() -> None:
+    """A forked child shares its parent's locks, and would keep them alive after the parent died."""
+    for file in list(_open_files):
+        with contextlib.suppress(OSError):
+            file.close()
+
+
+def _new_name() -> str:
+    return f"{time.time_ns():020}-{os.urandom(6).hex()}{SUFFIX}"
+
+
+class MemorySegment:
+    turn = 0
+
+    def __init__(self, header: bytes) -> None:
+        self.name = _new_name()
+        self.file = io.BytesIO()
+        self.size = self.start = self.file.write(header)
+        self.gone = False
+
+    def seal(self) -> "MemorySegment":
+        return self
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[bytes | None]:
+        yield None if self.gone else self.file.getvalue()
+
+    def replace(self, data: bytes) -> None:
+        self.file, self.size = io.BytesIO(data), len(data)
+
+    def postpone(self) -> None:
+        pass
+
+    def remove(self) -> None:
+        self.gone = True
+        self.file = io.BytesIO()
+
+
+class FileSegment:
+    file: io.FileIO
+
+    def __init__(self, path: Path, turn: int = 0) -> None:
+        self.path = path
+        self.turn = turn
+        """Its place in the queue: 0 for this process's own, else when the file last changed or failed."""
+        self.name = path.name
+        self.size = self.start = 0
+        self.gone = False
+
+    @classmethod
+    def create(cls, directory: Path, header: bytes) -> "FileSegment":
+        segment = cls(directory / _new_name())
+        file = segment.file = _open(segment.path, "x+")
+        try:
+            # Nobody claims an empty file, so the lock is ours if we take it before we write.
+            _lock(file)
+            segment.size = segment.start = file.write(header)
+            if segment.size < len(header):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        except OSError:
+            segment.remove()
+            file.close()
+            raise
+        return segment
+
+    def seal(self) -> "Segment":
+        """Ends the writing. From here on, any process of the service may send it."""
+        try:
+            if not self.gone and os.fstat(self.file.fileno()).st_nlink == 0:
+                self.file.seek(0)  # A cleaner of temporary files took it from under us.
+                return MemorySegment(self.file.readall())
+            return self
+        finally:
+            _close(self.file)
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[bytes | None]:
+        """Holds the lock and gives the contents, or None if the file is someone else's for now, or gone."""
+        with contextlib.ExitStack() as stack:
+            data = None
+            try:
+                file = _open(self.path, "r+")
+                stack.callback(_close, file)
+                _lock(file)
+                status = os.fstat(file.fileno())
+                if status.st_nlink:
+                    data = file.read(min(status.st_size, _READ_LIMIT))
+            except FileNotFoundError:
+                self.gone = True
+            except OSError:
+                pass
+            yield data
+
+    def replace(self, data: bytes) -> None:
+        """Keeps the name and the age. If that cannot be done the old contents stay, which only causes duplicates."""
+        with contextlib.suppress(OSError):
+            status = self.path.stat()
+            new = FileSegment.create(self.path.parent, data)
+            try:
+                os.utime(new.path, ns=(status.st_atime_ns, status.st_mtime_ns))
+                new.path.replace(self.path)
+            finally:
+                _close(new.file)
+
+    def postpone(self) -> None:
+        """Moves it to the back for later processes too, by renewing its change time."""
+        with contextlib.suppress(OSError):
+            self.path.chmod(0o600)
+
+    def remove(self) -> None:
+        self.gone = True
+        with contextlib.suppress(OSError):
+            self.path.unlink()
+
+
+Segment = MemorySegment | FileSegment
+
+
+def _open(path: Path, mode: str) -> io.FileIO:
+    file = io.FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600))
+    _open_files.add(file)
+    return file
+
+
+def _lock(file: io.FileIO) -> None:
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _close(file: io.FileIO) -> None:
+    with contextlib.suppress(OSError, ValueError), file:
+        fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough while a child holds a copy.

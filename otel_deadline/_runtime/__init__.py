@@ -1,0 +1,1 @@
+"""Runs, steps, context and cancellation."""

@@ -1,0 +1,190 @@
+"""The blocks inside a run: a step, a wait and a side effect. Each works under `with` and `async with`."""
+
+import math
+import sys
+from contextlib import suppress
+from contextvars import ContextVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from otel_deadline._runtime.alarm import Alarm
+from otel_deadline._runtime.causes import BudgetExhausted, RunCancelled
+from otel_deadline._runtime.host import Host
+from otel_deadline._runtime.values import Attributes, after, earliest
+from otel_deadline._runtime.writer import new_id
+from otel_deadline.contract.vocabulary import SECOND
+
+if TYPE_CHECKING:
+    from otel_deadline._runtime.run import Run
+
+_innermost: ContextVar["Step | None"] = ContextVar("otel_deadline.step", default=None)
+
+
+class Block:
+    def __enter__(self) -> Self:
+        raise NotImplementedError
+
+    def _leave(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave(error)
+
+
+class Step(Block):
+    """One call's share of the budget. Made by `Run.step`; its time starts when it is entered."""
+
+    def __init__(
+        self,
+        run: "Run",
+        name: str | None,
+        *,
+        timeout: int | None,
+        needs: int,
+        margin: int | None,
+        attempts: int,
+        backoff: int,
+        enforce: bool,
+    ) -> None:
+        self.name = name
+        self._run = run
+        self._asked = timeout
+        self._needs = needs
+        self._margin = margin
+        self._attempts = attempts
+        self._backoff = backoff
+        self._enforce = enforce
+        self._open = self._cleanup = False
+        self._ends: int | None = None
+        self._outer: Step | None = None
+        self._alarm: Alarm | None = None
+
+    timeout: float | None = None
+    """Seconds to give the client for one attempt, fixed on entry. None if nothing limits it."""
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the step's time ends; infinite if it has no limit."""
+        return math.inf if self._ends is None else max(self._ends - self._run._clock.now(), 0) / SECOND
+
+    def __enter__(self) -> Self:
+        if self._open:
+            raise RuntimeError(f"step {self.name!r} is already open: call run.step() again for each block")
+        now = self._run._clock.now()
+        self._ends = after(now, self._asked)
+        pauses = self._backoff * (self._attempts - 1)
+        if self._enforce:
+            limit = self._limit()
+            self._admit(None if limit is None else limit - now, pauses)
+            self._ends = earliest(self._ends, limit)
+            self._token = _innermost.set(self)
+        self.timeout = None
+        if self._ends is not None:
+            length = self._ends - now
+            self.timeout = (length - pauses if length > pauses else length) / self._attempts / SECOND
+        self._open = True
+        return self
+
+    def _limit(self) -> int | None:
+        self._outer = outer = open_step(self._run)
+        deadline = self._run._unit.deadline
+        self._cleanup = self._margin is not None or bool(outer and outer._cleanup)
+        if self._margin is not None and deadline is not None:
+            return earliest(deadline - self._margin, outer._ends if outer else None)
+        return outer._ends if outer else self._run._cutoff
+
+    def _admit(self, available: int | None, pauses: int) -> None:
+        refusal: BudgetExhausted
+        if self._run.cancelled and not self._cleanup:
+            refusal = RunCancelled(f"step {self.name!r} was refused: its run is cancelled")
+        elif available is not None and (available <= pauses or available < self._needs):
+            needed = max(self._needs, pauses)
+            needs = f"needs {needed / SECOND:g} s, and " if needed else "was refused: "
+            refusal = BudgetExhausted(f"step {self.name!r} {needs}{max(available, 0) / SECOND:g} s are available")
+        else:
+            return
+        refusal.step = self.name
+        raise refusal
+
+    def _leave(self, error: BaseException | None) -> None:
+        self._open = False
+        if _innermost.get() is self:
+            with suppress(ValueError):  # Left from another context, where `open_step` passes over it.
+                _innermost.reset(self._token)
+
+    async def __aenter__(self) -> Self:
+        self.__enter__()
+        if self._enforce:
+            self._alarm = Alarm(f"step {self.name!r}", self._run._clock, self._ends, None, Host.of(sys._getframe(1)))
+            if not self._cleanup:
+                self._run._when_cancelled(self._alarm.interrupt)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave(error)
+        alarm, self._alarm = self._alarm, None
+        if alarm:
+            self._run._on_cancel.discard(alarm.interrupt)
+            if interruption := alarm.close(error):
+                raise interruption from error
+
+
+def open_step(run: "Run") -> Step | None:
+    """The innermost enforced step of this run that the calling code is in."""
+    step = _innermost.get()
+    while step is not None and not step._open:
+        step = step._outer
+    return step if step is not None and step._run is run else None
+
+
+class Wait(Block):
+    """Time in which the run is not expected to move. Made by `Run.waiting`."""
+
+    def __init__(self, run: "Run", facts: Attributes) -> None:
+        self._run = run
+        self._facts = facts
+        self._ids: list[str] = []
+
+    def __enter__(self) -> Self:
+        self._ids.append(wait_id := new_id(8))
+        self._run._writer.write("waiting", {"wait.id": wait_id, **self._facts})
+        self._run._progress.waits(+1)
+        return self
+
+    def _leave(self, error: BaseException | None) -> None:
+        self._run._progress.waits(-1)
+        self._run._writer.write("resumed", {"wait.id": self._ids.pop()})
+        if error is not None:
+            self._run._broken_wait = self._run._clock.now(), self._facts
+
+
+class Effect(Block):
+    """A side effect that must not happen twice unnoticed. Made by `Run.effect`."""
+
+    def __init__(self, run: "Run", key: str, idempotent: bool) -> None:
+        self._run = run
+        self._facts: Attributes = {"effect.key": key, "effect.idempotent": idempotent}
+        self._settled = False
+
+    def __enter__(self) -> Self:
+        self._settled = False
+        self._write("started")
+        return self
+
+    def settle(self, *, committed: bool) -> None:
+        """Say what the destination answered, where leaving the block would not show it: a declined card, say."""
+        self._settled = True
+        self._write("committed" if committed else "absent")
+
+    def _leave(self, error: BaseException | None) -> None:
+        if error is None and not self._settled:  # After an exception nobody knows whether it happened.
+            self.settle(committed=True)
+
+    def _write(self, state: str) -> None:
+        self._run._writer.write("effect", {**self._facts, "effect.state": state})

@@ -1,0 +1,34 @@
+"""Time, behind the one seam that `otel_deadline.testing` replaces."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+
+from otel_deadline.contract.vocabulary import SECOND
+
+Cancel = Callable[[], object]
+
+
+class Clock:
+    """Unix nanoseconds that advance monotonically: the wall clock is read once, so a step of it moves no budget."""
+
+    def __init__(self) -> None:
+        # A thread switch between the two readings can only make the difference too small.
+        self._offset = max(time.time_ns() - time.monotonic_ns(), time.time_ns() - time.monotonic_ns())
+
+    def now(self) -> int:
+        return time.monotonic_ns() + self._offset
+
+    def reached(self, at: int | None) -> bool:
+        """Whether a timer for that instant may have fired: event loops round to the millisecond."""
+        return at is not None and self.now() >= at - SECOND // 500
+
+    def call_in_loop(self, at: int, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> Cancel:
+        return loop.call_later((at - self.now()) / SECOND, callback).cancel
+
+    def call_in_thread(self, at: int, callback: Callable[[], None]) -> Cancel:
+        timer = threading.Timer(min((at - self.now()) / SECOND, threading.TIMEOUT_MAX), callback)
+        timer.name, timer.daemon = "otel-deadline-timer", True
+        timer.start()
+        return timer.cancel

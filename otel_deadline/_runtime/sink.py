@@ -1,0 +1,61 @@
+"""Where a run's receipts, span and time come from: the installed processor, a test's capture, or nothing."""
+
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from opentelemetry import trace
+
+from otel_deadline._export import Record
+from otel_deadline._runtime.clock import Clock
+
+TRACER = "otel_deadline.run"
+"""The scope of a run's own span. The bare `otel_deadline` is kept for receipts."""
+
+
+class Sink:
+    """With no processor installed, this one: budgets work and nothing is sent."""
+
+    def __init__(self, provider: trace.TracerProvider | None = None, secret: str | bytes | None = None) -> None:
+        self._provider = provider
+        self._secret = secret
+        self._tracer: trace.Tracer | None = None
+        self.before_span: Callable[[], None] | None = None
+        """Called as a run opens its span."""
+
+    def send(self, record: Record) -> None:
+        pass
+
+    def clock(self) -> Clock:
+        return Clock()
+
+    def provider(self) -> trace.TracerProvider:
+        return self._provider or trace.get_tracer_provider()
+
+    def move_to(self, provider: trace.TracerProvider) -> None:
+        self._provider, self._tracer = provider, None
+
+    def tracer(self) -> trace.Tracer:
+        if self.before_span:
+            self.before_span()
+        if self._tracer is None:  # The global provider's stand-in follows one that is set later.
+            self._tracer = self.provider().get_tracer(TRACER)
+        return self._tracer
+
+    def secret(self) -> bytes:
+        secret = self._secret or os.environ.get("OTEL_DEADLINE_SECRET", "")
+        return secret if isinstance(secret, bytes) else secret.encode(errors="surrogateescape")
+
+
+NOWHERE = Sink()
+installed: list[Sink] = []
+"""The processors that are not shut down. A new run writes to the latest, so no receipt is sent twice."""
+captures: list[Sink] = []
+own_capture: ContextVar[Sink | None] = ContextVar("otel_deadline.capture", default=None)
+
+
+def active() -> Sink:
+    if capturing := captures[:]:
+        own = own_capture.get()  # Tests that run side by side each keep their own.
+        return own if own is not None and own in capturing else capturing[-1]
+    return (installed[-1:] or [NOWHERE])[0]

@@ -1,0 +1,88 @@
+"""A run's own span, its baggage, and the stamp that it puts on other spans."""
+
+from typing import Any
+
+from opentelemetry import baggage, trace
+from opentelemetry import context as otel
+
+from otel_deadline._guard import contain
+from otel_deadline._runtime.causes import Stop
+from otel_deadline._runtime.clock import Clock
+from otel_deadline._runtime.context import RUN, Relay
+from otel_deadline._runtime.sink import Sink
+from otel_deadline._runtime.values import rfc3339
+from otel_deadline.contract.ticket import UnitContext
+from otel_deadline.contract.vocabulary import PREFIX, SECOND
+
+OPERATION = PREFIX + "operation.id"
+HANDOFF = PREFIX + "handoff.id"
+DEADLINE = PREFIX + "deadline"
+REMAINING = PREFIX + "budget.remaining"
+FINGERPRINT = PREFIX + "progress.fingerprint"
+CAUSE = PREFIX + "stop.cause"
+_NO_RUN = Relay()
+
+
+class RunSpan:
+    def __init__(self, unit: UnitContext, clock: Clock) -> None:
+        self.deadline = unit.deadline
+        self.now = clock.now
+        self._unit = unit
+        self._span: trace.Span | None = None
+        self.place = trace.INVALID_SPAN_CONTEXT
+        """Where in a trace the run's receipts go."""
+        self.stamp: dict[str, Any] = {OPERATION: unit.operation}
+        """Other threads read it, so a key is added by replacing the dictionary."""
+        if unit.handoff:
+            self.stamp[HANDOFF] = unit.handoff
+        if unit.deadline is not None:
+            self.stamp |= {DEADLINE: rfc3339(unit.deadline), REMAINING: 0.0}
+
+    def stamp_now(self) -> dict[str, Any]:
+        stamp = self.stamp
+        if self.deadline is not None:
+            left = self.deadline - self.now()
+            stamp[REMAINING] = left / SECOND if left > 0 else 0.0
+        return stamp
+
+    def start(self, sink: Sink, link: tuple[int, int] | None, new_trace: bool) -> None:
+        parent = otel.set_value(RUN, _NO_RUN)  # It is born with its stamp, and needs none from the processor.
+        try:
+            around = trace.get_current_span().get_span_context()
+            if not new_trace:
+                self.place = around
+            span = sink.tracer().start_span(
+                self._unit.task,
+                trace.set_span_in_context(trace.INVALID_SPAN, parent) if new_trace else parent,
+                attributes=self.stamp_now().copy(),
+                links=[trace.Link(trace.SpanContext(*link, is_remote=not new_trace))] if link else (),
+                record_exception=False,
+                set_status_on_exception=False,
+            )
+            # A tracer that does nothing must not displace the span of one that works.
+            if (own := span.get_span_context()).is_valid and own.span_id != around.span_id:
+                self._span, self.place = span, own
+        except Exception as error:  # Up to opentelemetry-sdk 1.45, any processor's fault comes out here.
+            contain("start a run's span", error)
+
+    def context_for(self, run: object) -> otel.Context:
+        """Baggage gets the two IDs and nothing else, because instrumented clients send it to third parties."""
+        context = baggage.set_baggage(OPERATION, self._unit.operation, otel.set_value(RUN, run))
+        if self._unit.handoff:
+            context = baggage.set_baggage(HANDOFF, self._unit.handoff, context)
+        elif baggage.get_baggage(HANDOFF, context):
+            context = baggage.remove_baggage(HANDOFF, context)
+        return context if self._span is None else trace.set_span_in_context(self._span, context)
+
+    def end(self, stop: Stop, error: BaseException | None) -> None:
+        """The exception's class is named; its text and traceback stay in the process."""
+        try:
+            if (span := self._span) is not None and span.is_recording():
+                # All of the stamp again: a full span may have evicted it, or a baggage processor overwritten it.
+                span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
+                if stop.cause in ("error", "tool_error", "timeout"):
+                    span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
+                    span.set_status(trace.StatusCode.ERROR)
+                span.end()
+        except Exception as fault:
+            contain("end a run's span", fault)

@@ -1,0 +1,104 @@
+"""Runs a check of the outcome. One that raises or times out says nothing about it, so no receipt is written."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from otel_deadline._guard import log
+from otel_deadline._runtime.context import bind
+from otel_deadline._runtime.values import Attributes, Duration, choice, duration, label, seconds
+from otel_deadline._runtime.writer import Writer
+from otel_deadline.contract.digest import digest
+from otel_deadline.contract.vocabulary import ATTRIBUTES
+
+
+class Outcome(NamedTuple):
+    """What a check may return in place of a boolean."""
+
+    verified: bool
+    reason: str | None = None
+    """A label for why it failed."""
+    evidence: object = None
+    """What the check saw. Only its digest leaves the process."""
+
+    def __bool__(self) -> bool:
+        return bool(self.verified)
+
+
+AsyncCheck = Callable[[], Awaitable[object]] | Awaitable[object]
+Check = Callable[[], object] | bool | Outcome
+Pending = Coroutine[Any, Any, bool | None]
+
+_SOURCES = ATTRIBUTES["outcome.source"].choices
+
+
+def run_check(
+    check: Any, source: str | None, timeout: Duration | None, writer: Writer | None, key: bytes
+) -> bool | Pending | None:
+    source = choice("source", getattr(check, "source", "validator") if source is None else source, _SOURCES)
+    limit = None if timeout is None else seconds(duration("timeout", timeout))
+    if not (callable(check) or isinstance(check, bool | Outcome) or inspect.isawaitable(check)):
+        raise TypeError(f"check must be a function, an awaitable or a boolean, not {type(check).__name__}")
+    try:
+        result = check
+        if callable(check):
+            if inspect.iscoroutinefunction(check):
+                result = _called(check)
+            else:
+                result = check() if limit is None else _within(limit, check)
+        if type(result) is not bool and inspect.isawaitable(result):
+            return _record_later(result, limit, source, writer, key)
+        return _record(result, source, writer, key)
+    except Exception as error:
+        _inconclusive(error)
+        return None
+
+
+async def _called(check: Callable[[], Awaitable[object]]) -> object:
+    """The caller is going to await the answer, even if the very call fails."""
+    return await check()
+
+
+async def _record_later(
+    result: Awaitable[object], limit: float | None, source: str, writer: Writer | None, key: bytes
+) -> bool | None:
+    try:
+        async with asyncio.timeout(limit):
+            return _record(await result, source, writer, key)
+    except Exception as error:
+        _inconclusive(error)
+        return None
+
+
+def _record(result: object, source: str, writer: Writer | None, key: bytes) -> bool:
+    verified = bool(result)
+    facts: Attributes = {"outcome.verified": verified, "outcome.source": source}
+    if writer is not None:
+        if isinstance(result, Outcome):
+            facts["reason"] = label("reason", result.reason)
+            if result.evidence is not None:
+                facts["outcome.evidence"] = digest(key, b"evidence", result.evidence)
+        writer.write("outcome_checked", facts)
+        writer.verified = verified
+    return verified
+
+
+def _inconclusive(error: Exception) -> None:
+    log.warning("An outcome check ended in %s, so it counts as neither passed nor failed.", type(error).__name__)
+
+
+def _within(limit: float, check: Callable[[], object]) -> object:
+    """Blocking code cannot be interrupted, so it is left behind, in a thread that does not hold up the exit."""
+    answer: Future[object] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(check())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=bind(ask), name="otel-deadline-check", daemon=True).start()
+    return answer.result(min(limit, threading.TIMEOUT_MAX))

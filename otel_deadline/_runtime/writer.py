@@ -1,0 +1,174 @@
+"""One execution's receipts: their identity, their order and their place in a trace."""
+
+import os
+import threading
+from typing import NamedTuple
+
+from opentelemetry import trace
+
+from otel_deadline._export import Record
+from otel_deadline._guard import contain
+from otel_deadline._runtime.clock import Clock
+from otel_deadline._runtime.sink import Sink
+from otel_deadline._runtime.values import Attributes
+from otel_deadline.contract.ticket import UnitContext
+
+HOLD_SECONDS = 1.0
+"""The longest that a coalesced receipt waits."""
+
+_NEEDS_OPENING = ("progress", "waiting", "stopped")
+
+
+def new_id(size: int) -> str:
+    """From the operating system, since `random.seed()` would repeat IDs across processes."""
+    return os.urandom(size).hex()
+
+
+def new_number(size: int) -> int:
+    return int.from_bytes(os.urandom(size)) or 1
+
+
+class Draft(NamedTuple):
+    """A receipt that has no sequence number yet."""
+
+    event: str
+    time: int
+    facts: Attributes
+    link: tuple[int, int] | None = None
+
+
+class Writer:
+    def __init__(self, sink: Sink, clock: Clock, unit: UnitContext, trace_id: int, parent_id: int) -> None:
+        self.sink = sink
+        self.clock = clock
+        self.trace_id = trace_id
+        self.held: list[Draft] = []
+        """Coalesced receipts, which go out before any other."""
+        self.verified = False
+        """Whether its latest check passed."""
+        self._parent_id = parent_id
+        self._identity: dict[str, str | int | float | bool] = {"operation.id": unit.operation}
+        if unit.handoff:
+            self._identity["handoff.id"] = unit.handoff
+        self._opening: Draft | None = None
+        self._born = _process
+        self._begin()
+
+    def _begin(self) -> None:
+        self._identity["execution.id"] = new_id(8)
+        self._sequence = 0
+        self._opened = False
+        self.quiet_from = 0
+        """Until then, progress is held."""
+        self._lock = threading.RLock()  # Re-entrant, for signal handlers and finalizers.
+        self._process = _process
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this process is a fork of the one that began the work."""
+        return self._born is not _process
+
+    @property
+    def opened(self) -> bool:
+        return self._opened and self._process is _process
+
+    @property
+    def lock(self) -> threading.RLock:
+        """Guards the run's state as well. In a forked child, the first use begins a new execution."""
+        if self._process is not _process:
+            with _process.lock:
+                if self._process is not _process:
+                    self.held = []
+                    self._begin()
+        return self._lock
+
+    def open(self, opening: Draft) -> int:
+        """Write `started` or `accepted`, and return its span ID."""
+        self._opening = opening
+        self._opened = True
+        return self._send(opening)
+
+    def write(self, event: str, facts: Attributes, link: tuple[int, int] | None = None) -> int:
+        """Write a receipt dated now, and return its span ID."""
+        with self.lock:
+            if self.held:
+                self.release()
+            return self._send(Draft(event, self.clock.now(), facts, link))
+
+    def hold(self, drafts: list[Draft]) -> None:
+        """Call with the lock held."""
+        waiting, self.held = self.held, drafts
+        if not waiting:
+            _process.watch(self)
+
+    def release(self) -> None:
+        with self.lock:
+            drafts, self.held = self.held, []
+            _process.holding.discard(self)
+            for draft in drafts:
+                self._send(draft)
+
+    def _send(self, draft: Draft) -> int:
+        event, time, facts, link = draft
+        if not self._opened and self._opening and event in _NEEDS_OPENING:
+            self._opened = True
+            # A forked child repeats it, dated just before: the block stays its parent's, whose stop must still count.
+            self._send(self._opening._replace(time=self._opening.time - 1))
+        sequence, self._sequence = self._sequence, self._sequence + 1
+        attributes = {**self._identity, "sequence": sequence}
+        for name, value in facts.items():
+            if value is not None:
+                attributes[name] = value
+        span_id = new_number(8)
+        try:
+            current = trace.get_current_span().get_span_context()
+            parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
+            self.sink.send(Record(event, time, self.trace_id, span_id, parent_id, link, attributes))
+        except Exception as error:
+            contain("write a receipt", error)
+        return span_id
+
+
+class _Process:
+    """What a forked child must not share with its parent: it has none of the parent's threads."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.holding: set[Writer] = set()
+        self._timer: threading.Timer | None = None
+
+    def watch(self, writer: Writer) -> None:
+        """See that held receipts go out even if the agent hangs. One timer serves every run."""
+        with self.lock:
+            self.holding.add(writer)
+            if self._timer is not None:
+                return
+            self._timer = timer = threading.Timer(HOLD_SECONDS, self._ring)
+        # `multiprocessing` runs no exit handlers in a child, but does wait for its threads.
+        timer.name, timer.daemon = "otel-deadline-progress", not writer.inherited
+        try:
+            timer.start()
+        except RuntimeError:  # The interpreter is shutting down, or is out of threads.
+            self._timer = None
+            writer.release()
+
+    def _ring(self) -> None:
+        with self.lock:
+            self._timer = None
+        release_held()
+
+
+def release_held(sink: Sink | None = None) -> None:
+    for writer in _process.holding.copy():
+        if sink is None or writer.sink is sink:
+            writer.release()
+
+
+def _forked() -> None:
+    global _process
+    _process = _Process()
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forked)

@@ -1,0 +1,166 @@
+"""From a span's attributes to a receipt: the one place where evidence is validated, whatever carried it.
+
+A message names the attribute and the cause but never a value, since it travels to logs and to other people's clients.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, Final
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, IDENTITY, LABEL_LIMIT, PREFIX, SECOND, Kind
+
+LATEST: Final = 2**62 - 1
+"""Instants are clamped to this, in the year 2116."""
+
+LONGEST: Final = 2**60
+"""Durations are clamped to this, 36 years, so that an instant and four of them still fit in 63 bits."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ONE_SECOND = timedelta(seconds=1)
+_RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:?\d\d)", re.A | re.I)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_REQUIRED = {name: (*IDENTITY, *event.required) for name, event in EVENTS.items()}
+_KNOWN = {name: frozenset((*_REQUIRED[name], *event.optional, "handoff.id")) for name, event in EVENTS.items()}
+
+
+class MalformedReceipt(ValueError):
+    """The span claims to be a receipt, and breaks the contract."""
+
+
+def read_receipt(event: str, time: int, attributes: Mapping[str, object]) -> tuple[str, Receipt]:
+    """Return the operation's ID and the receipt. The event and the attributes' names come without their prefix."""
+    if event not in EVENTS:
+        raise MalformedReceipt("the span's name is not a known event")
+    known = _KNOWN[event]
+    values = {
+        name: value
+        for name, sent in attributes.items()
+        if name in known and (value := read_attribute(name, sent)) is not None
+    }
+    return assemble(event, time, values)
+
+
+def read_attribute(name: str, value: object) -> Any:
+    """Return a known attribute's value as the judge reads it, or None if it counts as absent."""
+    if value is None:
+        return None
+    kind, _, choices = ATTRIBUTES[name]
+    try:
+        value = _READERS[kind](value)
+    except ValueError as error:
+        raise MalformedReceipt(f"{PREFIX}{name} {error}") from None
+    if choices and value not in choices:
+        if name == "stop.cause":  # That the work stopped is worth knowing, even if not why.
+            return None
+        raise MalformedReceipt(f"{PREFIX}{name} must be one of {', '.join(choices)}")
+    return value
+
+
+def assemble(
+    event: str,
+    time: int,
+    values: dict[str, Any],
+    service: str = "",
+    context: bytes = b"",
+    arrived: int | None = None,
+) -> tuple[str, Receipt]:
+    """Build a receipt of a known event from values that `read_attribute` gave. The dictionary becomes the receipt's."""
+    for name in _REQUIRED[event]:
+        if name not in values:
+            raise MalformedReceipt(f"{PREFIX}{name} is missing from {PREFIX}{event}")
+    if not 0 <= time <= LATEST:
+        if time < 0:
+            raise MalformedReceipt("the span's start time is negative")
+        time = LATEST
+    operation, execution, sequence = values.pop("operation.id"), values.pop("execution.id"), values.pop("sequence")
+    handoff = values.pop("handoff.id", None)
+    if not _KNOWN[event].issuperset(values):
+        for name in values.keys() - _KNOWN[event]:
+            del values[name]
+    fields = (time, execution, sequence, event, handoff, values, service, context, arrived, True)
+    return operation, tuple.__new__(Receipt, fields)  # Receipt(...) is a Python call, a tenth of all decoding.
+
+
+def read_service(name: object) -> str:
+    """A resource's `service.name` was not chosen for us, so it is cut to size and never refused."""
+    return storable(name[:LABEL_LIMIT]) if isinstance(name, str) else ""
+
+
+def read_instant(value: object) -> int:
+    """Return an RFC 3339 instant as Unix nanoseconds, of which `datetime` alone would lose the last three digits."""
+    if isinstance(value, str) and (match := _RFC_3339.fullmatch(value)):
+        minute, second, fraction, offset = match.groups("")
+        try:
+            seconds = _start_of(minute, offset) + int(second)
+        except ValueError:
+            pass
+        else:
+            return min(max(seconds * SECOND + int(fraction[:9].ljust(9, "0")), 0), LATEST)
+    raise ValueError("must be an RFC 3339 instant with an offset, such as 2026-01-31T12:00:00Z")
+
+
+@lru_cache(1024)
+def _start_of(minute: str, offset: str) -> int:
+    return (datetime.fromisoformat(minute + offset.upper()) - _EPOCH) // _ONE_SECOND
+
+
+def storable(text: str) -> str:
+    """UTF-8 has no lone surrogates, and PostgreSQL's text no NUL."""
+    return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
+
+
+def _hex(digits: int) -> Callable[[object], str]:
+    matches = re.compile(f"[0-9a-fA-F]{{{digits}}}").fullmatch
+
+    def read(value: object) -> str:
+        if isinstance(value, str) and matches(value):
+            return value.lower()
+        raise ValueError(f"must be a string of {digits} hex digits")
+
+    return read
+
+
+def _count(value: object) -> int:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**63 and value == int(value):
+        return int(value)
+    raise ValueError("must be a whole number, not negative")
+
+
+def _seconds(value: object) -> int:
+    if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
+        return round(min(value * SECOND, LONGEST))
+    raise ValueError("must be a number of seconds, not negative")
+
+
+def _flag(value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise ValueError("must be a boolean")
+
+
+def _string(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    raise ValueError("must be a string")
+
+
+def _label(value: object) -> str | None:
+    if isinstance(value, str) and len(value) <= LABEL_LIMIT:
+        return storable(value) or None
+    raise ValueError(f"must be a string of at most {LABEL_LIMIT} characters")
+
+
+_READERS: Final[dict[Kind, Callable[[object], object]]] = {
+    "id32": _hex(32),
+    "id16": _hex(16),
+    "count": _count,
+    "flag": _flag,
+    "instant": read_instant,
+    "seconds": _seconds,
+    "label": _label,
+    "digest": _label,
+    "choice": _string,
+}

@@ -1,0 +1,123 @@
+"""Which receipts count, and what is wrong with them: copies, forgeries, clocks that run ahead, gaps."""
+
+from collections.abc import Iterable
+from math import inf
+from typing import Any
+
+from otel_deadline.contract.receipt import Receipt
+
+from .clock import GRACE, Clock
+from .facts import Facts
+
+Units = dict[str | None, Facts]
+
+
+def _sift(receipts: Iterable[Receipt]) -> tuple[dict[tuple[str, int], Receipt], list[Receipt], int]:
+    """Return the trusted receipts by identity, the untrusted ones, and the number of trusted copies left out."""
+    kept: dict[tuple[str, int], Receipt] = {}
+    untrusted = []
+    duplicates = 0
+    for receipt in receipts:
+        identity = receipt.execution, receipt.sequence
+        if not receipt.trusted:
+            untrusted.append(receipt)
+        elif (rival := kept.get(identity)) is None:
+            kept[identity] = receipt
+        else:
+            duplicates += 1
+            if receipt != rival:
+                kept[identity] = min(rival, receipt, key=_precedence)
+    return kept, untrusted, duplicates
+
+
+def _precedence(receipt: Receipt) -> tuple[Any, ...]:
+    """The first to arrive stands. The rest of the key only keeps the choice independent of the order of input."""
+    return (
+        receipt.arrived is None,
+        receipt.arrived,
+        *receipt[:4],
+        receipt.handoff or "",
+        repr(sorted(receipt.facts.items())),
+        receipt.service,
+        receipt.context,
+    )
+
+
+class Evidence:
+    """An operation's receipts, sorted into units."""
+
+    __slots__ = ("_gaps", "_kept", "_ordered", "duplicates", "effects", "units")
+
+    def __init__(self, receipts: Iterable[Receipt], now: int) -> None:
+        self._kept, untrusted, self.duplicates = _sift(receipts)
+        self._gaps: dict[str, int] = {}
+        """For each execution with a gap, the highest sequence number that is skipped."""
+        self._ordered: list[Receipt] = []
+        self.effects: list[Receipt] = []
+        self.units: Units = {}
+
+        kept, ordered, units = self._kept, self._ordered, self.units
+        ahead: dict[str | None, int] = {}
+        for receipt in kept.values():
+            if (previous := receipt.sequence - 1) >= 0 and (receipt.execution, previous) not in kept:
+                self._gaps[receipt.execution] = max(previous, self._gaps.get(receipt.execution, 0))
+            if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:
+                # At face value, it would keep its relatives looking alive until its date came round.
+                ahead[receipt.handoff] = max(lead, ahead.get(receipt.handoff, 0))
+                receipt = receipt._replace(time=receipt.arrived)
+            ordered.append(receipt)
+
+        ordered.sort()
+        for receipt in ordered:
+            if (unit := units.get(receipt.handoff)) is None:
+                units[receipt.handoff] = Facts(receipt.handoff, [receipt], receipt, Clock(now))
+            else:
+                unit.receipts.append(receipt)
+            if receipt.event == "effect":
+                self.effects.append(receipt)
+        for handoff_id, lead in ahead.items():
+            units[handoff_id].ahead = lead
+        if untrusted:
+            self._flag(untrusted, now)
+        for receipt in ordered if self._gaps else ():
+            if receipt.facts.get("progress.thinned") and self._gaps.get(receipt.execution, inf) < receipt.sequence:
+                del self._gaps[receipt.execution]
+
+    def _flag(self, untrusted: list[Receipt], now: int) -> None:
+        for receipt in sorted(untrusted, key=_precedence):
+            if receipt.handoff not in self.units:
+                first = receipt if receipt.arrived is None else receipt._replace(time=receipt.arrived)
+                self.units[receipt.handoff] = Facts(receipt.handoff, [], first, Clock(now))
+            self.units[receipt.handoff].untrusted = True
+
+    def as_written(self, unit: Facts) -> list[Receipt]:
+        """The unit's receipts with the dates that their writers gave them."""
+        if not unit.ahead:
+            return unit.receipts
+        return sorted(self._kept[receipt.execution, receipt.sequence] for receipt in unit.receipts)
+
+    def next_sequence(self, execution: str, known: int) -> int | None:
+        """The number that follows all of the execution's receipts, of which `known` is one. None if it has a gap."""
+        if execution in self._gaps:
+            return None
+        while (execution, known) in self._kept:
+            known += 1
+        return known
+
+    def mark_gaps(self) -> None:
+        """Charge each gap to the unit that the execution worked on; failing that, to those that it wrote for."""
+        if not self._gaps:
+            return
+        unclaimed = set(self._gaps)
+        for unit in self.units.values():
+            for name, execution in unit.executions.items():
+                if name in self._gaps:
+                    unclaimed.discard(name)
+                    unit.gap = True
+                    if execution is unit.current and execution.last_change < self._gaps[name]:
+                        unit.blind = True
+        for receipt in self._ordered if unclaimed else ():
+            subject = self.units[receipt.handoff]
+            by_sender = receipt.handoff is not None and receipt.event in ("delegated", "cancel_requested")
+            if receipt.execution in unclaimed and (owner := subject.parent if by_sender else subject):
+                owner.gap = True

@@ -1,0 +1,100 @@
+"""The numbers behind a verdict, in one short sentence. It holds no text that a writer chose."""
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
+
+from .budget import work_left
+from .facts import Facts
+from .verdicts import MAX_DEPTH, checkable_since, steps_in_conflict
+
+
+def explain(unit: Facts) -> str:
+    now, terms = unit.clock.now, unit.terms
+    deadline = now if unit.deadline is None else unit.deadline
+
+    def time(moment: Receipt | None) -> int:
+        return (moment or unit.first).time
+
+    def since(moment: Receipt | None) -> str:
+        return _span(now - time(moment))
+
+    match unit.reason:
+        case "on_track" | "budget_short":
+            left, margin = work_left(unit), _seconds(terms["margin"])
+            needs = f"no estimate, margin {margin}" if left is None else f"needs {_seconds(left)} + {margin}"
+            return f"{_seconds(deadline - now)} s left; {needs}"
+        case "no_estimate":
+            return f"{_span(deadline - now)} left; no estimate of the work"
+        case "no_deadline":
+            return f"no deadline; last moved {since(unit.moved)} ago"
+        case "silent" | "looping":
+            doing = "only repeats" if unit.reason == "looping" else "no movement"
+            return f"{doing} for {since(unit.moved)}; allowed {_span(terms['stall_after'])}"
+        case "timeout_without_progress":
+            return f"timed out with no progress in the {_span(terms['stall_after'])} before"
+        case "acceptance" | "never_accepted":
+            return f"not accepted for {_span(now - unit.queued_since)}; allowed {_span(terms['accept_within'])}"
+        case "verification" | "never_checked":
+            return f"unchecked for {_span(now - checkable_since(unit))}; allowed {_span(terms['verify_within'])}"
+        case "verified" | "check_failed":
+            result = "passed" if unit.reason == "verified" else "failed"
+            return f"the check {result} {_span(time(unit.check) - time(unit.declared))} after the start"
+        case "stopped_late":
+            return f"stopped {_span(time(unit.stop) - deadline)} after the deadline"
+        case "waiting" | "queued" | "running":
+            return f"still {unit.reason} {_span(now - deadline)} after the deadline"
+        case "no_route" | "overdue" | "approval" | "dependency":
+            return _waits(unit)
+        case "handoff":
+            handoffs = unit.entrusted if unit.finished else unit.current_handoffs
+            count = sum(handoff.verdict == unit.verdict for handoff in handoffs)
+            if len(handoffs) == 1:
+                return f"its handoff is {unit.verdict}"
+            return f"{count} of {len(handoffs)} handoffs {'is' if count == 1 else 'are'} {unit.verdict}"
+        case "receipts" | "missing_receipts":
+            if not unit.lacking:
+                return "a gap in the receipts could hide what happened"
+            lost = "started" if unit.handoff_id is None else "accepted" if unit.declared else "delegated"
+            return f"the {lost} receipt has been missing for {since(unit.lacking)}"
+        case "clock_skew":
+            if unit.ahead:
+                return f"a receipt is dated {_span(unit.ahead)} after it arrived"
+            return f"accepted {_span(time(unit.declared) - time(unit.accepted))} before it was delegated"
+        case "contradiction":
+            if steps := steps_in_conflict(unit):
+                return f"took {steps[0]} steps, but {unit.cause} implies {steps[1]}"
+            return "its parents form a cycle" if unit.on_cycle else f"{unit.depth} handoffs deep; allowed {MAX_DEPTH}"
+        case "untrusted_writer":
+            return "no receipt passed authentication"
+    ending = {"nothing_expected": "finished with nothing to check", "no_stop_cause": "stopped with no known cause"}
+    what = ending.get(unit.reason) or (f"stopped by {unit.reason}" if unit.stop else unit.reason)
+    end = unit.stop or (unit.rejected if unit.reason == "rejected" else unit.withdrawn())
+    return f"{what} after {_span(time(end) - time(unit.declared))}"
+
+
+def _waits(unit: Facts) -> str:
+    now = unit.clock.now
+    waits = [wait for wait in unit.open_waits if wait.kind == "approval"] or unit.open_waits
+    if unit.reason == "no_route":
+        wait = next(wait for wait in waits if not wait.routed)
+        lacks = "owner" if not wait.owner else "due time" if wait.until is None else "way to resume"
+        return f"an approval has been open for {_span(now - wait.opened_at)} with no {lacks}"
+    waited = f"waiting for {_span(now - waits[0].opened_at)}"
+    due = min((wait.until for wait in waits if wait.until is not None), default=None)
+    if due is None:
+        return f"{waited}; no due time"
+    return f"{waited}; was due {_span(now - due)} ago" if due < now else f"{waited}; due in {_span(due - now)}"
+
+
+def _seconds(nanoseconds: int) -> str:
+    seconds = max(0, nanoseconds) / SECOND
+    return f"{seconds:.0f}" if seconds >= 10 else f"{round(seconds, 1):g}"
+
+
+def _span(nanoseconds: int) -> str:
+    for unit, size, from_count in (("days", 86_400, 2), ("h", 3600, 3), ("min", 60, 20)):
+        if nanoseconds >= from_count * size * SECOND:
+            return f"{nanoseconds / (size * SECOND):.0f} {unit}"
+    # Rounded up, so that a limit which has just been passed reads as passed.
+    step = SECOND if nanoseconds >= 10 * SECOND else SECOND // 10
+    return f"{_seconds(nanoseconds + -nanoseconds % step)} s"

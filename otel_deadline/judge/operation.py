@@ -1,0 +1,157 @@
+"""Judge a whole operation: read each unit, relate them, then decide from the deepest handoff up to the run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_deadline.contract.receipt import Receipt
+
+from .budget import work_left
+from .effects import follow_effects
+from .evidence import Evidence
+from .explanations import explain
+from .facts import Facts
+from .family import gather, relate
+from .findings import find
+from .history import Policy, read_history
+from .settling import settled_at
+from .steadiness import Steady, steady_executions
+from .verdicts import VERDICTS, decide
+from .waits import Wait, follow_waits
+
+
+@dataclass(slots=True)
+class Unit:
+    """The run or one handoff, as judged. Instants and durations are nanoseconds."""
+
+    handoff_id: str | None
+    """None for the run."""
+    parent_id: str | None
+    """None for the run, for its direct handoffs, and while the `delegated` receipt is missing."""
+    task: str | None
+    service: str
+    verdict: str
+    reason: str
+    findings: tuple[str, ...]
+    next_action: str | None
+    began_at: int
+    """Its `started` or `delegated`, else its first receipt."""
+    accepted_at: int | None
+    """Its first `started` or `accepted`. Another clock dates it, so it may come before `began_at`."""
+    stopped_at: int | None
+    stop_cause: str | None
+    """Like `stopped_at`, None while it runs or is paused."""
+    deadline: int | None
+    margin: int
+    last_movement: int
+    """`began_at` until it has moved."""
+    terms: Mapping[str, Any]
+    """Those in force, by their names in receipts."""
+    waits: Sequence[Wait]
+    receipts: Sequence[Receipt]
+    """Its own trusted ones, in order."""
+    changes: Sequence[int]
+    """The times of its changed progress."""
+    executions: int
+    inline: bool
+    settled_at: int | None
+    _facts: Facts = field(repr=False, compare=False)
+
+    @property
+    def work_left(self) -> int | None:
+        return work_left(self._facts)
+
+    @property
+    def ending(self) -> Receipt | None:
+        """The `stopped` that gave `stop_cause`. Weaker causes, and older executions' stops, may follow it."""
+        return self._facts.current.ending if self._facts.stop and self._facts.current else None
+
+    def explain(self) -> str:
+        """The numbers behind the verdict, such as "75 s left; needs 90 + 15"."""
+        return explain(self._facts)
+
+
+@dataclass(slots=True)
+class Judgement:
+    units: dict[str | None, Unit]
+    """Every unit that has a receipt, parents first. The key None is the run."""
+    next_change: int | None
+    """The first instant at which a verdict, reason, finding or settling could differ with no new receipt."""
+    duplicates: int
+    """How many trusted receipts repeated an identity."""
+    live_until: int | None
+    """The latest deadline of a unit that has not stopped."""
+    waiting: bool
+    """Some wait is open."""
+    steady: dict[str, Steady]
+    """For `still_steady`."""
+
+
+def judge(receipts: Iterable[Receipt], now: int, policy: Policy | None = None) -> Judgement:
+    """Judge one operation's receipts, given in any order and with any duplicates.
+
+    Only timers look at `now`. A receipt dated after it is evidence like any other.
+    """
+    evidence = Evidence(receipts, now)
+    for unit in evidence.units.values():
+        read_history(unit, policy)
+    ordered = relate(evidence.units)
+    evidence.mark_gaps()
+    if evidence.effects:
+        follow_effects(evidence.effects, evidence.units)
+
+    for unit in reversed(ordered):
+        if unit.current_handoffs:
+            gather(unit)
+        if unit.wait_receipts:
+            follow_waits(unit)
+        unit.verdict, unit.reason = decide(unit)
+        unit.findings = find(unit)
+        unit.settled_at = settled_at(unit)
+
+    steady = steady_executions(ordered, evidence)
+    units, next_change, live_until, waiting = {}, None, None, False
+    for unit in ordered:
+        units[unit.handoff_id] = _publish(unit, evidence.as_written(unit))
+        pending, deadline = unit.clock.pending, unit.deadline
+        if pending is not None and (next_change is None or pending < next_change):
+            next_change = pending
+        if deadline is not None and unit.receipts and not unit.stop and (live_until is None or deadline > live_until):
+            live_until = deadline
+        if unit.open_waits:
+            waiting = True
+    return Judgement(units, next_change, evidence.duplicates, live_until, waiting, steady)
+
+
+def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
+    unit.parent = None  # With no cycle of references, a judgement is freed as soon as it is dropped.
+    began = unit.declared or unit.first
+    if unit.deadline is not None:
+        unit.terms["deadline"] = unit.deadline
+    if unit.handoff_id is None:
+        del unit.terms["accept_within"]
+    return Unit(
+        unit.handoff_id,
+        unit.parent_id,
+        unit.task,
+        began.service,
+        unit.verdict,
+        unit.reason,
+        unit.findings,
+        VERDICTS[unit.verdict].next_action,
+        began.time,
+        unit.accepted.time if unit.accepted else None,
+        unit.stop.time if unit.stop else None,
+        unit.cause,
+        unit.deadline,
+        unit.terms["margin"],
+        (unit.moved or began).time,
+        unit.terms,
+        unit.waits,
+        receipts,
+        unit.changes,
+        len(unit.executions),
+        unit.inline,
+        unit.settled_at,
+        unit,
+    )

@@ -1,0 +1,118 @@
+"""The span processor: it stamps the spans of a run, and gives receipts their lane."""
+
+import atexit
+import os
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import baggage
+from opentelemetry.context import Context, get_current
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.trace import TracerProvider
+
+from otel_deadline._export import Lane, Record
+from otel_deadline._guard import contain
+from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime.context import RUN, Relay, ambient, still_open
+from otel_deadline._runtime.span import HANDOFF, OPERATION
+from otel_deadline._runtime.writer import release_held
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.export import SpanExporter
+
+_SHUTDOWN_SECONDS = 1.5
+_IDS = {OPERATION: re.compile("[0-9a-f]{32}").fullmatch, HANDOFF: re.compile("[0-9a-f]{16}").fullmatch}
+# Most spans have no baggage, and asking the context for its key is far cheaper than asking the baggage API.
+(_BAGGAGE,) = baggage.set_baggage(OPERATION, "", Context())
+
+
+class Stamper(SpanProcessor):
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        # A parent that was extracted from headers lacks the values of the current context, so we look in both.
+        try:
+            context: Any = get_current()
+            run: Any = context.get(RUN) or ambient.get()
+            if parent_context is not None:
+                run = parent_context.get(RUN) or run
+                context = parent_context if _BAGGAGE in parent_context else context
+            if run and (run._closed or run._host):
+                if isinstance(run, Relay):
+                    run.notice(span)
+                run = still_open(run)
+            if run:
+                span.set_attributes(run._span.stamp_now())
+            elif _BAGGAGE in context:
+                _stamp_from_baggage(span, context)
+        except Exception as error:
+            contain("stamp a span", error)
+
+
+def _stamp_from_baggage(span: Span, context: Context) -> None:
+    """Baggage comes from anyone, so only well-formed IDs are copied."""
+    if RUN in context:  # It is our own, left by a run that has ended.
+        return
+    entries = baggage.get_all(context)
+    ids = {name: value for name, fits in _IDS.items() if isinstance(value := entries.get(name), str) and fits(value)}
+    if OPERATION in ids:
+        span.set_attributes(ids)
+
+
+class _LaneSink(_sink.Sink):
+    def __init__(
+        self, exporter: "SpanExporter | None", provider: TracerProvider | None, secret: str | bytes | None
+    ) -> None:
+        super().__init__(provider, secret)
+        self.lane = Lane(exporter, self._resource)
+
+    def send(self, record: Record) -> None:
+        self.lane.send(record)
+
+    def release(self) -> None:
+        release_held(self)
+
+    def _resource(self) -> Resource:
+        resource = getattr(self.provider(), "resource", None)
+        return resource if isinstance(resource, Resource) else Resource.create()
+
+
+class DeadlineSpanProcessor(Stamper):
+    """Add it to a tracer provider. From the moment that it is built until its shutdown, runs write receipts.
+
+    Receipts go to `exporter`, else to `OTEL_DEADLINE_ENDPOINT`, else where the standard OTLP variables point. Runs open
+    their spans in `tracer_provider`, else in the global one. `secret` stands in for `OTEL_DEADLINE_SECRET`.
+    """
+
+    def __init__(
+        self,
+        exporter: "SpanExporter | None" = None,
+        *,
+        tracer_provider: TracerProvider | None = None,
+        secret: str | bytes | None = None,
+    ) -> None:
+        if exporter is not None and not hasattr(exporter, "export"):
+            raise TypeError(f"exporter must be a SpanExporter, not {type(exporter).__name__}")
+        self._sink: _LaneSink | None = None
+        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
+            self._sink = _LaneSink(exporter, tracer_provider, secret)
+            _sink.installed.append(self._sink)
+            atexit.register(self._sink.release)  # Registered after the lane's own handler, so it runs before.
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        if (sink := self._sink) is None:
+            return True
+        sink.release()
+        return sink.lane.flush(timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        """Deliver what can be delivered soon. The rest stays in the spool, for the service's next process."""
+        sink, self._sink = self._sink, None
+        if sink is not None:
+            # A provider cannot drop a processor, so one that is shut down must stop stamping by itself.
+            self.on_start = SpanProcessor().on_start  # type: ignore[method-assign]
+            with suppress(ValueError):
+                _sink.installed.remove(sink)
+            atexit.unregister(sink.release)
+            sink.release()
+            sink.lane.close(_SHUTDOWN_SECONDS)

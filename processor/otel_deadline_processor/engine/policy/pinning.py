@@ -1,0 +1,53 @@
+"""Giving each unit its terms, once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Final
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import LABEL_LIMIT
+from otel_deadline_processor.engine.policy.file import PolicyFile, Terms
+
+LEARNED: Final = "learned"
+
+
+@dataclass
+class Policy:
+    file: PolicyFile
+    learned: Mapping[str, Terms] = field(default_factory=dict)
+
+    def pinning(self, pinned: dict[str, Terms], receipts: list[Receipt]) -> Callable[[str | None, str], Terms]:
+        """The judge's policy for one operation. What a unit is given goes into `pinned`, and is never chosen again."""
+        declarations: dict[str | None, Receipt] = {}
+
+        def terms(handoff_id: str | None, task: str) -> Terms:
+            key = handoff_id or ""
+            if key not in pinned:
+                pinned[key] = {}
+                if self.file.defaults or task in self.file.tasks or self.learned.get(task):
+                    declarations.update(() if declarations else _declarations(receipts))
+                    pinned[key] = self._choose(task, declarations[handoff_id])
+            return pinned[key]
+
+        return terms
+
+    def _choose(self, task: str, declared: Receipt) -> Terms:
+        written = self.file.defaults | self.file.tasks.get(task, {})
+        learned = self.learned.get(task, {})
+        stated = {"timeout" if name == "deadline" else name for name in declared.facts}
+        if not declared.handoff:
+            stated.add("accept_within")
+        terms = {name: value for name, value in (learned | written).items() if name not in stated}
+        sources = {name: self.file.version if name in written else LEARNED for name in terms}
+        if "estimate" in terms:
+            terms["estimate.version"] = sources["estimate"]
+        if terms:
+            used = (source for source in (self.file.version, LEARNED) if source and source in sources.values())
+            terms["policy.version"] = "+".join(used)[:LABEL_LIMIT]
+        return terms
+
+
+def _declarations(receipts: list[Receipt]) -> list[tuple[str | None, Receipt]]:
+    """Latest first, so that in a dictionary each unit's first stands."""
+    found = [each for each in receipts if each.event in ("started", "delegated") and each.trusted]
+    return [(each.handoff, each) for each in sorted(found, key=lambda each: each[:3], reverse=True)]

@@ -1,0 +1,73 @@
+"""What a policy file would have changed, had the stage been using it."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, Final
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.judge import Policy as Supplier
+from otel_deadline.judge import Unit, judge
+from otel_deadline_processor.engine.policy.file import PolicyFile, Terms
+from otel_deadline_processor.engine.policy.pinning import LEARNED, Policy
+from otel_deadline_processor.outputs.wording import URGENT
+
+MOST_RETRACED: Final = 500
+"""Receipts in an operation. Retracing judges it again after each one, so its cost grows with their square."""
+
+Pinned = Mapping[str | None, Terms]
+
+
+def supplier(pinned: Pinned) -> Supplier | None:
+    return (lambda handoff, task: pinned.get(handoff, {})) if pinned else None
+
+
+def trial(
+    file: PolicyFile, receipts: list[Receipt], pinned: Pinned, now: int
+) -> tuple[Mapping[str | None, Unit], dict[str | None, dict[str, Any]]]:
+    """Each unit as judged with `file` in place of the policy that pinned `pinned`, and how the two compare."""
+    written = Policy(file).pinning({}, receipts)
+
+    def proposed(handoff: str | None, task: str) -> Terms:
+        return (_learned(pinned.get(handoff, {})) if file.learn else {}) | written(handoff, task)
+
+    before, after = judge(receipts, now, supplier(pinned)).units, judge(receipts, now, proposed).units
+    alarms_before, alarms_after = _alarms(receipts, now, supplier(pinned)), _alarms(receipts, now, proposed)
+    compared = {}
+    for key, unit in after.items():
+        was, will_be = _outcome(before[key], alarms_before), _outcome(unit, alarms_after)
+        compared[key] = {"alarms": will_be["alarms"], "without_policy": was, "changed": was != will_be}
+    return after, compared
+
+
+def _learned(pinned: Terms) -> Terms:
+    """Where a file and learning both gave terms, only the estimate records which did. A window counts as learned."""
+    if pinned.get("policy.version", "").rpartition("+")[2] != LEARNED:
+        return {}
+    estimate = ("estimate",) if pinned.get("estimate.version") == LEARNED else ()
+    return {name: pinned[name] for name in (*estimate, "stall_after", "accept_within") if name in pinned}
+
+
+def _outcome(unit: Unit, alarms: Mapping[str | None, set[str]] | None) -> dict[str, Any]:
+    raised = None if alarms is None else [name for name in URGENT if name in alarms.get(unit.handoff_id, ())]
+    return {"verdict": unit.verdict, "reason": unit.reason, "findings": list(unit.findings), "alarms": raised}
+
+
+def _alarms(receipts: list[Receipt], now: int, terms: Supplier | None) -> dict[str | None, set[str]] | None:
+    """Every verdict that each unit had on the way to `now`: a run that ends well may have paged someone first."""
+    if len(receipts) > MOST_RETRACED:
+        return None
+    receipts = sorted(receipts, key=_known_at)
+    instants = [*map(_known_at, receipts), now + 1]
+    held, at = defaultdict(set), instants[0]
+    while at <= now:
+        known = bisect_right(instants, at)
+        judgement = judge(receipts[:known], at, terms)
+        for key, unit in judgement.units.items():
+            held[key].add(unit.verdict)
+        at = min(instants[known], judgement.next_change or instants[known])
+    return held
+
+
+def _known_at(receipt: Receipt) -> int:
+    return min(receipt.time, receipt.arrived or receipt.time)

@@ -1,0 +1,145 @@
+"""What follows from a unit's verdict: its row, its place in the gauges, its history, its span and its measurements."""
+
+from dataclasses import dataclass, field
+
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import Unit
+from otel_deadline_processor.engine.labels import LabelSets
+from otel_deadline_processor.engine.policy.learning import bucket
+from otel_deadline_processor.engine.policy.observing import observe
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.outputs.recorder import Measurements
+from otel_deadline_processor.store.operations import Writes
+from otel_deadline_processor.store.records import (
+    NEVER,
+    Announcement,
+    Labels,
+    OperationRow,
+    Published,
+    State,
+    UnitRow,
+    pack,
+)
+
+LINGER = 900 * SECOND
+"""How long the gauges go on counting a unit that has settled."""
+
+
+@dataclass(slots=True)
+class Publisher:
+    """Gathers one sweep's changes. Nothing is visible until `writes` is committed and `measured` recorded."""
+
+    now: int
+    watermark: int
+    label_sets: LabelSets
+    announcing: bool
+    writes: Writes = field(default_factory=Writes)
+    measured: Measurements = field(default_factory=Measurements)
+
+    def publish(self, operation: OperationRow, state: State, unit: Unit) -> None:
+        published = state.published_units.get(unit.handoff_id or "")
+        old = published.row if published else None
+        row = UnitRow.of(operation.operation, unit, self._current_until(unit, published))
+        if published is None:
+            published = state.published_units[row.handoff] = Published(row)
+        elif row == old and not unit.waits and published.measured == _milestones(unit):
+            return
+
+        same_labels = old is not None and old.task == row.task and old.service == row.service
+        labels = (same_labels and published.labels) or self.label_sets.of(row, self.measured)
+        if row != old:
+            self._move(published, old, row, labels)
+            if old is None or (old.verdict, old.reason, old.findings) != (row.verdict, row.reason, row.findings):
+                self._transition(operation, state, unit, old, row, labels)
+        self._measure(published, unit, labels)
+        if unit.settled_at is not None and not published.observed and labels[1] == row.task:
+            published.observed = True
+            self._observe(unit, labels[1])
+
+    def uncount(self, published: Published) -> None:
+        if published.labels:
+            self.writes.tally(published.labels, published.row, -1)
+            published.labels = None
+
+    def withdraw(self, published: Published) -> None:
+        self.uncount(published)
+        self.writes.removed_units.append(published.row)
+
+    def _current_until(self, unit: Unit, published: Published | None) -> int:
+        if unit.settled_at is None:
+            return NEVER
+        until = unit.settled_at + LINGER
+        if published and published.row.verdict == unit.verdict and published.row.current_until != NEVER:
+            return max(until, published.row.current_until)
+        # A verdict that an outage delayed still gets its full time in the gauges, or its alert would be lost.
+        is_news = until > self.watermark or (published and published.labels and published.row.verdict != unit.verdict)
+        return max(until, self.now + LINGER) if is_news else until
+
+    def _move(self, published: Published, old: UnitRow | None, row: UnitRow, labels: Labels) -> None:
+        if old and old.began != row.began:
+            self.withdraw(published)
+        else:
+            self.uncount(published)
+        counted = row.current_until > self.watermark
+        self.writes.tally(labels, row, int(counted))  # Even a zero makes the label set known.
+        self.writes.units.append(row)
+        published.row, published.labels = row, labels if counted else None
+
+    def _transition(
+        self, operation: OperationRow, state: State, unit: Unit, old: UnitRow | None, row: UnitRow, labels: Labels
+    ) -> None:
+        number = state.transitions
+        state.transitions += 1
+        self.writes.transitions.append(
+            (operation.born, row.operation, number, row.handoff, self.now, row.verdict, row.reason, row.findings)
+        )
+        if old is None or old.verdict != row.verdict:
+            self.measured.counts[metrics.TRANSITIONS, (*labels, row.verdict, row.reason)] += 1
+        if self.announcing:
+            previous = old.verdict if old else None
+            announcement = Announcement(row, number, self.now, previous, unit.explain(), *_sides(unit))
+            self.writes.outbox.append((row.operation, 0, pack(announcement)))
+
+    def _measure(self, published: Published, unit: Unit, labels: Labels) -> None:
+        """Each acceptance, stop and closed wait is measured once, however often the unit is judged."""
+        samples = self.measured.samples
+        was_accepted, last_stop = published.measured
+        accepted, stop = _milestones(unit)
+        published.measured = accepted or was_accepted, max(stop, last_stop)
+        if accepted and not was_accepted and unit.handoff_id and unit.accepted_at:
+            samples[metrics.ACCEPT_DURATION, labels].append(_seconds(unit.began_at, unit.accepted_at))
+        if stop > last_stop:
+            self.measured.counts[metrics.STOPS, (*labels, unit.stop_cause or "unknown")] += 1
+            samples[metrics.DURATION, labels].append(_seconds(unit.accepted_at or unit.began_at, stop))
+            if unit.deadline is not None and unit.deadline > unit.began_at:
+                used = _seconds(unit.began_at, stop) / _seconds(unit.began_at, unit.deadline)
+                samples[metrics.BUDGET_USED, labels].append(used)
+        if unit.waits:
+            closed = sorted((wait.closed_at, wait.opened_at) for wait in unit.waits if wait.closed_at is not None)
+            for closed_at, opened_at in closed[published.measured_waits :]:
+                samples[metrics.WAIT_DURATION, labels].append(_seconds(opened_at, closed_at))
+            published.measured_waits = max(published.measured_waits, len(closed))
+
+    def _observe(self, unit: Unit, task: str) -> None:
+        for term, value, cut_off in observe(unit):
+            self.writes.observed.setdefault((task, term, bucket(value)), [0, 0, unit.began_at])[cut_off] += 1
+
+
+def _milestones(unit: Unit) -> tuple[bool, int]:
+    """Whether it was accepted and when it stopped, once enough is known to measure from."""
+    if unit.task is None or unit.accepted_at is None:
+        return False, 0
+    return True, unit.stopped_at or 0
+
+
+def _seconds(start: int, end: int) -> float:
+    return (end - start) / SECOND if end > start else 0
+
+
+def _sides(unit: Unit) -> tuple[bytes, bytes]:
+    """Where the unit's work is traced (or, failing that, where it was delegated), and the other side of its handoff."""
+    delegated = next((receipt.context for receipt in unit.receipts if receipt.event == "delegated"), b"")
+    for receipt in reversed(unit.receipts):
+        if receipt.event in ("started", "accepted", "rejected"):
+            return receipt.context, delegated
+    return delegated or (unit.receipts[0].context if unit.receipts else b""), b""

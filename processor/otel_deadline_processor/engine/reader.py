@@ -1,0 +1,94 @@
+"""Everything that only reads. Each thread has a connection of its own, so a reader never waits for the writer."""
+
+import threading
+from typing import NamedTuple
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import FINDINGS, VERDICTS, Judgement
+from otel_deadline_processor.engine.review import verdicts
+from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.outputs.recorder import Snapshot
+from otel_deadline_processor.store import gauges, inbox, operations, outbox, units
+from otel_deadline_processor.store.database import Database, connect
+from otel_deadline_processor.store.records import Labels, State, UnitRow, unpack_parts, unpack_state
+
+
+class Operation(NamedTuple):
+    id: str
+    judged_at: int
+    judgement: Judgement
+    receipts: list[Receipt]
+    history: list[units.Transition]
+    state: State
+
+
+class Reader:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._connections: dict[int, Database] = {}
+
+    @property
+    def _db(self) -> Database:
+        thread = threading.get_ident()
+        if thread not in self._connections:
+            self._connections[thread] = connect(self._stage.settings.db)
+        return self._connections[thread]
+
+    def close(self) -> None:
+        for db in self._connections.values():
+            db.close()
+
+    def operation(self, operation_id: str) -> Operation | None:
+        """Judged afresh at the horizon, so that the numbers behind each verdict are current."""
+        with self._db.transaction(read_only=True):
+            row = operations.find(self._db, operation_id)
+            if row is None:
+                return None
+            parts = operations.stored_parts(self._db, [row]).get(operation_id, [])
+            history = units.history(self._db, row)
+        state = unpack_state(row.state) if row.state else State()
+        receipts = unpack_parts(parts)
+        at = max(self._stage.watermark.instant, state.judged_at)
+        return Operation(operation_id, at, verdicts(state, receipts, at, self._stage.policy), receipts, history, state)
+
+    def newest(self, wanted: units.Filter, most: int, after: units.Position | None = None) -> list[UnitRow]:
+        return units.newest(self._db, wanted, most, after)
+
+    def counts(self) -> dict[Labels, dict[str, int]]:
+        return gauges.read(self._db)
+
+    def snapshot(self) -> Snapshot:
+        """With the store out of reach its gauges are left out, not zero, and the stage's own still answer."""
+        stage = self._stage
+        snapshot = stage.recorder.snapshot()
+        health: dict[metrics.Metric, float] = {
+            metrics.HORIZON_LAG: (stage.clock.now() - stage.watermark.instant) / SECOND,
+            metrics.HOLDING: stage.holding,
+            metrics.CLOCK_STEP: stage.clock.step / SECOND,
+            metrics.STORE_UP: stage.fault is None,
+            metrics.STORE_DIGITS: len(stage.shard.digits),
+        }
+        try:
+            counts = self.counts()
+            health |= self._store_health()
+        except Unavailable:
+            health[metrics.STORE_UP] = False
+        else:
+            for metric, names in ((metrics.UNITS, VERDICTS), (metrics.FLAGGED, FINDINGS)):
+                snapshot[metric] = {(*labels, name): counts[labels].get(name, 0) for labels in counts for name in names}
+        return snapshot | {metric: {(): float(value)} for metric, value in health.items()}
+
+    def _store_health(self) -> dict[metrics.Metric, float]:
+        now, watermark = self._stage.clock.now(), self._stage.watermark.instant
+        waits = (
+            now - (inbox.oldest_arrival(self._db) or now),
+            watermark - (operations.earliest_due(self._db) or watermark),
+        )
+        return {
+            metrics.SWEEP_LAG: max(0, *waits) / SECOND,
+            metrics.STORE_SIZE: self._db.size(),
+            metrics.SPAN_BACKLOG: outbox.backlog(self._db),
+        }

@@ -1,0 +1,149 @@
+"""One operation's turn in a sweep."""
+
+import logging
+from operator import attrgetter
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.judge import Judgement, judge, still_steady
+from otel_deadline_processor.engine.policy.pinning import Policy
+from otel_deadline_processor.engine.publish import Publisher
+from otel_deadline_processor.engine.quota import Quota, may_exceed, thin_progress
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.store.records import (
+    NEVER,
+    OperationRow,
+    State,
+    join_parts,
+    pack,
+    unpack_parts,
+    unpack_state,
+)
+
+_log = logging.getLogger(__name__)
+
+_MOST_PARTS = 32
+_MOST_UNJUDGED_PARTS = 256
+_LARGE = 1_000
+_REST_A_RECEIPT = 50_000
+"""Nanoseconds. A large operation rests in proportion to its size, so it is not read again for each new receipt."""
+_LONGEST_REST = 20 * SECOND
+_SEQUENCE, _TIME, _ARRIVED = map(attrgetter, ("sequence", "time", "arrived"))
+
+
+def verdicts(state: State, receipts: list[Receipt], watermark: int, policy: Policy) -> Judgement:
+    """Judge as the stage does: on pinned terms, and never at an earlier instant than last time."""
+    return judge(receipts, max(watermark, state.judged_at), policy.pinning(state.pinned, receipts))
+
+
+class Review:
+    __slots__ = ("_arrived", "_publisher", "_settled", "_state", "new", "row")
+
+    def __init__(self, publisher: Publisher, row: OperationRow, new: list[bytes], expired_through: int) -> None:
+        self.row = row
+        self.new = new
+        self._arrived = unpack_parts(new)
+        self._publisher = publisher
+        self._state = unpack_state(row.state) if row.state else State(floor=expired_through)
+        self._settled = row.settled
+
+    def put_off(self) -> bool:
+        """If the judge can wait, store any new receipts for a later judgement and return True."""
+        state, watermark = self._state, self._publisher.watermark
+        unjudged = self.row.parts - state.judged_parts
+        if not self.new:
+            if watermark >= state.next_change or unjudged:
+                return False
+        elif (
+            state.steady
+            and watermark < state.next_change
+            and unjudged < _MOST_UNJUDGED_PARTS
+            and len(self._arrived) <= _LARGE
+            and (steady := still_steady(state.steady, sorted(self._arrived, key=_SEQUENCE)))
+        ):
+            state.steady = steady
+        elif 0 < (rest := state.rest_until - self._publisher.now) <= _LONGEST_REST:
+            state.next_change, state.steady, self._settled = min(state.next_change, watermark + rest), {}, None
+        else:
+            return False
+        self._save(self.row, join_parts(self.new))
+        return True
+
+    def judge(self, stored: list[bytes], policy: Policy) -> Quota | None:
+        """Judge and publish. If receipts were turned away at a limit, return what refused them."""
+        publisher, state = self._publisher, self._state
+        given = unpack_parts(stored) + self._arrived if stored else self._arrived
+        receipts = [receipt for receipt in given if receipt.time > state.floor] if state.floor else given
+        self._count("expired", len(given) - len(receipts))
+        if not receipts:
+            publisher.writes.forgotten.append(self.row)
+            return None
+        judgement, full = verdicts(state, receipts, publisher.watermark, policy), None
+        if judgement.duplicates or may_exceed(len(receipts)):
+            self._count("duplicate", judgement.duplicates)
+            distinct = [receipt for unit in judgement.units.values() for receipt in unit.receipts]
+            distinct += [receipt for receipt in receipts if not receipt.trusted]
+            receipts, full = self._within_limits(distinct)
+            if len(receipts) < len(distinct):
+                judgement = verdicts(state, receipts, publisher.watermark, policy)
+
+        for handoff in state.published_units.keys() - {handoff or "" for handoff in judgement.units}:
+            publisher.withdraw(state.published_units.pop(handoff))
+        for unit in judgement.units.values():
+            publisher.publish(self.row, state, unit)
+
+        state.judged_at = max(state.judged_at, publisher.watermark)
+        state.next_change = NEVER if judgement.next_change is None else min(judgement.next_change, NEVER)
+        state.steady = judgement.steady
+        if len(receipts) > _LARGE:
+            rest = min(len(receipts) * _REST_A_RECEIPT, _LONGEST_REST)
+            state.rest_until = publisher.now + rest
+            state.next_change = max(state.next_change, publisher.watermark + rest)
+        self._settled = self._retention_start(judgement, receipts)
+
+        row = self.row
+        if len(receipts) < len(given) or row.parts >= _MOST_PARTS:
+            publisher.writes.rewritten.append((row.born, row.operation))
+            row, parts = row._replace(parts=0), [pack(receipts)]
+        else:
+            parts = join_parts(self.new)
+        state.judged_parts = row.parts + len(parts)
+        self._save(row, parts)
+        return full
+
+    def _within_limits(self, receipts: list[Receipt]) -> tuple[list[Receipt], Quota | None]:
+        quota = Quota()
+        admitted = quota.admit(receipts)
+        kept = thin_progress(admitted)
+        if dropped := len(receipts) - len(kept):
+            if not self._state.dropped:
+                _log.warning(
+                    "operation %s has reached a limit, and some of its receipts are dropped", self.row.operation
+                )
+            self._state.dropped += dropped
+            self._count("dropped", dropped)
+        return kept, quota if len(admitted) < len(receipts) else None
+
+    def _count(self, result: str, receipts: int) -> None:
+        if receipts:
+            self._publisher.measured.counts[metrics.RECEIPTS, (result,)] += receipts
+
+    def _retention_start(self, judgement: Judgement, receipts: list[Receipt]) -> int | None:
+        """Once every unit has settled and none is waiting: the last settling, live deadline or arrival."""
+        latest = judgement.live_until or 0
+        for unit in judgement.units.values():
+            if unit.settled_at is None or judgement.waiting:
+                return None
+            latest = max(latest, unit.settled_at)
+        last_arrival = max(filter(None, map(_ARRIVED, receipts)), default=0)
+        self._state.newest = min(max(map(_TIME, receipts)), last_arrival)
+        return max(latest, last_arrival)
+
+    def _save(self, row: OperationRow, parts: list[bytes]) -> None:
+        publisher, due = self._publisher, self._state.next_change
+        for published in self._state.published_units.values():
+            if published.row.current_until <= publisher.watermark:
+                publisher.uncount(published)
+            elif published.labels:
+                due = min(due, published.row.current_until)
+        publisher.writes.save(row, parts, None if due == NEVER else due, self._settled, pack(self._state))

@@ -1,0 +1,105 @@
+"""The stage without its listeners: receipts in, sweeps on time, answers out."""
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import attrgetter, countOf
+
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor import limits
+from otel_deadline_processor.engine.clock import Clock
+from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.sweeper import Sweeper
+from otel_deadline_processor.engine.watermark import Watermark
+from otel_deadline_processor.ingest import Batch
+from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor.outputs.recorder import Measurements, Recorder
+from otel_deadline_processor.store import inbox, outbox, probes
+from otel_deadline_processor.store.database import connect
+from otel_deadline_processor.store.shard import Shard
+
+_HOUSEKEEPING_EVERY = 5 * SECOND
+_LONGEST_WAIT = SECOND
+
+
+class Stage:
+    """Everything that writes. One thread at a time calls `take` and `sweep`; any thread may read the attributes."""
+
+    def __init__(self, settings: Settings, monotonic: Callable[[], int] = time.monotonic_ns) -> None:
+        self.settings = settings
+        self.db = connect(settings.db)
+        self.recorder = Recorder()
+        self.watermark = Watermark(settings)
+        existed = self.db.prepare()
+        self.shard = Shard.read(self.db)
+        self.clock = Clock(self.db.now(), int(settings.max_hold * SECOND), monotonic)
+        if existed and not self.db.shared:  # Other replicas may have kept listening; the horizon will tell.
+            self.interrupt()
+        self._sweeper = Sweeper(self.db, settings, self.recorder)
+        self.policy = self._sweeper.policy
+        self.fault: str | None = None
+        """Why the last write failed, if it did."""
+        self.behind = False
+        """Receipts have waited too long for the judge, and should be judged before more are taken."""
+        self._housekeeping_at: int | None = None
+
+    @property
+    def holding(self) -> bool:
+        return self.watermark.holding or self.fault is not None
+
+    def interrupt(self) -> None:
+        """Hold the timers, because a sender was turned away and will try again. Any thread may call this."""
+        self.watermark.interrupt(self.clock.now())
+
+    def take(self, batches: Sequence[Batch]) -> None:
+        """Store the batches durably, in one transaction. A receipt past a limit joins its batch's `refused`."""
+        now = self.clock.now()
+        returned: list[int] = []
+        measured = Measurements()
+        for batch in batches:
+            self._refuse_surplus(batch)
+            returned += batch.probes
+            _measure(batch, now, measured)
+        if returned or any(batch.receipts for batch in batches):
+            with self.db.transaction():
+                inbox.append(self.db, (batch.receipts for batch in batches), now)
+                probes.note_returned(self.db, returned)
+        self.recorder.record(measured)
+
+    def sweep(self) -> bool:
+        """Do a bounded share of whatever is due, and return whether more is waiting."""
+        self.clock.compare(self.db.now)
+        self.watermark.advance(self.db, self.clock.now)
+        now, watermark = self.clock.now(), self.watermark.instant
+        self._keep_house(now)
+        more_new = self._sweeper.judge_new(now, watermark)
+        self.behind = more_new and not 0 <= now - (inbox.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
+        more_due = self._sweeper.judge_due(now, watermark)
+        more_old = self._sweeper.expire(now, watermark)
+        return more_new or more_due or more_old
+
+    def _keep_house(self, now: int) -> None:
+        if self._housekeeping_at is None or self.clock.monotonic() >= self._housekeeping_at:
+            self._sweeper.refresh(now)
+            with self.db.transaction():
+                dropped = outbox.trim(self.db, limits.UNDELIVERED_SPANS)
+            self.recorder.count(metrics.SPANS, "dropped", by=dropped)
+            self._housekeeping_at = self.clock.monotonic() + _HOUSEKEEPING_EVERY
+
+    def _refuse_surplus(self, batch: Batch) -> None:
+        for operation, quota in self._sweeper.full.items():
+            offered = batch.receipts.pop(operation, [])
+            refusals = list(map(quota.refusal, offered))
+            batch.refused.update(filter(None, refusals))
+            if kept := [receipt for receipt, refusal in zip(offered, refusals, strict=True) if not refusal]:
+                batch.receipts[operation] = kept
+
+
+def _measure(batch: Batch, now: int, measured: Measurements) -> None:
+    receipts = list(chain.from_iterable(batch.receipts.values()))
+    measured.counts[metrics.RECEIPTS, ("taken",)] += len(receipts)
+    measured.counts[metrics.RECEIPTS, ("refused",)] += batch.refused.total()
+    if receipts:
+        measured.counts[metrics.RECEIPTS, ("untrusted",)] += countOf(map(attrgetter("trusted"), receipts), False)
+        oldest = min(map(attrgetter("time"), receipts))
+        measured.samples[metrics.EVIDENCE_LAG, ()].append(max(now - oldest, 0) / SECOND)

@@ -1,0 +1,142 @@
+"""The one thread that decodes, stores and judges.
+
+Under the GIL a second busy thread would only slow this one. Requests that arrive together share a commit. Under load,
+requests and sweeps get equal time, and when the judge falls behind it goes first, so that overload reaches the senders
+as push-back and not as stale verdicts.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from math import inf
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.ingest import Batch
+
+_log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+
+_SWEEP_EVERY = 0.25
+_GATHER_FOR = 0.05
+_RECEIPTS_A_COMMIT = 10_000
+_LULL = 0.005
+"""With no request for this long, the time goes back to a sweep that has more to do."""
+
+
+class _Job(NamedTuple):
+    future: "Future[Any]"
+    work: Callable[[], Any]
+    gives_batch: bool = False
+
+
+class Worker:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._stopping = False
+        self._unswept = False
+        self._thread = threading.Thread(target=self._work, name="stage", daemon=True)
+        self._logged: dict[str, str] = {}
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Finish the jobs already given, then close the store."""
+        self.call(lambda: setattr(self, "_stopping", True))
+        self._thread.join()
+
+    def ingest(self, decode: Callable[[], Batch]) -> "Future[Batch]":
+        """The future is done once the batch is committed."""
+        return self._submit(_Job(Future(), decode, gives_batch=True))
+
+    def call(self, work: Callable[[], _T]) -> "Future[_T]":
+        return self._submit(_Job(Future(), work))
+
+    def catch_up(self) -> "Future[object]":
+        """Judge what has been acknowledged, so that a reader sees its own writes."""
+        return self.call(lambda: self._unswept and self._sweep())
+
+    def _submit(self, job: _Job) -> "Future[Any]":
+        self._jobs.put(job)
+        return job.future
+
+    def _work(self) -> None:
+        while not self._stopping:
+            began = time.monotonic()
+            more = self._sweep()
+            if more and self._stage.behind:
+                continue
+            ended = time.monotonic()
+            sweep_at = ended + (ended - began if more else _SWEEP_EVERY)
+            while not self._stopping and (left := sweep_at - time.monotonic()) > 0:
+                if not self._serve(wait=_LULL if more else left):
+                    break
+        self._sweep()
+        self._stage.db.close()
+
+    def _serve(self, wait: float) -> bool:
+        """Do the next job and those that follow at once. Return whether one came in that many seconds."""
+        decoded: list[tuple[Future[Batch], Batch]] = []
+        until, receipts = inf, 0
+        while time.monotonic() < until and receipts < _RECEIPTS_A_COMMIT:
+            try:
+                future, work, gives_batch = self._jobs.get(timeout=wait)
+            except Empty:
+                break
+            wait, until = 0, min(until, time.monotonic() + _GATHER_FOR)
+            if not future.set_running_or_notify_cancel():
+                continue
+            try:
+                result = work()
+            except Exception as error:
+                future.set_exception(error)
+                continue
+            if gives_batch:
+                decoded.append((future, result))
+                receipts += sum(map(len, result.receipts.values()))
+            else:
+                future.set_result(result)
+        if decoded:
+            self._commit(decoded)
+        return until < inf
+
+    def _commit(self, decoded: list[tuple["Future[Batch]", Batch]]) -> None:
+        self._attempt("store receipts", lambda: self._stage.take([batch for _, batch in decoded]))
+        self._unswept = True
+        for future, batch in decoded:
+            if self._stage.fault:
+                future.set_exception(Unavailable(self._stage.fault))
+            else:
+                future.set_result(batch)
+
+    def _sweep(self) -> bool:
+        self._unswept = more = bool(self._attempt("sweep", self._stage.sweep))
+        return more
+
+    def _attempt(self, action: str, work: Callable[[], _T]) -> _T | None:
+        """Any failure is a passing one: it holds the timers, is logged once, and the action is tried again."""
+        try:
+            result = work()
+        except Exception as error:
+            expected = isinstance(error, Unavailable)
+            fault = str(error) if expected else "internal error"
+            if self._logged.get(action) != fault:
+                _log.error("cannot %s, and will keep trying: %s", action, fault, exc_info=not expected)
+            self._stage.fault = self._logged[action] = fault
+            self._stage.interrupt()
+            return None
+        self._stage.fault = None
+        if self._logged.pop(action, None):
+            _log.info("able to %s again", action)
+        return result

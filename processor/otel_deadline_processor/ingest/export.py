@@ -1,0 +1,100 @@
+"""An operation's receipts as OTLP/JSON that `replay` judges as the stage did.
+
+A verdict also rests on what only the stage knows: when a receipt arrived, whether it was authentic, and the terms that
+the policy supplied. These travel as *notes*, attributes that the network receivers drop like any unknown one.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from types import MappingProxyType
+from typing import Any, Final
+
+import msgspec
+
+from otel_deadline.contract.reading import MalformedReceipt, read_attribute, read_instant
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import ATTRIBUTES, PREFIX, SCOPE, SECOND, TERMS
+
+NOTES: Final = PREFIX + "replay."
+
+_ARRIVED = "replay.arrived"
+_UNTRUSTED = "replay.untrusted"
+_PINNED = {term: term for term in (*TERMS, "accept_within") if term != "deadline"} | {"timeout": "margin"}
+"""Each term that a policy can give, and an attribute of the same type."""
+
+
+def encode_json(
+    operation_id: str,
+    receipts: Iterable[Receipt],
+    pinned: Mapping[str | None, Mapping[str, Any]] = MappingProxyType({}),
+) -> bytes:
+    """One request on one line. `pinned` holds terms by handoff, in the form of a receipt's facts."""
+    unwritten = dict(pinned)
+    by_service: dict[str, list[msgspec.Raw]] = {}
+    for receipt in receipts:
+        span = _span(operation_id, receipt, unwritten.pop(receipt.handoff, {}))
+        by_service.setdefault(receipt.service, []).append(msgspec.Raw(msgspec.json.encode(span)))
+    resources = [
+        {
+            "resource": {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]},
+            "scopeSpans": [{"scope": {"name": SCOPE}, "spans": spans}],
+        }
+        for service, spans in by_service.items()
+    ]
+    return msgspec.json.encode({"resourceSpans": resources}) + b"\n"
+
+
+def read_notes(attributes: Mapping[str, object]) -> tuple[int | None, bool, dict[str, Any]]:
+    """Return when the receipt arrived, whether it was authentic, and the terms pinned to its unit."""
+    try:
+        arrived = read_instant(attributes[_ARRIVED]) if _ARRIVED in attributes else None
+    except ValueError as error:
+        raise MalformedReceipt(f"{PREFIX}{_ARRIVED} {error}") from None
+    terms = {
+        term: read_attribute(like, attributes[note])
+        for term, like in _PINNED.items()
+        if (note := f"replay.pinned.{term}") in attributes
+    }
+    return arrived, not attributes.get(_UNTRUSTED), {term: value for term, value in terms.items() if value is not None}
+
+
+def _span(operation_id: str, receipt: Receipt, pinned: Mapping[str, Any]) -> dict[str, object]:
+    stated = {
+        "operation.id": operation_id,
+        "execution.id": receipt.execution,
+        "sequence": receipt.sequence,
+        "handoff.id": receipt.handoff,
+        **receipt.facts,
+    }
+    values = {name: _any_value(ATTRIBUTES[name].kind, value) for name, value in stated.items() if value is not None}
+    if receipt.arrived is not None:
+        values[_ARRIVED] = _any_value("instant", receipt.arrived)
+    if not receipt.trusted:
+        values[_UNTRUSTED] = _any_value("flag", True)
+    for term, value in pinned.items():
+        if value is not None:
+            values[f"replay.pinned.{term}"] = _any_value(ATTRIBUTES[_PINNED[term]].kind, value)
+    return {
+        "traceId": receipt.context[:16].hex(),
+        "spanId": receipt.context[16:24].hex(),
+        "parentSpanId": receipt.context[24:].hex(),
+        "name": PREFIX + receipt.event,
+        "kind": 1,
+        "startTimeUnixNano": str(receipt.time),
+        "endTimeUnixNano": str(receipt.time),
+        "attributes": [{"key": PREFIX + name, "value": value} for name, value in values.items()],
+    }
+
+
+def _any_value(kind: str, value: Any) -> dict[str, object]:
+    match kind:
+        case "flag":
+            return {"boolValue": value}
+        case "count":
+            return {"intValue": str(value)}
+        case "seconds":
+            return {"doubleValue": value / SECOND}
+        case "instant":
+            seconds, nanoseconds = divmod(value, SECOND)
+            return {"stringValue": f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{nanoseconds:09}Z"}
+    return {"stringValue": value}

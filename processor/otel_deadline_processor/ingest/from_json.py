@@ -1,0 +1,225 @@
+"""OTLP/JSON, read by msgspec into structures cut down to what a receipt needs. Whatever is `Raw` goes unparsed."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from otel_deadline.contract.vocabulary import SCOPE
+from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch, NotJson, limit_fields
+from otel_deadline_processor.ingest.keys import Keys
+from otel_deadline_processor.ingest.nesting import limit_nesting
+from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, Encoding, Pair, Reader, Span
+
+_T = TypeVar("_T")
+
+
+class _Message(Struct, rename="camel", gc=False):
+    """In protobuf's JSON, any field may be left out or null, and unknown ones are ignored."""
+
+
+class _AnyValue(_Message):
+    string_value: str | None = None
+    bool_value: bool | None = None
+    int_value: int | float | str | None = None
+    double_value: float | str | None = None
+    array_value: _Message | None = None
+    kvlist_value: _Message | None = None
+    bytes_value: str | None = None
+
+
+class _Key(_Message):
+    key: str | None = None
+
+
+class _KeyValue(_Key):
+    value: _AnyValue | None = None
+
+
+class _Span(_Message):
+    trace_id: str | None = None
+    span_id: str | None = None
+    parent_span_id: str | None = None
+    name: str | None = None
+    start_time_unix_nano: int | float | str | None = None
+    attributes: list[Raw] | None = None
+
+
+class _Scope(_Message):
+    name: str | None = None
+
+
+class _ScopeSpans(_Message):
+    scope: _Scope | None = None
+    spans: list[Raw] | None = None
+
+
+class _Resource(_Message):
+    attributes: list[Raw] | None = None
+
+
+class _ResourceSpans(_Message):
+    resource: _Resource | None = None
+    scope_spans: list[_ScopeSpans] | None = None
+
+
+class _Request(_Message):
+    resource_spans: list[_ResourceSpans] | None = None
+
+
+class _SavedRequest(_Request):
+    """One file exporter may serve the pipelines of every signal."""
+
+    resource_metrics: list[_Message] | None = None
+    resource_logs: list[_Message] | None = None
+    resource_profiles: list[_Message] | None = None
+
+
+_saved_requests = msgspec.json.Decoder(_SavedRequest | list[_SavedRequest]).decode_lines
+_request = msgspec.json.Decoder(_Request).decode
+_span = msgspec.json.Decoder(_Span).decode
+_key_value = msgspec.json.Decoder(_KeyValue).decode
+_key = msgspec.json.Decoder(_Key).decode
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_EMPTY = re.compile(rb"[\s\[\]{},]*")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
+_NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
+
+
+def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
+    """Read an `ExportTraceServiceRequest` from the network."""
+    limit_fields(body, b",")
+    limit_nesting(body)
+    request = _parse(_request, body.removeprefix(codecs.BOM_UTF8))
+    return _read(request.resource_spans or [], Reader(_ENCODING, arrived, keys))
+
+
+def decode_saved(body: bytes, keys: Keys | None = None) -> Batch:
+    """Read requests, or arrays of them, from the operator's own file, believing the notes of `encode_json`."""
+    resources = []
+    for value in _parse(_saved_requests, body):
+        for request in value if isinstance(value, list) else [value]:
+            if request == _SavedRequest() and not _EMPTY.fullmatch(body):
+                raise BadRequest("the JSON is not an OTLP request: it has no resourceSpans")
+            resources += request.resource_spans or []
+    return _read(resources, Reader(_ENCODING, None, keys, saved=True))
+
+
+def _read(resources: list[_ResourceSpans], reader: Reader) -> Batch:
+    reader.expect(len(resources), "resources")
+    for resource in resources:
+        service = None
+        reader.expect(len(resource.scope_spans or ()), "scopes")
+        for scope in resource.scope_spans or ():
+            spans = scope.spans or []
+            if scope.scope is None or scope.scope.name != SCOPE:
+                reader.batch.skipped += len(spans)
+                continue
+            reader.expect(len(spans), "receipts")
+            if service is None:
+                service = _ENCODING.service(_encoded(resource.resource.attributes) if resource.resource else [])
+            reader.take(_parse_spans(spans, reader.batch.refused), service)
+    return reader.batch
+
+
+def _parse(decode: Callable[[bytes], _T], body: bytes) -> _T:
+    try:
+        try:
+            return decode(body)
+        except msgspec.DecodeError:
+            if not _SURROGATE.search(body):
+                raise
+        return decode(_mend_surrogates(body))
+    except msgspec.ValidationError as error:
+        raise BadRequest(f"the JSON is not an OTLP request: {error}") from None
+    except msgspec.DecodeError as error:
+        cause, _, offset = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
+        raise NotJson(cause, int(offset[:-1]) if offset else len(body)) from None
+    except UnicodeDecodeError:
+        raise BadRequest("the JSON is not in UTF-8") from None
+    except RecursionError:
+        raise BadRequest("the JSON is nested too deeply") from None
+
+
+def _mend_surrogates(body: bytes) -> bytes:
+    """Replace each half of a surrogate pair that stands alone, which msgspec will not even skip.
+
+    A JavaScript SDK sends one when it cuts a prompt in the middle of an emoji, and the receipts beside it must not be
+    lost for that. Escaped backslashes are put aside meanwhile, as bytes that UTF-8 never uses.
+    """
+    mended = _LONE_SURROGATE.sub(rb"\\ufffd", body.replace(rb"\\", b"\xfe\xff"), count=MAX_RECEIPTS)
+    return mended.replace(b"\xfe\xff", rb"\\")
+
+
+def _parse_spans(spans: list[Raw], refused: Counter[str]) -> Iterator[Span]:
+    for encoded in spans:
+        try:
+            span = _span(encoded)
+        except _UNREADABLE:
+            refused["the span is not an OTLP/JSON span: a field has the wrong type"] += 1
+            continue
+        time = _integer(span.start_time_unix_nano or 0)
+        if time is None or time < 0:
+            refused["the span's startTimeUnixNano must be a whole number, not negative"] += 1
+            continue
+        try:
+            context = bytes.fromhex(f"{span.trace_id}{span.span_id}{span.parent_span_id or ''}")
+        except ValueError:
+            context = b""
+        yield span.name or "", time, _encoded(span.attributes), context
+
+
+def _encoded(attributes: list[Raw] | None) -> list[bytes]:
+    return list(map(bytes, attributes[: MAX_ATTRIBUTES + 1])) if attributes else []
+
+
+def _parse_attribute(encoded: bytes) -> Pair:
+    try:
+        pair = _key_value(encoded)
+    except _UNREADABLE:
+        try:
+            return _key(encoded).key or "", NOT_A_SCALAR
+        except _UNREADABLE:
+            return "", None
+    return pair.key or "", pair.value and _scalar(pair.value)
+
+
+def _scalar(value: _AnyValue) -> object:
+    if value.string_value is not None:
+        return value.string_value
+    if value.bool_value is not None:
+        return value.bool_value
+    if value.int_value is not None:
+        number = _integer(value.int_value)
+        return NOT_A_SCALAR if number is None else number
+    if value.double_value is not None:
+        try:
+            return float(value.double_value)
+        except ValueError:
+            return NOT_A_SCALAR
+    return None if value == _AnyValue() else NOT_A_SCALAR
+
+
+def _integer(value: int | float | str) -> int | None:
+    """A 64-bit integer comes as a number or a string, and either may have a point or an exponent."""
+    number: int | float | Decimal
+    if not isinstance(value, str):
+        number = value
+    elif value.isdecimal() and len(value) <= 20:
+        number = int(value)
+    elif _NUMBER.fullmatch(value):
+        number = Decimal(value)
+    else:
+        return None
+    return int(number) if -(2**63) <= number < 2**64 and number == int(number) else None
+
+
+_ENCODING = Encoding(_parse_attribute)

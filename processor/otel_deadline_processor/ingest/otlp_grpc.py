@@ -1,0 +1,68 @@
+"""OTLP/gRPC: `TraceService/Export`."""
+
+import asyncio
+from typing import TypeAlias
+
+import grpc
+
+from otel_deadline_processor import limits
+from otel_deadline_processor.ingest import decode_protobuf
+from otel_deadline_processor.ingest.intake import SHARD_HEADER, Intake, Refused
+from otel_deadline_processor.web.access import Tokens
+
+_Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+
+_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+_CODES = {"malformed": grpc.StatusCode.INVALID_ARGUMENT, "unauthorized": grpc.StatusCode.UNAUTHENTICATED}
+_READS_AT_ONCE = 4
+"""A message's size is not known until it is all in memory, where gRPC has it up to three times."""
+
+
+def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
+    reading = asyncio.Semaphore(_READS_AT_ONCE)
+
+    async def take(context: _Context) -> bytes:
+        with intake.request() as claim:
+            if not tokens.allow("write", _metadata(context, "authorization") or ""):
+                raise Refused("unauthorized", "send the write token as `authorization: Bearer`")
+            intake.check_shard(_metadata(context, SHARD_HEADER))
+            async with reading:
+                claim(0)
+                body = await _read(context)
+                claim(len(body))
+            return (await intake.store(decode_protobuf, body)).SerializeToString()
+
+    # Declared as a stream, which is the same on the wire. The message then stays with its sender until the token is
+    # checked and there is room for it.
+    async def export(_: object, context: _Context) -> bytes:
+        try:
+            return await take(context)
+        except Refused as refusal:
+            # Not `abort`: its exception would keep the refused body alive until the next garbage collection.
+            context.set_code(_CODES.get(refusal.cause, grpc.StatusCode.UNAVAILABLE))
+            context.set_details(str(refusal))
+            return b""
+
+    handler = grpc.method_handlers_generic_handler(_SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(export)})
+    options = [
+        ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+        ("grpc.http2.bdp_probe", 0),  # Or the window would grow until every waiting message was in memory.
+        ("grpc.so_reuseport", 0),  # Or a second stage would share the port, and take half of the receipts.
+    ]
+    return grpc.aio.server(handlers=[handler], options=options)
+
+
+def _metadata(context: _Context, name: str) -> str | None:
+    return next((str(value) for key, value in context.invocation_metadata() or () if key == name), None)
+
+
+async def _read(context: _Context) -> bytes:
+    try:
+        async with asyncio.timeout(limits.READ_SECONDS):
+            body = await context.read()
+    except TimeoutError:
+        raise Refused("incomplete", f"the message did not arrive within {limits.READ_SECONDS} s") from None
+    if not isinstance(body, bytes):
+        # gRPC has already answered a message past the limit, and tells us no more than that there is none.
+        raise Refused("incomplete", "no message arrived")
+    return body

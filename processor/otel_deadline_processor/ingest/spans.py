@@ -1,0 +1,152 @@
+"""From spans to a batch: all that the two encodings have in common.
+
+Reading an attribute in Python costs far more than parsing it, and most attributes repeat from one receipt to the next.
+So both decoders leave each attribute as the bytes that it came in, and those bytes are the key to a cache.
+"""
+
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import Any, Final
+
+from otel_deadline.contract.reading import MalformedReceipt, assemble, read_attribute, read_receipt, read_service
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, PREFIX
+from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_READINGS, MAX_RECEIPTS, BadRequest, Batch
+from otel_deadline_processor.ingest.export import NOTES, read_notes
+from otel_deadline_processor.ingest.keys import Keys
+
+PROBE: Final = PREFIX + "pulse"
+
+NOT_A_SCALAR: Final = object()
+"""Stands for a value that no receipt may hold, such as an array, so that it need not be parsed."""
+
+Pair = tuple[str, Any]
+Span = tuple[str, int, list[bytes], bytes]
+"""Its name, start time, encoded attributes, and trace, span and parent IDs in a row."""
+
+_EVENTS = {PREFIX + event: event for event in EVENTS}
+_NAMES = {PREFIX + name: name for name in ATTRIBUTES}
+_DROPPED = ("", None)
+_SELDOM_REPEATED = {name for name, attribute in ATTRIBUTES.items() if attribute.kind in ("digest", "instant")}
+
+
+class _Cache(dict[bytes, Pair]):
+    """Holds a few megabytes at most. Unlike `lru_cache`, it can decline what is long or will not come again."""
+
+    def __init__(self, read: Callable[[bytes], Pair], encoding: "Encoding") -> None:
+        self._read, self._encoding = read, encoding
+
+    def __missing__(self, encoded: bytes) -> Pair:
+        self._encoding.readings_left -= 1
+        if self._encoding.readings_left < 0:
+            raise BadRequest(f"the request holds more than {MAX_READINGS:,} different attributes; send smaller batches")
+        pair = self._read(encoded)
+        if pair[0] not in _SELDOM_REPEATED and len(encoded) <= 400:
+            if len(self) >= 16_384:
+                self.clear()
+            self[encoded] = pair
+        return pair
+
+
+class Encoding:
+    """Reads attributes, given a function from the bytes of one `KeyValue` to its key and value."""
+
+    def __init__(self, parse: Callable[[bytes], Pair]) -> None:
+        def as_sent(encoded: bytes) -> Pair:
+            key, value = parse(encoded)
+            return (key.removeprefix(PREFIX), value) if key.startswith(PREFIX) else _DROPPED
+
+        def validated(encoded: bytes) -> Pair:
+            key, value = parse(encoded)
+            if (name := _NAMES.get(key)) and (value := read_attribute(name, value)) is not None:
+                return name, value
+            return (NOTES, True) if key.startswith(NOTES) else _DROPPED
+
+        def service(encoded: bytes) -> Pair:
+            key, value = parse(encoded)
+            return (key, read_service(value)) if key == "service.name" else _DROPPED
+
+        self.as_sent = _Cache(as_sent, self).__getitem__
+        self.validated = _Cache(validated, self).__getitem__
+        self._service = _Cache(service, self).__getitem__
+        self.readings_left = inf
+        """For the request under way."""
+
+    def service(self, resource: list[bytes]) -> str:
+        """The `service.name` among a resource's attributes."""
+        return next((name for key, name in map(self._service, resource[:MAX_ATTRIBUTES]) if key), "")
+
+
+class Reader:
+    """Fills one batch. Only a `saved` request may say when a receipt arrived, or hold any number of them."""
+
+    def __init__(self, encoding: Encoding, arrived: int | None, keys: Keys | None, *, saved: bool = False) -> None:
+        self.batch = Batch()
+        self._encoding = encoding
+        encoding.readings_left = inf if saved else MAX_READINGS
+        self._arrived = arrived
+        self._keys = keys
+        self._saved = saved
+        self._counts = dict.fromkeys(("resources", "scopes", "receipts"), 0)
+
+    def expect(self, number: int, of: str) -> None:
+        """Count items before any work is spent on them."""
+        self._counts[of] += number
+        if self._counts[of] > MAX_RECEIPTS and not self._saved:
+            raise BadRequest(f"the request holds more than {MAX_RECEIPTS:,} {of}; send smaller batches")
+
+    def take(self, spans: Iterable[Span], service: str) -> None:
+        """Read spans of the receipts' scope."""
+        batch, arrived, validated = self.batch, self._arrived, self._encoding.validated
+        receipts = batch.receipts
+        unsigned = self._keys is None
+        for name, time, attributes, context in spans:
+            event = _EVENTS.get(name)
+            if event is None or not time or len(attributes) > MAX_ATTRIBUTES:
+                self._set_aside(name, time)
+                continue
+            if len(context) not in (24, 32):  # A receipt without usable IDs is still evidence.
+                context = b""
+            try:
+                found = None
+                if unsigned and NOTES not in (values := dict(map(validated, attributes))):
+                    found = assemble(event, time, values, service, context, arrived)
+            except MalformedReceipt:
+                pass  # The fault may lie in an attribute that this event drops, so look again.
+            if found is None:
+                try:
+                    found = self._read_as_sent(event, time, attributes, service, context)
+                except MalformedReceipt as error:
+                    batch.refused[str(error)] += 1
+                    continue
+            operation, receipt = found
+            if operation in receipts:
+                receipts[operation].append(receipt)
+            else:
+                receipts[operation] = [receipt]
+
+    def _read_as_sent(
+        self, event: str, time: int, attributes: list[bytes], service: str, context: bytes
+    ) -> tuple[str, Receipt]:
+        """The facts come from the very values that the signature was checked against."""
+        sent = dict(map(self._encoding.as_sent, attributes))
+        operation, receipt = read_receipt(event, time, sent)
+        arrived, trusted = self._arrived, self._keys is None or self._keys.trust(event, time, sent)
+        if self._saved:
+            arrived, authentic, pinned = read_notes(sent)
+            trusted = trusted and authentic
+            if pinned:
+                self.batch.pinned.setdefault(operation, {})[receipt.handoff] = pinned
+        return operation, Receipt(*receipt[:6], service, context, arrived, trusted)
+
+    def _set_aside(self, name: str, time: int) -> None:
+        if name == PROBE:
+            self.batch.probes.append(time)
+        elif not name.startswith(PREFIX):
+            self.batch.skipped += 1
+        elif name not in _EVENTS:
+            self.batch.refused["the span's name is not a known event"] += 1
+        elif not time:
+            self.batch.refused["the span has no start time"] += 1
+        else:
+            self.batch.refused[f"the span has more than {MAX_ATTRIBUTES} attributes"] += 1

@@ -1,0 +1,87 @@
+"""Everything on the HTTP port."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.engine.worker import Worker
+from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.ingest.intake import Intake
+from otel_deadline_processor.ingest.otlp_http import Receiver
+from otel_deadline_processor.outputs import prometheus
+from otel_deadline_processor.web import api
+from otel_deadline_processor.web.access import Tokens, foreign_page
+from otel_deadline_processor.web.page import routes as page
+from otel_deadline_processor.web.page.render import error_page
+from otel_deadline_processor.web.reads import Reads
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; base-uri 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, tokens: Tokens) -> web.Application:
+    export = Receiver(intake, tokens).export
+
+    async def metrics(request: web.Request) -> web.Response:
+        body = await reads.run(lambda reader: prometheus.exposition(reader.snapshot(), stage.shard.name))
+        return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
+
+    async def alive(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if worker.alive else web.Response(status=503, text="the worker has died\n")
+
+    async def ready(request: web.Request) -> web.Response:
+        return web.Response(status=503, text="the store cannot be written\n") if stage.fault else await alive(request)
+
+    @web.middleware
+    async def guard_reads(request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Whatever is not named as something else is a read, so a new route is guarded from the start."""
+        if request.match_info.handler in (export, alive, ready):
+            return await handler(request)
+        response: web.StreamResponse
+        try:
+            _admit(request, tokens)
+            response = await handler(request)
+        except Unavailable as error:
+            response = _error(request, web.HTTPServiceUnavailable(text=str(error)))
+        except web.HTTPError as error:
+            response = _error(request, error)
+        response.headers.update(_HEADERS)
+        return response
+
+    app = web.Application(middlewares=[guard_reads])
+    app.add_routes(
+        [
+            web.route("*", "/v1/{signal:.*}", export),
+            web.get("/metrics", metrics),
+            web.get("/healthz", alive),
+            web.get("/readyz", ready),
+            *api.routes(stage, reads),
+            *page.routes(stage, reads),
+        ]
+    )
+    return app
+
+
+def _admit(request: web.Request, tokens: Tokens) -> None:
+    if not tokens.allow("read", request.headers.get("Authorization", "")):
+        raise web.HTTPUnauthorized(
+            text="send the read token as `Authorization: Bearer`, or in a browser as the password",
+            headers={"WWW-Authenticate": 'Basic realm="otel-deadline"'},
+        )
+    if not tokens.guards("read") and (why := foreign_page(request.method, request.headers)):
+        raise web.HTTPForbidden(text=why)
+
+
+def _error(request: web.Request, error: web.HTTPError) -> web.Response:
+    headers = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
+    if request.path.startswith("/api/"):
+        return web.json_response({"error": error.text}, status=error.status, headers=headers)
+    if "text/html" in request.headers.get("Accept", ""):
+        root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
+        text = error_page(error, root)
+        return web.Response(text=text, content_type="text/html", status=error.status, headers=headers)
+    return web.Response(text=f"{error.text}\n", status=error.status, headers=headers)

@@ -1,0 +1,75 @@
+"""The API's JSON, put into the templates."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from otel_deadline.judge import FINDINGS, VERDICTS
+from otel_deadline_processor.engine.reader import Operation
+from otel_deadline_processor.outputs import wording
+from otel_deadline_processor.outputs.wording import Json
+from otel_deadline_processor.web.page.timeline import Timeline
+from otel_deadline_processor.web.queries import one_of, whole_number
+
+ROWS_A_PAGE = 2_000
+
+_templates = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_templates.filters["printable"] = wording.printable
+_templates.globals.update(wording=wording, VERDICTS=VERDICTS, FINDINGS=FINDINGS)
+
+
+def overview_page(overview: Json, query: Mapping[str, str]) -> str:
+    return _render("overview.html", "./", query, report=overview)
+
+
+def operation_page(operation: Operation, described: Json, query: Mapping[str, str]) -> str:
+    entries = wording.outline(described)
+    handoff_id = query.get("handoff", "").lower() or None
+    if not (spotlit := wording.spotlight(entries, handoff_id)):
+        raise web.HTTPNotFound(text="this operation has no such handoff")
+    verdict = one_of(query, "verdict", VERDICTS)
+    listed = [entry for entry in entries if verdict in (None, entry.unit["verdict"])]
+    pages = max(1, -(-len(listed) // ROWS_A_PAGE))
+    page = whole_number(query, "page", default=1, most=pages)
+    timeline, units = Timeline(operation), operation.judgement.units
+    rows = [
+        (depth, unit, timeline.track(units[unit["handoff_id"]]))
+        for depth, unit in listed[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
+    ]
+    counts = Counter(unit["verdict"] for _, unit in entries)
+    return _render(
+        "operation.html",
+        "../",
+        query,
+        report=described,
+        top=entries[0].unit,
+        spotlit=spotlit,
+        handoff_id=handoff_id,
+        counts={name: counts[name] for name in VERDICTS if counts[name]},
+        timeline=timeline,
+        rows=rows,
+        drawn={kind for *_, track in rows for kind in track.kinds()},
+        page=page,
+        pages=pages,
+    )
+
+
+def error_page(error: web.HTTPError, root: str) -> str:
+    return _render("error.html", root, {}, error=error, report=None)
+
+
+def _render(template: str, root: str, query: Mapping[str, str], **values: Any) -> str:
+    """Every link is relative, so that the page works under any prefix of a proxy."""
+
+    def link(**changes: object) -> str:
+        """This page with other parameters, from its first row."""
+        kept = {name: value for name, value in query.items() if name not in ("after", "page")}
+        return "?" + urlencode({name: value for name, value in (kept | changes).items() if value})
+
+    return _templates.get_template(template).render(root=root, query=query, link=link, **values)

@@ -1,0 +1,65 @@
+"""Query strings, which the API and the page read alike."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from aiohttp import web
+
+from otel_deadline.judge import FINDINGS, VERDICTS
+from otel_deadline_processor import limits
+from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
+from otel_deadline_processor.outputs.overview import Query
+from otel_deadline_processor.store.units import Filter, Position
+
+_POSITION = re.compile(r"([0-9]{1,19})-([0-9a-f]{32})-([0-9a-f]{16}|)")
+_BAD_CURSOR = "after must be the `next` of the page before"
+
+
+def read_filter(query: Mapping[str, str]) -> Filter:
+    return Filter(
+        verdict=one_of(query, "verdict", VERDICTS),
+        finding=one_of(query, "finding", FINDINGS),
+        task=_label(query.get("task")),
+        service=_label(query.get("service")),
+    )
+
+
+def read_overview_query(query: Mapping[str, str]) -> Query:
+    after = None
+    if cursor := query.get("after"):
+        verdict, _, position = cursor.partition("-")
+        if verdict not in VERDICTS:
+            raise web.HTTPBadRequest(text=_BAD_CURSOR)
+        after = verdict, read_position(position)
+    everything = one_of(query, "all", ("0", "1", "false", "true")) in ("1", "true")
+    return Query(read_filter(query), everything, read_limit(query), after)
+
+
+def read_limit(query: Mapping[str, str]) -> int:
+    return whole_number(query, "limit", default=100, most=limits.PAGE_SIZE)
+
+
+def read_position(text: str) -> Position:
+    match = _POSITION.fullmatch(text)
+    if not match or int(match[1]) >= 2**63:
+        raise web.HTTPBadRequest(text=_BAD_CURSOR)
+    return int(match[1]), match[2], match[3]
+
+
+def whole_number(query: Mapping[str, str], name: str, *, default: int, most: int) -> int:
+    text = query.get(name, str(default))
+    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= most:
+        raise web.HTTPBadRequest(text=f"{name} must be a whole number from 1 to {most}")
+    return int(text)
+
+
+def one_of(query: Mapping[str, str], name: str, choices: Collection[str]) -> str | None:
+    value = query.get(name) or None
+    if value and value not in choices:
+        raise web.HTTPBadRequest(text=f"{name} must be one of {', '.join(choices)}")
+    return value
+
+
+def _label(value: str | None) -> str | None:
+    """Links from alerts carry metric labels, two of which stand for no name and for any name."""
+    return "" if value == UNKNOWN else None if value == OTHER else value or None

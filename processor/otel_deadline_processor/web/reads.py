@@ -1,0 +1,52 @@
+"""Running the reader off the event loop."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from aiohttp import web
+
+from otel_deadline_processor.engine.reader import Operation, Reader
+from otel_deadline_processor.engine.worker import Worker
+from otel_deadline_processor.store.shard import Shard
+
+_T = TypeVar("_T")
+
+_CATCH_UP_WITHIN = 1
+
+
+class Reads:
+    def __init__(self, reader: Reader, worker: Worker, shard: Shard) -> None:
+        self._reader, self._worker, self._shard = reader, worker, shard
+        self._threads = ThreadPoolExecutor(4, thread_name_prefix="reader")
+
+    async def run(self, read: Callable[[Reader], _T]) -> _T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, read, self._reader)
+
+    async def catch_up(self) -> None:
+        """Let whoever has just sent a receipt see it, unless the stage is too busy."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(self._worker.catch_up()), _CATCH_UP_WITHIN)
+
+    async def operation(self, request: web.Request, present: Callable[[Operation], _T]) -> _T:
+        """Present the operation that the path's `{id}` names, or answer 404."""
+        operation_id = request.match_info["id"].lower()
+        if not re.fullmatch("[0-9a-f]{32}", operation_id):
+            raise web.HTTPNotFound(text="an operation's ID is 32 hex digits")
+        if not self._shard.holds(operation_id):
+            raise web.HTTPNotFound(text=f"ask another shard: this one has the IDs that end in {self._shard.name}")
+
+        def read(reader: Reader) -> _T:
+            if operation := reader.operation(operation_id):
+                return present(operation)
+            raise web.HTTPNotFound(text="no such operation: none of its receipts has arrived, or it has expired")
+
+        await self.catch_up()
+        return await self.run(read)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._reader.close()

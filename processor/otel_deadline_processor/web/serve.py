@@ -1,0 +1,108 @@
+"""Starting the parts in order, and stopping them in reverse."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import grpc
+from aiohttp import web
+
+from otel_deadline_processor.engine.reader import Reader
+from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.engine.worker import Worker
+from otel_deadline_processor.errors import SetupError, Unavailable
+from otel_deadline_processor.ingest import Keys, otlp_grpc
+from otel_deadline_processor.ingest.intake import Intake
+from otel_deadline_processor.store.database import connect
+from otel_deadline_processor.web.access import Tokens
+from otel_deadline_processor.web.app import application
+from otel_deadline_processor.web.ports import Address, Certificate
+from otel_deadline_processor.web.reads import Reads
+
+_log = logging.getLogger(__name__)
+
+_GRACE = 5
+"""Seconds that requests under way get at shutdown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listeners:
+    http: Address
+    grpc: Address | None
+    tokens: Tokens
+    certificate: Certificate | None = None
+    keys: Keys | None = None
+
+
+def serve(settings: Settings, listeners: Listeners) -> None:
+    """Run until SIGINT or SIGTERM."""
+    sys.setswitchinterval(0.0005)  # A reader gives up the GIL at every row, and waits this long to get it back.
+    gc.set_threshold(50_000, 20, 20)  # A sweep holds many small objects, which the default would scan again and again.
+    bytes(16 * 2**20)  # Once glibc has freed a large block it reuses memory for such, with no page faults.
+    asyncio.run(_serve(settings, listeners))
+
+
+async def _serve(settings: Settings, listeners: Listeners) -> None:
+    listeners.tokens.require(listeners.http.host, "write", "read")
+    if listeners.grpc:
+        listeners.tokens.require(listeners.grpc.host, "write")
+    tls = listeners.certificate.context() if listeners.certificate else None
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    async with AsyncExitStack() as stack:
+        http_socket = stack.enter_context(listeners.http.bind())
+        if listeners.grpc:
+            listeners.grpc.bind().close()  # gRPC's own error for a port in use is a page of C++.
+        stage = _open(settings)
+        worker, reader = Worker(stage), Reader(stage)
+        reads, intake = Reads(reader, worker, stage.shard), Intake(stage, worker, listeners.keys)
+        stack.callback(reads.close)
+        worker.start()
+        stack.callback(worker.stop)
+        if settings.export:
+            from otel_deadline_processor.outputs.push import Pusher
+
+            pusher = Pusher(settings.export, stage, worker, reader)
+            pusher.start()
+            stack.callback(pusher.stop)
+        stack.push_async_callback(reads.catch_up)
+
+        grpc_address = await _listen_grpc(stack, otlp_grpc.server(intake, listeners.tokens), listeners)
+        app = application(stage, worker, intake, reads, listeners.tokens)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE, auto_decompress=False)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, http_socket, ssl_context=tls, backlog=1024).start()
+
+        url = f"{'https' if tls else 'http'}://{listeners.http._replace(port=http_socket.getsockname()[1])}"
+        _log.info("listening on %s, gRPC %s, storing in %s", url, grpc_address or "off", stage.db.name)
+        gc.freeze()
+        await stopping.wait()
+    _log.info("stopped")
+
+
+def _open(settings: Settings) -> Stage:
+    try:
+        return Stage(settings)
+    except Unavailable as error:
+        raise SetupError(f"{connect(settings.db).name}: {error}; check --db") from None
+
+
+async def _listen_grpc(stack: AsyncExitStack, server: grpc.aio.Server, listeners: Listeners) -> Address | None:
+    if listeners.grpc is None:
+        return None
+    if certificate := listeners.certificate:
+        credentials = grpc.ssl_server_credentials([(certificate.key.read_bytes(), certificate.chain.read_bytes())])
+        port = server.add_secure_port(str(listeners.grpc), credentials)
+    else:
+        port = server.add_insecure_port(str(listeners.grpc))
+    await server.start()
+    stack.push_async_callback(server.stop, _GRACE)
+    return listeners.grpc._replace(port=port)
