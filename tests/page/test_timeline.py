@@ -8,7 +8,6 @@ from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.outputs import wording
 from otel_deadline_processor.outputs.details import describe_operation
 from otel_deadline_processor.store.records import State
-from otel_deadline_processor.store.shard import WHOLE
 from otel_deadline_processor.web.page.render import operation_page
 from otel_deadline_processor.web.page.timeline import Timeline
 from tests.judge.cases import at, hex_id, load_cases, receipts_of
@@ -21,7 +20,7 @@ def judged(receipts, now):
 
 def described(operation):
     clock = SimpleNamespace(now=lambda: operation.judged_at)
-    stage = SimpleNamespace(clock=clock, holding=False, fault=None, settings=Settings(), shard=WHOLE)
+    stage = SimpleNamespace(clock=clock, holding=False, fault=None, settings=Settings())
     return describe_operation(operation, stage)
 
 

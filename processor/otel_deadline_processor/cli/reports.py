@@ -13,7 +13,7 @@ _ROOM_FOR_SERVICES = 100
 
 def status_report(overview: Json) -> str:
     lines = [f"{wording.headline(overview)}, as of {wording.stamp(overview['judged_at'])}."]
-    lines += map(_wrapped, filter(None, (wording.hold_notice(overview), wording.shard_notice(overview))))
+    lines += map(_wrapped, filter(None, [wording.hold_notice(overview)]))
     units = overview["units"]
     if not units:
         return "\n".join(

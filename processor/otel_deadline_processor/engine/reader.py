@@ -69,7 +69,6 @@ class Reader:
             metrics.HOLDING: stage.holding,
             metrics.CLOCK_STEP: stage.clock.step / SECOND,
             metrics.STORE_UP: stage.fault is None,
-            metrics.STORE_DIGITS: len(stage.shard.digits),
         }
         try:
             counts = self.counts()

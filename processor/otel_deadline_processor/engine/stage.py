@@ -16,7 +16,6 @@ from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.outputs.recorder import Measurements, Recorder
 from otel_deadline_processor.store import inbox, outbox, probes
 from otel_deadline_processor.store.database import connect
-from otel_deadline_processor.store.shard import Shard
 
 _HOUSEKEEPING_EVERY = 5 * SECOND
 _LONGEST_WAIT = SECOND
@@ -31,7 +30,6 @@ class Stage:
         self.recorder = Recorder()
         self.watermark = Watermark(settings)
         existed = self.db.prepare()
-        self.shard = Shard.read(self.db)
         self.clock = Clock(self.db.now(), int(settings.max_hold * SECOND), monotonic)
         if existed and not self.db.shared:  # Other replicas may have kept listening; the horizon will tell.
             self.interrupt()

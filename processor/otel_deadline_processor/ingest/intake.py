@@ -1,7 +1,6 @@
 """What the two OTLP receivers share: bounded memory, the commit before the reply, and the reply's content."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,11 +16,7 @@ from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import BadRequest, Batch, Keys
 from otel_deadline_processor.outputs import metrics
 
-_log = logging.getLogger(__name__)
-
-SHARD_HEADER = "otel-deadline-shard"
-
-Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store", "misrouted"]
+Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store"]
 Decode = Callable[[bytes, int | None, Keys | None], Batch]
 
 _CAUSES_NAMED = 10
@@ -51,7 +46,6 @@ class Intake:
         self._stage, self._worker, self._keys = stage, worker, keys
         self._requests = self._bytes = 0
         self._queued: dict[object, int] = {}
-        self._logged: set[str] = set()
 
     @contextmanager
     def request(self) -> Iterator[Callable[[int], None]]:
@@ -76,27 +70,12 @@ class Intake:
                 raise Refused("overload", _OVERLOADED) from None
         except Refused as refusal:
             self._stage.recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
-            if refusal.cause in ("overload", "misrouted"):
+            if refusal.cause == "overload":
                 self._stage.interrupt()
             raise
         finally:
             self._requests -= 1
             self._bytes -= held
-
-    def check_shard(self, named: str | None) -> None:
-        """A request must name the shard that it reaches, so that not even a pulse is taken by the wrong one."""
-        ours = self._stage.shard.name
-        if (named or None) != ours:
-            store = f"the shard {ours}" if ours else "not split"
-            asked = "another" if named and ours else "a shard" if named else "no shard"
-            raise self._misrouted(f"this stage's store is {store}, and the request's {SHARD_HEADER} names {asked}")
-
-    def _misrouted(self, why: str) -> Refused:
-        """The sender is told to retry, so the receipts wait there until its config is corrected."""
-        if why not in self._logged:
-            self._logged.add(why)
-            _log.warning("refusing requests: %s; check --db, and the Collector's shards.yaml", why)
-        return Refused("misrouted", why)
 
     @contextmanager
     def _in_queue(self) -> Iterator[None]:
@@ -123,10 +102,7 @@ class Intake:
             # Its sender has timed out and will send it again. To work on both would keep an overload going for ever.
             if time.monotonic() > stale_at and given_up():
                 raise Refused("overload", _OVERLOADED)
-            batch, shard = decode(body, arrived, self._keys), self._stage.shard
-            if shard.name and not all(map(shard.holds, batch.receipts)):
-                raise self._misrouted(f"this stage takes only operations whose IDs end in {shard.name}")
-            return batch
+            return decode(body, arrived, self._keys)
 
         try:
             with self._in_queue():

@@ -7,7 +7,7 @@ import grpc
 
 from otel_deadline_processor import limits
 from otel_deadline_processor.ingest import decode_protobuf
-from otel_deadline_processor.ingest.intake import SHARD_HEADER, Intake, Refused
+from otel_deadline_processor.ingest.intake import Intake, Refused
 from otel_deadline_processor.web.access import Tokens
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -25,7 +25,6 @@ def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
         with intake.request() as claim:
             if not tokens.allow("write", _metadata(context, "authorization") or ""):
                 raise Refused("unauthorized", "send the write token as `authorization: Bearer`")
-            intake.check_shard(_metadata(context, SHARD_HEADER))
             async with reading:
                 claim(0)
                 body = await _read(context)

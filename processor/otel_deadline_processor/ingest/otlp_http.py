@@ -12,7 +12,7 @@ from zlib_ng import zlib_ng  # Twice as fast as zlib, and a Collector compresses
 
 from otel_deadline_processor import limits
 from otel_deadline_processor.ingest import decode_json, decode_protobuf
-from otel_deadline_processor.ingest.intake import SHARD_HEADER, Decode, Intake, Refused
+from otel_deadline_processor.ingest.intake import Decode, Intake, Refused
 from otel_deadline_processor.web.access import Tokens, foreign_page
 
 _JSON = "application/json"
@@ -51,7 +51,6 @@ class Receiver:
             raise Refused("unauthorized", "send the write token as `Authorization: Bearer`")
         if not self._tokens.guards("write") and (why := foreign_page(request.method, request.headers)):
             raise Refused("unauthorized", why, status=403)
-        self._intake.check_shard(request.headers.get(SHARD_HEADER))
         if request.content_type not in _DECODERS:
             raise Refused("malformed", f"Content-Type must be {_PROTOBUF} or {_JSON}", status=415)
         if _encoding(request) not in _PLAIN + _COMPRESSED:

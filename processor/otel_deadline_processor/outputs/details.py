@@ -16,7 +16,6 @@ def describe_stage(stage: Stage, judged_at: int) -> dict[str, Any]:
         "judged_at": instant(judged_at),
         "holding": stage.holding,
         "store_down": stage.fault is not None,
-        "shard": stage.shard.name,
     }
 
 

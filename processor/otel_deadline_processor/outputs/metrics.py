@@ -5,9 +5,6 @@ from typing import Final, Literal
 
 UNIT_LABELS: Final = ("service", "task", "unit")
 
-SHARD_LABEL: Final = "stage_shard"
-"""On every series of a stage whose store is a shard."""
-
 METRICS: Final[list["Metric"]] = []
 
 
@@ -85,7 +82,7 @@ REFUSED_REQUESTS: Final = Metric(
     "agent_run.stage.requests.refused",
     "counter",
     "{request}",
-    "Requests refused: `malformed`, `too_large`, `unauthorized`, `incomplete`, `overload`, `store` or `misrouted`",
+    "Requests refused: `malformed`, `too_large`, `unauthorized`, `incomplete`, `overload` or `store`",
     ("cause",),
 )
 EVIDENCE_LAG: Final = Metric(
@@ -111,9 +108,6 @@ STORE_UP: Final = Metric(
     "agent_run.stage.store.up", "gauge", "{stage}", "1 while the store can be read and the last write succeeded"
 )
 STORE_SIZE: Final = Metric("agent_run.stage.store.size", "gauge", "By", "The size of the database")
-STORE_DIGITS: Final = Metric(
-    "agent_run.stage.store.digits", "gauge", "{digit}", "Of the 16 that an ID can end in, how many the store is for"
-)
 SET_ASIDE: Final = Metric(
     "agent_run.stage.set_aside", "counter", "{operation}", "Times that judging an operation raised, and was put off"
 )
@@ -130,7 +124,7 @@ ZEROS: Final = (
     *((RECEIPTS, (result,)) for result in ("taken", "refused", "duplicate", "untrusted", "expired", "dropped")),
     *(
         (REFUSED_REQUESTS, (cause,))
-        for cause in ("malformed", "too_large", "unauthorized", "incomplete", "overload", "store", "misrouted")
+        for cause in ("malformed", "too_large", "unauthorized", "incomplete", "overload", "store")
     ),
     *((SPANS, (result,)) for result in ("delivered", "dropped")),
     *((metric, ()) for metric in (SET_ASIDE, EXPIRED, OVERFLOWED)),

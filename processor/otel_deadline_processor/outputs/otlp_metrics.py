@@ -14,17 +14,16 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.resources import Resource
 
-from otel_deadline_processor.outputs.metrics import SHARD_LABEL
 from otel_deadline_processor.outputs.recorder import Distribution, Snapshot
 from otel_deadline_processor.outputs.spans import STAGE_SCOPE
 
 
-def metrics_data(snapshot: Snapshot, shard: str | None, resource: Resource, *, since: int, now: int) -> MetricsData:
-    converted, common = [], {SHARD_LABEL: shard} if shard else {}
+def metrics_data(snapshot: Snapshot, resource: Resource, *, since: int, now: int) -> MetricsData:
+    converted = []
     for metric, points in snapshot.items():
         numbers, histograms = [], []
         for labels, value in points.items():
-            attributes = dict(zip(metric.labels, labels, strict=True)) | common
+            attributes = dict(zip(metric.labels, labels, strict=True))
             if isinstance(value, Distribution):
                 buckets, total, low, high = value
                 point = HistogramDataPoint(

@@ -7,7 +7,6 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otel_deadline_processor.outputs.metrics import SHARD_LABEL
 from otel_deadline_processor.outputs.recorder import Distribution, Snapshot
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -16,9 +15,8 @@ _FAMILIES = {"gauge": GaugeMetricFamily, "counter": CounterMetricFamily, "histog
 
 
 class _Families(Collector):
-    def __init__(self, snapshot: Snapshot, shard: str | None) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._shard = {SHARD_LABEL: shard} if shard else {}
 
     def collect(self) -> Iterator[Metric]:
         for metric, points in self._snapshot.items():
@@ -30,10 +28,8 @@ class _Families(Collector):
                     family.add_metric(labels, list(zip(bounds, accumulate(value.buckets), strict=True)), value.total)
                 else:
                     family.add_metric(labels, value)
-            for sample in family.samples:
-                sample.labels.update(self._shard)
             yield family
 
 
-def exposition(snapshot: Snapshot, shard: str | None) -> bytes:
-    return generate_latest(_Families(snapshot, shard))
+def exposition(snapshot: Snapshot) -> bytes:
+    return generate_latest(_Families(snapshot))

@@ -85,8 +85,7 @@ class Pusher:
             working = sent
 
     def _push_metrics(self) -> bool:
-        snapshot, shard = self._reader.snapshot(), self._stage.shard.name
-        data = metrics_data(snapshot, shard, self._resource, since=self._since, now=self._stage.clock.now())
+        data = metrics_data(self._reader.snapshot(), self._resource, since=self._since, now=self._stage.clock.now())
         return self._metrics.export(data) is MetricExportResult.SUCCESS
 
     def _push_spans(self) -> bool:

@@ -87,11 +87,6 @@ def hold_notice(report: Json) -> str | None:
     )
 
 
-def shard_notice(overview: Json) -> str | None:
-    shard = overview.get("shard")
-    return f"This stage is one shard: it shows only operations whose IDs end in {shard}." if shard else None
-
-
 def headline(overview: Json) -> str:
     """Of the units that the filters select."""
     counts, wanted = overview["counts"], overview["filter"]

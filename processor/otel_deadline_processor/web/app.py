@@ -27,7 +27,7 @@ def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, toke
     export = Receiver(intake, tokens).export
 
     async def metrics(request: web.Request) -> web.Response:
-        body = await reads.run(lambda reader: prometheus.exposition(reader.snapshot(), stage.shard.name))
+        body = await reads.run(lambda reader: prometheus.exposition(reader.snapshot()))
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
     async def alive(request: web.Request) -> web.Response:

@@ -11,7 +11,6 @@ from aiohttp import web
 
 from otel_deadline_processor.engine.reader import Operation, Reader
 from otel_deadline_processor.engine.worker import Worker
-from otel_deadline_processor.store.shard import Shard
 
 _T = TypeVar("_T")
 
@@ -19,8 +18,8 @@ _CATCH_UP_WITHIN = 1
 
 
 class Reads:
-    def __init__(self, reader: Reader, worker: Worker, shard: Shard) -> None:
-        self._reader, self._worker, self._shard = reader, worker, shard
+    def __init__(self, reader: Reader, worker: Worker) -> None:
+        self._reader, self._worker = reader, worker
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="reader")
 
     async def run(self, read: Callable[[Reader], _T]) -> _T:
@@ -36,8 +35,6 @@ class Reads:
         operation_id = request.match_info["id"].lower()
         if not re.fullmatch("[0-9a-f]{32}", operation_id):
             raise web.HTTPNotFound(text="an operation's ID is 32 hex digits")
-        if not self._shard.holds(operation_id):
-            raise web.HTTPNotFound(text=f"ask another shard: this one has the IDs that end in {self._shard.name}")
 
         def read(reader: Reader) -> _T:
             if operation := reader.operation(operation_id):

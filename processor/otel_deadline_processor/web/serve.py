@@ -62,7 +62,7 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
             listeners.grpc.bind().close()  # gRPC's own error for a port in use is a page of C++.
         stage = _open(settings)
         worker, reader = Worker(stage), Reader(stage)
-        reads, intake = Reads(reader, worker, stage.shard), Intake(stage, worker, listeners.keys)
+        reads, intake = Reads(reader, worker), Intake(stage, worker, listeners.keys)
         stack.callback(reads.close)
         worker.start()
         stack.callback(worker.stop)
