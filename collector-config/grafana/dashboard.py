@@ -13,7 +13,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from queries import counted, one_of, percentile_by_task, series, standing, verified_in_time
 
 from otel_deadline.judge import VERDICTS
-from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor import metrics
 
 SOURCE = shared.DataSourceRef(type_val="prometheus", uid="${source}")
 NEEDS_A_PERSON = [name for name, verdict in VERDICTS.items() if verdict.page or name == "timeout_risk"]

@@ -6,7 +6,7 @@ is reduced with `max` before it is added up, and any number of replicas and shar
 
 from collections.abc import Iterable
 
-from otel_deadline_processor.outputs.metrics import FLAGGED, SHARD_LABEL, UNITS, Metric
+from otel_deadline_processor.metrics import FLAGGED, SHARD_LABEL, UNITS, Metric
 
 _FILTERS = ('service=~"$service"', 'task=~"$task"')
 _RUNS = 'unit="run"'

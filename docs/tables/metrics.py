@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_deadline_processor.outputs.metrics import METRICS, UNIT_LABELS
+from otel_deadline_processor.metrics import METRICS, UNIT_LABELS
 
 
 def _rows(about_units: bool) -> Iterator[tuple[str, ...]]:

@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 from otel_deadline.judge import VERDICTS
-from otel_deadline_processor.outputs.metrics import METRICS, UNITS
+from otel_deadline_processor.metrics import METRICS, UNITS
 from tests.servers import Process, Prometheus, free_port, until
 
 from .parts import SHIPPED, MergedCollector, Sink

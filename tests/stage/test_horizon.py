@@ -1,7 +1,7 @@
 import pytest
 
+from otel_deadline_processor import metrics
 from otel_deadline_processor.ingest import Batch
-from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.store import probes
 from tests.judge.cases import at, receipts_of
 from tests.stage.scenarios import RUNNING

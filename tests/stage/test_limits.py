@@ -1,5 +1,4 @@
-from otel_deadline_processor import limits
-from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor import limits, metrics
 from tests.judge.cases import parse, receipts_of
 from tests.stage.scenarios import VERIFIED
 

@@ -6,7 +6,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from otel_deadline_processor.outputs.metrics import METRICS
+from otel_deadline_processor.metrics import METRICS
 from tests.otlp.wire import request
 from tests.servers import Stage, until
 from tests.stage.sending import Writer

@@ -1,6 +1,6 @@
 import pytest
 
-from otel_deadline_processor.outputs import metrics
+from otel_deadline_processor import metrics
 from tests.judge.cases import parse, receipts_of
 from tests.stage.scenarios import HANDED_OFF, VERIFIED
 

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from otel_deadline_processor import metrics
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.store import probes
 from otel_deadline_processor.store.copy import copy
 from otel_deadline_processor.store.database import connect

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from otel_deadline_processor import metrics
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.store.copy import copy
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.schema import FORMAT, TABLES

@@ -5,9 +5,9 @@ import pytest
 
 from otel_deadline.contract.reading import read_attribute
 from otel_deadline.judge import FINDINGS, VERDICTS, judge
+from otel_deadline_processor import metrics
 from otel_deadline_processor.engine import review, sweeper
 from otel_deadline_processor.errors import Unavailable
-from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.store import operations
 from tests.judge.cases import at, hex_id, load_cases, receipts_of
 from tests.stage.scenarios import HANDED_OFF, RUNNING, VERIFIED

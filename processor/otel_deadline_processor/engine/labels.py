@@ -1,7 +1,7 @@
 """Which services and tasks get metric series of their own."""
 
-from otel_deadline_processor.outputs import metrics
-from otel_deadline_processor.outputs.recorder import Measurements
+from otel_deadline_processor import metrics
+from otel_deadline_processor.recorder import Measurements
 from otel_deadline_processor.store.records import Labels, UnitRow
 
 OTHER = "_other"

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import Unit
+from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learning import bucket
 from otel_deadline_processor.engine.policy.observing import observe
-from otel_deadline_processor.outputs import metrics
-from otel_deadline_processor.outputs.recorder import Measurements
+from otel_deadline_processor.recorder import Measurements
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import (
     NEVER,

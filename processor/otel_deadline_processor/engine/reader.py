@@ -6,11 +6,11 @@ from typing import NamedTuple
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import FINDINGS, VERDICTS, Judgement
+from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.review import verdicts
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.errors import Unavailable
-from otel_deadline_processor.outputs import metrics
-from otel_deadline_processor.outputs.recorder import Snapshot
+from otel_deadline_processor.recorder import Snapshot
 from otel_deadline_processor.store import gauges, inbox, operations, outbox, units
 from otel_deadline_processor.store.database import Database, connect
 from otel_deadline_processor.store.records import Labels, State, UnitRow, unpack_parts, unpack_state

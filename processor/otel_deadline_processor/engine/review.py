@@ -6,10 +6,10 @@ from operator import attrgetter
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import Judgement, judge, still_steady
+from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.policy.pinning import Policy
 from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota, may_exceed, thin_progress
-from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.store.records import (
     NEVER,
     OperationRow,

@@ -6,14 +6,13 @@ from itertools import chain
 from operator import attrgetter, countOf
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline_processor import limits
+from otel_deadline_processor import limits, metrics
 from otel_deadline_processor.engine.clock import Clock
 from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.engine.sweeper import Sweeper
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.ingest import Batch
-from otel_deadline_processor.outputs import metrics
-from otel_deadline_processor.outputs.recorder import Measurements, Recorder
+from otel_deadline_processor.recorder import Measurements, Recorder
 from otel_deadline_processor.store import inbox, outbox, probes
 from otel_deadline_processor.store.database import connect
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learner import Learner
 from otel_deadline_processor.engine.policy.pinning import Policy
@@ -15,8 +16,7 @@ from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota
 from otel_deadline_processor.engine.review import Review
 from otel_deadline_processor.engine.settings import Settings
-from otel_deadline_processor.outputs import metrics
-from otel_deadline_processor.outputs.recorder import Recorder
+from otel_deadline_processor.recorder import Recorder
 from otel_deadline_processor.store import gauges, inbox, meta, operations
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state

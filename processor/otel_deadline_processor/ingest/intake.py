@@ -9,12 +9,11 @@ from typing import Literal, Self
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline_processor import limits
+from otel_deadline_processor import limits, metrics
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import BadRequest, Batch, Keys
-from otel_deadline_processor.outputs import metrics
 
 Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store"]
 Decode = Callable[[bytes, int | None, Keys | None], Batch]

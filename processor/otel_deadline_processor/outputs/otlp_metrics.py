@@ -14,8 +14,8 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.resources import Resource
 
-from otel_deadline_processor.outputs.recorder import Distribution, Snapshot
 from otel_deadline_processor.outputs.spans import STAGE_SCOPE
+from otel_deadline_processor.recorder import Distribution, Snapshot
 
 
 def metrics_data(snapshot: Snapshot, resource: Resource, *, since: int, now: int) -> MetricsData:

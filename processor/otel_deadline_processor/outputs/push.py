@@ -13,12 +13,12 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.reader import Reader
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.watermark import PROBE_INTERVAL
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
-from otel_deadline_processor.outputs import metrics
 from otel_deadline_processor.outputs.otlp_metrics import metrics_data
 from otel_deadline_processor.outputs.spans import pulse_span, verdict_span
 from otel_deadline_processor.store import outbox, probes

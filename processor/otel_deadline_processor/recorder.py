@@ -11,7 +11,7 @@ from collections.abc import Container
 from math import inf
 from typing import NamedTuple
 
-from otel_deadline_processor.outputs.metrics import UNIT_LABELS, ZEROS, Metric
+from otel_deadline_processor.metrics import UNIT_LABELS, ZEROS, Metric
 
 Series = tuple[Metric, tuple[str, ...]]
 
