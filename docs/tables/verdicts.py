@@ -9,7 +9,7 @@ from otel_deadline.judge.verdicts import ROWS
 
 def verdicts() -> Iterator[tuple[str, ...]]:
     yield "Verdict", "Meaning", "Next action", "Worth a page"
-    for name, (meaning, next_action, page) in VERDICTS.items():
+    for name, (meaning, next_action, page, _) in VERDICTS.items():
         yield f"`{name}`", meaning, next_action or "None", "yes" if page else "no"
 
 

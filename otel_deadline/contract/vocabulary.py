@@ -15,20 +15,14 @@ LABEL_LIMIT: Final = 128
 
 NOTHING_EXPECTED: Final = "none"
 
-STOP_CAUSES: Final = (
-    "tool_error",
-    "error",
-    "approval_required",
-    "retrying",
-    "timeout",
-    "cancelled",
-    "budget_refused",
-    "token_limit",
-    "step_limit",
-    "done_tool",
-    "natural_finish",
-)
-"""Strongest first, should a writer report several."""
+FAILURES: Final = ("tool_error", "error")
+PAUSES: Final = ("approval_required", "retrying")
+"""The execution ends, but the unit goes on in a later one."""
+LIMITS: Final = ("timeout", "cancelled", "budget_refused", "token_limit", "step_limit")
+FINISHES: Final = ("done_tool", "natural_finish")
+
+STOP_CAUSES: Final = (*FAILURES, *PAUSES, *LIMITS, *FINISHES)
+"""Why an execution can end. If several apply, the first in this list counts: it is the strongest."""
 
 Kind = Literal["id32", "id16", "count", "flag", "instant", "seconds", "label", "digest", "choice"]
 

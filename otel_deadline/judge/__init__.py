@@ -4,15 +4,19 @@ To learn why a unit got its verdict, read `verdicts.py` from the top: the first 
 `findings.py` has the facts that stand beside a verdict, and `facts.py` the words that both use.
 
 Three things hold for any input. The order and repetition of receipts never matter. Nothing changes before
-`Judgement.next_change`, because every question about the time goes through `clock.py`. Nothing recurses.
+`Judgement.next_change`, because every question about the time goes through `timers.py`. Nothing recurses.
 """
 
-from .findings import FINDINGS
-from .history import FINISHES, PAUSES, Policy
+from otel_deadline.contract.vocabulary import FINISHES, PAUSES
+
+from .findings import FINDINGS, URGENT_FINDINGS
+from .history import TermsLookup
 from .operation import Judgement, Unit, judge
 from .steadiness import Steady, still_steady
 from .verdicts import MAX_DEPTH, SUCCESSES, VERDICTS
 from .waits import Wait
+
+Policy = TermsLookup
 
 __all__ = [
     "FINDINGS",
@@ -20,10 +24,12 @@ __all__ = [
     "MAX_DEPTH",
     "PAUSES",
     "SUCCESSES",
+    "URGENT_FINDINGS",
     "VERDICTS",
     "Judgement",
     "Policy",
     "Steady",
+    "TermsLookup",
     "Unit",
     "Wait",
     "judge",

@@ -30,7 +30,7 @@ def work_left(unit: Facts) -> int | None:
     """As of now, or of its stop."""
     if "estimate" not in unit.terms:
         return None
-    at = min(unit.clock.now, unit.stop.time) if unit.stop else unit.clock.now
+    at = min(unit.timers.now, unit.stop.time) if unit.stop else unit.timers.now
     left = 0  # What would be left, had it worked ever since the last spell ended.
     for end, during in _idle_spells(unit):
         if at <= end:

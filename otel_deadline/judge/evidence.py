@@ -6,8 +6,8 @@ from typing import Any
 
 from otel_deadline.contract.receipt import Receipt
 
-from .clock import GRACE, Clock
 from .facts import Facts
+from .timers import GRACE, Timers
 
 Units = dict[str | None, Facts]
 
@@ -70,7 +70,7 @@ class Evidence:
         ordered.sort()
         for receipt in ordered:
             if (unit := units.get(receipt.handoff)) is None:
-                units[receipt.handoff] = Facts(receipt.handoff, [receipt], receipt, Clock(now))
+                units[receipt.handoff] = Facts(receipt.handoff, [receipt], receipt, Timers(now))
             else:
                 unit.receipts.append(receipt)
             if receipt.event == "effect":
@@ -87,7 +87,7 @@ class Evidence:
         for receipt in sorted(untrusted, key=_precedence):
             if receipt.handoff not in self.units:
                 first = receipt if receipt.arrived is None else receipt._replace(time=receipt.arrived)
-                self.units[receipt.handoff] = Facts(receipt.handoff, [], first, Clock(now))
+                self.units[receipt.handoff] = Facts(receipt.handoff, [], first, Timers(now))
             self.units[receipt.handoff].untrusted = True
 
     def as_written(self, unit: Facts) -> list[Receipt]:

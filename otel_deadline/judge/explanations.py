@@ -9,7 +9,7 @@ from .verdicts import MAX_DEPTH, checkable_since, steps_in_conflict
 
 
 def explain(unit: Facts) -> str:
-    now, terms = unit.clock.now, unit.terms
+    now, terms = unit.timers.now, unit.terms
     deadline = now if unit.deadline is None else unit.deadline
 
     def time(moment: Receipt | None) -> int:
@@ -73,7 +73,7 @@ def explain(unit: Facts) -> str:
 
 
 def _waits(unit: Facts) -> str:
-    now = unit.clock.now
+    now = unit.timers.now
     waits = [wait for wait in unit.open_waits if wait.kind == "approval"] or unit.open_waits
     if unit.reason == "no_route":
         wait = next(wait for wait in waits if not wait.routed)

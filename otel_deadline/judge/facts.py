@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from otel_deadline.contract.receipt import Receipt
 
-from .clock import Clock
+from .timers import Timers
 
 if TYPE_CHECKING:
     from .waits import Approval, Wait
@@ -46,7 +46,7 @@ class Facts:
     receipts: list[Receipt]
     """The trusted ones, in order."""
     first: Receipt
-    clock: Clock
+    timers: Timers
 
     # The state of the evidence: evidence.py.
     untrusted: bool = False
@@ -141,7 +141,7 @@ class Facts:
 
     def unmoved(self) -> bool:
         """No movement after `stall_after`. What has not begun to move cannot have stalled."""
-        return self.moved is not None and self.clock.after(self.moved.time + self.terms["stall_after"])
+        return self.moved is not None and self.timers.after(self.moved.time + self.terms["stall_after"])
 
     def checked(self, execution: Execution | None) -> bool | None:
         """Whether the check passed, or None unless there is one that covers the execution."""

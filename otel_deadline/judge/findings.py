@@ -3,14 +3,19 @@
 from collections.abc import Callable
 from typing import Final
 
-from .clock import GRACE
 from .facts import Facts
+from .timers import GRACE
 from .verdicts import SUCCESSES
+
+Test = Callable[[Facts], object]
 
 FINDINGS: Final[dict[str, str]] = {}
 """In the order in which a unit lists them."""
 
-_TESTS: Final[list[Callable[[Facts], object]]] = []
+URGENT_FINDINGS: Final[dict[str, str]] = {}
+"""The findings that need a person whatever the verdict, each with its next action."""
+
+_TESTS: Final[list[Test]] = []
 
 
 def find(unit: Facts) -> tuple[str, ...]:
@@ -18,9 +23,11 @@ def find(unit: Facts) -> tuple[str, ...]:
     return tuple([holds.__name__ for holds in _TESTS if holds(unit)])
 
 
-def finding(meaning: str) -> Callable[[Callable[[Facts], object]], Callable[[Facts], object]]:
-    def add(holds: Callable[[Facts], object]) -> Callable[[Facts], object]:
+def finding(meaning: str, next_action: str | None = None) -> Callable[[Test], Test]:
+    def add(holds: Test) -> Test:
         FINDINGS[holds.__name__] = meaning
+        if next_action:
+            URGENT_FINDINGS[holds.__name__] = next_action
         _TESTS.append(holds)
         return holds
 
@@ -72,7 +79,7 @@ def overlapping_executions(unit: Facts) -> object:
 @finding("It was accepted, and more than 30 s after a cancel request it has neither stopped nor paused")
 def cancel_unacknowledged(unit: Facts) -> object:
     return (
-        unit.cancel and unit.accepted and not (unit.stop or unit.paused) and unit.clock.after(unit.cancel.time + GRACE)
+        unit.cancel and unit.accepted and not (unit.stop or unit.paused) and unit.timers.after(unit.cancel.time + GRACE)
     )
 
 
@@ -97,7 +104,8 @@ def work_after_stop(unit: Facts) -> object:
 
 @finding(
     "No unit has settled an effect that it started, and it has stopped, been replaced, stalled, passed its deadline or "
-    "may be dead"
+    "may be dead",
+    "Ask the destination whether it happened, and record the answer with reconcile before any retry",
 )
 def unreconciled_effect(unit: Facts) -> object:
     return unit.unsettled_effect and (
@@ -105,7 +113,10 @@ def unreconciled_effect(unit: Facts) -> object:
     )
 
 
-@finding("It started an effect that is not idempotent, when the operation had last seen it started or committed")
+@finding(
+    "It started an effect that is not idempotent, when the operation had last seen it started or committed",
+    "Look for a duplicate at the destination and undo it; make the retry reconcile first",
+)
 def unsafe_retry(unit: Facts) -> object:
     return unit.unsafe_retry
 

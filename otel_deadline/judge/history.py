@@ -5,26 +5,23 @@ from operator import attrgetter
 from typing import Any, Final
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND, STOP_CAUSES, TERMS
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS, FINISHES, PAUSES, SECOND, STOP_CAUSES, TERMS
 
 from .facts import Execution, Facts
 
-Policy = Callable[[str | None, str], Mapping[str, Any]]
+TermsLookup = Callable[[str | None, str], Mapping[str, Any]]
 """Given a unit's handoff ID and task, the terms to use where its receipts state none.
 
 In place of a `deadline` it gives a `timeout`, counted from the unit's first `started` or `delegated`, which may be the
 last to arrive.
 """
 
-PAUSES: Final = ("approval_required", "retrying")
-FINISHES: Final = ("natural_finish", "done_tool")
-
 _WEAKNESS: Final = {cause: rank for rank, cause in enumerate((*STOP_CAUSES, None))}
 _FIRST_STANDS: Final = frozenset((*TERMS, "accept_within")) - {"deadline", "estimate"}
 _BEGAN: Final = attrgetter("began")
 
 
-def read_history(unit: Facts, policy: Policy | None) -> None:
+def read_history(unit: Facts, policy: TermsLookup | None) -> None:
     for receipt in unit.receipts:
         if reader := _READERS.get(receipt.event):
             reader(unit, receipt)
@@ -160,7 +157,7 @@ _READERS: Final = {
 }
 
 
-def _complete_terms(unit: Facts, policy: Policy | None) -> None:
+def _complete_terms(unit: Facts, policy: TermsLookup | None) -> None:
     """The receipts come first, then the policy, then the defaults."""
     if policy is None or unit.declared is None or unit.task is None:
         unit.terms = {**DEFAULT_TERMS, **unit.terms}

@@ -13,7 +13,7 @@ from .explanations import explain
 from .facts import Facts
 from .family import gather, relate
 from .findings import find
-from .history import Policy, read_history
+from .history import TermsLookup, read_history
 from .settling import settled_at
 from .steadiness import Steady, steady_executions
 from .verdicts import VERDICTS, decide
@@ -87,7 +87,7 @@ class Judgement:
     """For `still_steady`."""
 
 
-def judge(receipts: Iterable[Receipt], now: int, policy: Policy | None = None) -> Judgement:
+def judge(receipts: Iterable[Receipt], now: int, policy: TermsLookup | None = None) -> Judgement:
     """Judge one operation's receipts, given in any order and with any duplicates.
 
     Only timers look at `now`. A receipt dated after it is evidence like any other.
@@ -113,7 +113,7 @@ def judge(receipts: Iterable[Receipt], now: int, policy: Policy | None = None) -
     units, next_change, live_until, waiting = {}, None, None, False
     for unit in ordered:
         units[unit.handoff_id] = _publish(unit, evidence.as_written(unit))
-        pending, deadline = unit.clock.pending, unit.deadline
+        pending, deadline = unit.timers.pending, unit.deadline
         if pending is not None and (next_change is None or pending < next_change):
             next_change = pending
         if deadline is not None and unit.receipts and not unit.stop and (live_until is None or deadline > live_until):

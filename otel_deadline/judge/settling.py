@@ -28,15 +28,15 @@ def settled_at(unit: Facts) -> int | None:
         return None
     else:
         instant = _once_quiet(unit, heard + SILENCE_WITHOUT_DEADLINE, unit.current_handoffs)
-    return instant if instant is not None and unit.clock.reached(instant) else None
+    return instant if instant is not None and unit.timers.reached(instant) else None
 
 
 def _once_quiet(unit: Facts, instant: int, handoffs: Sequence[Facts]) -> int | None:
     """Put off settling until the unit's timers have fired and the handoffs that could change it have settled."""
-    if unit.clock.pending is not None:
+    if unit.timers.pending is not None:
         return None
     for handoff in handoffs:
         if handoff.settled_at is None:
             return None
         instant = max(instant, handoff.settled_at)
-    return max(instant, unit.clock.fired)
+    return max(instant, unit.timers.fired)

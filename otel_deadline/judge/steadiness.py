@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from otel_deadline.contract.receipt import Receipt
 
-from .clock import GRACE
 from .evidence import Evidence
 from .facts import Facts
+from .timers import GRACE
 
 _ON_ITS_WAY = ("on_track", "no_deadline", "no_estimate")
 
@@ -29,10 +29,10 @@ def steady_executions(parents_first: list[Facts], evidence: Evidence) -> dict[st
     found = {}
     for unit in parents_first:
         unit.steady = unit.reason in _ON_ITS_WAY and not unit.cancel and (unit.parent is None or unit.parent.steady)
-        if unit.steady and (current := unit.current) and not current.ended and unit.clock.pending:
+        if unit.steady and (current := unit.current) and not current.ended and unit.timers.pending:
             name = current.began.execution
             if sequence := evidence.next_sequence(name, max(current.began.sequence, current.last_change)):
-                found[name] = Steady(unit.handoff_id, sequence, current.began.time, unit.clock.pending)
+                found[name] = Steady(unit.handoff_id, sequence, current.began.time, unit.timers.pending)
     return found
 
 

@@ -7,12 +7,12 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
 
-from otel_deadline.contract.vocabulary import NOTHING_EXPECTED
+from otel_deadline.contract.vocabulary import FAILURES, LIMITS, NOTHING_EXPECTED
 
 from .budget import fits_until
-from .clock import GRACE
 from .facts import Facts
 from .family import descendants
+from .timers import GRACE
 from .waits import held_for_approval
 
 
@@ -21,12 +21,19 @@ class Verdict(NamedTuple):
     next_action: str | None = None
     page: bool = False
     """Whether it is worth waking someone."""
+    attention: bool = False
+    """Whether someone should look at it, though it can wait until they are awake."""
+
+    @property
+    def needs_person(self) -> bool:
+        return self.page or self.attention
 
 
 VERDICTS: Final = {
     "failed": Verdict(
         "It ended in an error, or its recipient turned it down",
         "Diagnose the boundary that failed; reconcile effects before any retry",
+        attention=True,
     ),
     "false_complete": Verdict(
         "It said that it was done, and no check bears that out",
@@ -53,7 +60,9 @@ VERDICTS: Final = {
         "Give the approval an owner, a due time and a way to resume",
         page=True,
     ),
-    "timeout_risk": Verdict("The work left does not fit in the time left", "Cut scope, or tell the user now"),
+    "timeout_risk": Verdict(
+        "The work left does not fit in the time left", "Cut scope, or tell the user now", attention=True
+    ),
     "bounded_stop": Verdict(
         "A limit, a cancel or a retry ended it before it was done",
         "Keep the partial work and decide on a new bounded run",
@@ -138,7 +147,7 @@ def beginning_missing(unit: Facts) -> Ruling | None:
     """It has no `started` or `delegated`, or an execution wrote `progress`, `waiting` or `stopped` without beginning"""
     if not unit.lacking:
         return None
-    return _MISSING_RECEIPTS if unit.clock.after(unit.lacking.time + GRACE) else ("pending", "receipts")
+    return _MISSING_RECEIPTS if unit.timers.after(unit.lacking.time + GRACE) else ("pending", "receipts")
 
 
 @row("`uncertain` / `no_stop_cause`")
@@ -171,7 +180,7 @@ def steps_in_conflict(unit: Facts) -> tuple[int, int] | None:
 @row("`failed` / `tool_error`, `error`, `rejected`")
 def failed(unit: Facts) -> Ruling | None:
     """Stopped by `tool_error` or `error`, or rejected and never accepted"""
-    if unit.cause in ("tool_error", "error"):
+    if unit.cause in FAILURES:
         return "failed", unit.cause
     return ("failed", "rejected") if unit.rejected and not unit.accepted else None
 
@@ -188,7 +197,7 @@ def withdrawn(unit: Facts) -> Ruling | None:
 def never_accepted(unit: Facts) -> Ruling | None:
     """Not accepted after `accept_within`, which starts again whenever an earlier sibling with the same `task` is first
     accepted"""
-    if not unit.accepted and unit.clock.after(unit.queued_since + unit.terms["accept_within"]):
+    if not unit.accepted and unit.timers.after(unit.queued_since + unit.terms["accept_within"]):
         return "orphaned", "never_accepted"
     return None
 
@@ -200,7 +209,7 @@ def deadline_reached(unit: Facts) -> Ruling | None:
         return None
     if unit.stop:
         return ("deadline_exceeded", "stopped_late") if unit.stop.time >= unit.deadline else None
-    if not unit.clock.reached(unit.deadline):
+    if not unit.timers.reached(unit.deadline):
         return None
     if unit.open_waits or held_for_approval(unit):
         return "deadline_exceeded", "waiting"
@@ -227,7 +236,7 @@ def waiting(unit: Facts) -> Ruling | None:
     due = [wait.until for wait in unit.open_waits if wait.kind == "approval" and wait.until is not None]
     if not due:
         return "waiting", "dependency"
-    return "waiting", "overdue" if unit.clock.after(min(due)) else "approval"
+    return "waiting", "overdue" if unit.timers.after(min(due)) else "approval"
 
 
 # Why did it stop?
@@ -249,7 +258,7 @@ def timed_out_stuck(unit: Facts) -> Ruling | None:
 @row("`bounded_stop` / the cause")
 def limit_reached(unit: Facts) -> Ruling | None:
     """Stopped by `timeout`, `cancelled`, `budget_refused`, `token_limit` or `step_limit`"""
-    if unit.cause in ("timeout", "cancelled", "budget_refused", "token_limit", "step_limit"):
+    if unit.cause in LIMITS:
         return "bounded_stop", unit.cause
     return None
 
@@ -290,7 +299,7 @@ def unchecked(unit: Facts) -> Ruling | None:
     """Finished. `verify_within` runs from its stop or its last movement, whichever is later"""
     if not unit.finished:
         return None
-    if unit.clock.after(checkable_since(unit) + unit.terms["verify_within"]):
+    if unit.timers.after(checkable_since(unit) + unit.terms["verify_within"]):
         return _accuse(unit, "false_complete", "never_checked")
     return "pending", "verification"
 
@@ -317,7 +326,7 @@ def held_up_by_handoff(unit: Facts) -> Ruling | None:
 @row("`timeout_risk` / `budget_short`")
 def budget_short(unit: Facts) -> Ruling | None:
     """The time left is less than the work left (0 if unknown) plus the margin"""
-    if unit.deadline is not None and unit.clock.after(fits_until(unit, unit.deadline)):
+    if unit.deadline is not None and unit.timers.after(fits_until(unit, unit.deadline)):
         return "timeout_risk", "budget_short"
     return None
 

@@ -5,9 +5,9 @@ from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import PAUSES
 
 from .facts import Execution, Facts
-from .history import PAUSES
 
 Moment = tuple[Any, ...]
 """A receipt, or `NEVER`, which sorts after every receipt."""
@@ -70,7 +70,7 @@ def _declared(unit: Facts, receipt: Receipt, closed: Moment) -> Wait:
     kind, owner, until = facts["wait.kind"], facts.get("wait.owner"), facts.get("wait.until")
     closed_at = _closed_at(receipt, closed)
     runs_out = kind == "dependency" and until is not None and until < closed[0]
-    if until is not None and runs_out and (closed_at is not None or unit.clock.after(until)):
+    if until is not None and runs_out and (closed_at is not None or unit.timers.after(until)):
         closed_at = max(receipt.time, until)
     elif closed is unit.stop and receipt < closed:
         unit.stopped_waiting = True

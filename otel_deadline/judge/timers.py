@@ -8,7 +8,7 @@ GRACE: Final = 30 * SECOND
 """Allowed for clocks that differ, receipts in transit and workers that are winding down."""
 
 
-class Clock:
+class Timers:
     """Answers whether an instant has come, and remembers the instants that it was asked about.
 
     No answer can differ before the earliest one still to come, so neither can anything decided from the answers.
