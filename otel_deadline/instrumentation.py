@@ -1,4 +1,7 @@
-"""No code change: what `opentelemetry-instrument` loads. It imports no framework that the program does not."""
+"""The instrumentor that `opentelemetry-instrument` loads, for programs that are not changed at all.
+
+It imports no framework itself. Import hooks install each adapter when the program imports that adapter's framework.
+"""
 
 import importlib
 import sys
@@ -22,10 +25,10 @@ __all__ = ["DeadlineInstrumentor"]
 class _Adapter(NamedTuple):
     module: str
     instrumentor: str
-    after: str
+    trigger: str
     """The framework's module whose import installs the adapter."""
-    proof: str
-    """A module that shows it to be the framework, and not a namesake."""
+    marker: str
+    """A module that only the real framework has. A program may have its own module called `agents`, for example."""
 
 
 _ADAPTERS = [
@@ -46,17 +49,19 @@ class DeadlineInstrumentor(Instrumentor):
         return ()
 
     def instrument(self, *, tracer_provider: TracerProvider | None = None, **given: Unpack[Given]) -> None:  # type: ignore[override]
+        """Install the processor and the adapters. The arguments and errors are those of an adapter's `instrument`."""
         super().instrument(tracer_provider=tracer_provider, **given)
         for adapter in _ADAPTERS:
             self._install(adapter)
             if not self._hooked:
-                register_post_import_hook(partial(self._install, adapter), adapter.after)
-                # If it is the adapter that imports the framework, then the hook above comes too soon.
+                register_post_import_hook(partial(self._install, adapter), adapter.trigger)
+                # If the program imports the adapter first, the hook above runs while the adapter is half imported and
+                # finds no instrumentor in it. This one runs when that import is complete.
                 register_post_import_hook(partial(self._install, adapter), adapter.module)
         self._hooked = True
 
     def _install(self, adapter: _Adapter, imported: object = None) -> None:
-        if not (self.is_instrumented_by_opentelemetry and adapter.proof in sys.modules):
+        if not (self.is_instrumented_by_opentelemetry and adapter.marker in sys.modules):
             return
         try:
             kind = getattr(importlib.import_module(adapter.module), adapter.instrumentor, None)
@@ -67,9 +72,9 @@ class DeadlineInstrumentor(Instrumentor):
                 instrumentor.instrument()
                 self._installed += (instrumentor,)
             if isinstance(instrumentor, Instrumentor) and instrumentor in self._installed:
-                instrumentor._options = self._options
-        except Exception as error:  # This runs inside the program's own import.
-            contain(f"install its adapter for {adapter.after}, which may be too old", error)
+                instrumentor.options = self.options
+        except Exception as error:  # Raising would break the program's own import statement.
+            contain(f"install its adapter for {adapter.trigger}, which may be too old", error)
 
     def _uninstrument(self, **kwargs: Any) -> None:
         installed, self._installed = self._installed, ()

@@ -4,6 +4,8 @@ import pytest
 
 from tests import servers
 
+pytest_plugins = ["tests.faults"]
+
 
 def pytest_configure():
     """Drop the machine's OpenTelemetry settings before any test module or wider fixture can read them."""

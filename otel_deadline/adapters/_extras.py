@@ -1,4 +1,4 @@
-"""A missing framework names the extra that installs it."""
+"""Makes the error for a missing framework say how to install it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,14 @@ from contextlib import contextmanager
 
 @contextmanager
 def extra(name: str) -> Iterator[None]:
-    """Put an adapter's third-party imports in this block."""
+    """A block for an adapter's third-party imports.
+
+    Args:
+        name: The extra of this package that installs them.
+
+    Raises:
+        ImportError: An import in the block failed. The message ends with the `pip install` command for the extra.
+    """
     try:
         yield
     except ImportError as error:

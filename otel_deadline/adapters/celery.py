@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from opentelemetry.trace import TracerProvider
 
 import otel_deadline as od
+from otel_deadline import shared_processor
 from otel_deadline._export import EXIT_SECONDS
 from otel_deadline._guard import contain
 from otel_deadline._runtime import sink as _sink
@@ -18,7 +19,7 @@ from otel_deadline._runtime.context import Attachment
 from otel_deadline.adapters import _celery as sending
 from otel_deadline.adapters._celery import OBSERVE, WAIT, Attempt, Call, executing
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._instrumentor import STANDARD, Instrumentor, Patch, _shared
+from otel_deadline.adapters._instrumentor import STANDARD, Instrumentor, Patch
 from otel_deadline.contract.ticket import NAME
 from otel_deadline.processor import _LaneSink
 
@@ -41,7 +42,7 @@ _received: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 def _prerun(task: Any, **_: Any) -> None:
-    _shared.settle()
+    shared_processor.attach()
     request, outer = task.request, executing.get()
     headers = request.headers or {}
     if request.is_eager and NAME not in headers:

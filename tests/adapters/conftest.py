@@ -117,4 +117,4 @@ def warnings(caplog):
     expected = []
     yield expected
     ours = [one for one in caplog.get_records("call") if one.name in ("otel_deadline", "opentelemetry.context")]
-    assert [record.getMessage() for record in ours if record.levelname in ("WARNING", "ERROR")] == expected
+    assert [one.getMessage().splitlines()[0] for one in ours if one.levelname in ("WARNING", "ERROR")] == expected

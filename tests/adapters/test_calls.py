@@ -191,7 +191,9 @@ def test_an_argument_can_be_left_out(framework, seen, install):
     assert [r["progress.changed"] for r in seen.receipts if r["event"] == "progress"][:2] == [True, False]
 
 
-def test_a_fault_in_the_users_functions_does_not_reach_the_agent(framework, seen, install, warnings):
+def test_a_fault_in_the_users_functions_does_not_reach_the_agent(framework, seen, install, warnings, faults):
+    faults.expect("choose a tool's fields", "route an approval")
+
     def broken(value):
         raise KeyError(SECRET)
 

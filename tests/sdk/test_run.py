@@ -133,7 +133,8 @@ def test_a_stated_cause_beats_the_exception_and_the_strongest_stands(seen):
     assert judged(seen) == "bounded_stop/step_limit"
 
 
-def test_a_framework_can_say_what_its_exceptions_show(seen, monkeypatch):
+def test_a_framework_can_say_what_its_exceptions_show(seen, monkeypatch, faults):
+    faults.expect("tell a stop cause from an exception")
     monkeypatch.setattr(_causes, "_registered", dict(_causes._registered))
 
     class Retry(Exception): ...

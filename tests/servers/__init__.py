@@ -6,6 +6,7 @@ with Stage("--lateness", "0") as stage:
 """
 
 from .backends import Collector, Jaeger, Prometheus
+from .environments import environment
 from .http import Reply, fetch
 from .process import CACHE, ROOT, Process, free_port, listening, program, until
 from .stage import Stage
@@ -19,6 +20,7 @@ __all__ = [
     "Prometheus",
     "Reply",
     "Stage",
+    "environment",
     "fetch",
     "free_port",
     "listening",
