@@ -182,7 +182,7 @@ def stage_health() -> list[Any]:
     lags = (
         over_time(f"histogram_quantile(0.95, {rate(metrics.EVIDENCE_LAG, 'le', '_bucket')})", "receipts, p95"),
         over_time(f"max({series(metrics.SWEEP_LAG)})", "judge"),
-        over_time(f"max({series(metrics.HORIZON_LAG)})", "timers"),
+        over_time(f"max({series(metrics.WATERMARK_LAG)})", "timers"),
     )
     return [
         clock.mappings(mapped({"0": "Running", "1": "Held"})).thresholds(colours("text", (0, "green"), (1, "orange"))),

@@ -1,10 +1,9 @@
 from collections.abc import Iterator
 
-from otel_deadline.judge import FINDINGS, VERDICTS
-from otel_deadline_processor.outputs.wording import URGENT, URGENT_FINDINGS
+from otel_deadline.judge import FINDINGS, URGENT_FINDINGS, VERDICTS
 
 
 def urgent() -> Iterator[tuple[str, ...]]:
     yield "Name", "Kind", "Meaning"
-    yield from ((f"`{name}`", "verdict", VERDICTS[name].meaning) for name in URGENT)
+    yield from ((f"`{name}`", "verdict", VERDICTS[name].meaning) for name in VERDICTS if VERDICTS[name].needs_person)
     yield from ((f"`{name}`", "finding", FINDINGS[name]) for name in URGENT_FINDINGS)

@@ -7,7 +7,7 @@ _CENTURY = 100 * 365 * 86_400
 
 
 def read_duration(value: object) -> float:
-    """Seconds, from a number or from text with a unit."""
+    """`value` in seconds, from a number or from text such as `15m`. Raises `ValueError` for anything else."""
     seconds = value
     if isinstance(value, str) and (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([smhd]?)", value.strip())):
         seconds = float(match[1]) * _UNITS[match[2]]

@@ -1,4 +1,4 @@
-"""The two ways in which the stage says no."""
+"""The stage's two kinds of error: those that the operator must fix, and those that pass."""
 
 
 class SetupError(Exception):

@@ -95,8 +95,8 @@ EVIDENCE_LAG: Final = Metric(
 SWEEP_LAG: Final = Metric(
     "agent_run.stage.sweep.lag", "gauge", "s", "How long the oldest due timer or new receipt has waited for the judge"
 )
-HORIZON_LAG: Final = Metric(
-    "agent_run.stage.horizon.lag", "gauge", "s", "How far the timers trail the clock, the lateness allowance included"
+WATERMARK_LAG: Final = Metric(
+    "agent_run.stage.horizon.lag", "gauge", "s", "How far the timers trail the clock, `--lateness` included"
 )
 HOLDING: Final = Metric(
     "agent_run.stage.holding", "gauge", "{stage}", "1 while the timers wait for the pipeline to recover"
@@ -116,7 +116,11 @@ OVERFLOWED: Final = Metric(
     "agent_run.stage.overflowed", "counter", "{unit}", "Units counted under `_other`, for want of a free label set"
 )
 SPANS: Final = Metric(
-    "agent_run.stage.spans", "counter", "{span}", "Verdict spans `delivered`, or `dropped` at the limit", ("result",)
+    "agent_run.stage.spans",
+    "counter",
+    "{span}",
+    "Verdict spans `delivered`, or `dropped` at the limit or as damaged",
+    ("result",),
 )
 SPAN_BACKLOG: Final = Metric("agent_run.stage.span_backlog", "gauge", "{span}", "Verdict spans not yet delivered")
 

@@ -1,7 +1,10 @@
 """This process's counters and histograms.
 
-The metrics SDK is not used for this: its cap on series would drop `verdict`, it cannot forget a label set, and a
-measurement should not count until its transaction has committed.
+A sweep gathers its `Measurements`, and the `Recorder` adds them up once the sweep has committed. Both the scrape and
+the OTLP push are made from one `Snapshot`, by `prometheus_client` and the stock OTLP exporter.
+
+The adding up is not left to the metrics SDK, because that cannot forget a series: tasks that come and go would use
+memory, and be exported, for as long as the stage runs.
 """
 
 import threading

@@ -8,6 +8,7 @@ from otel_deadline_processor.errors import SetupError
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """The document in the file at `path`. Raises `SetupError` if it cannot be read, or is not TOML."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

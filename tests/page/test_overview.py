@@ -15,7 +15,7 @@ PAID = {"event": "effect", "effect.key": "abcdef0123456789", "effect.state": "st
 
 @pytest.fixture
 def rig(start):  # noqa: F811
-    return start(max_label_sets=4)
+    return start(retry_pause=0, max_label_sets=4)
 
 
 def run(task, at=0, *more, **terms):

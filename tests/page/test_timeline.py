@@ -20,7 +20,7 @@ def judged(receipts, now):
 
 def described(operation):
     clock = SimpleNamespace(now=lambda: operation.judged_at)
-    stage = SimpleNamespace(clock=clock, holding=False, fault=None, settings=Settings())
+    stage = SimpleNamespace(clock=clock, holding=False, awaiting_backlog=False, fault=None, settings=Settings())
     return describe_operation(operation, stage)
 
 

@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from otel_deadline.judge import VERDICTS
-from otel_deadline_processor.outputs.wording import URGENT_FINDINGS
+from otel_deadline.judge import URGENT_FINDINGS, VERDICTS
 
 from .promql import RULES, expect, promtool
 

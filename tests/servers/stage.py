@@ -1,27 +1,46 @@
 """The stage, as its own process."""
 
 import sys
+from contextlib import closing
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from otel_deadline_processor.store import meta
+from otel_deadline_processor.store.database import connect
+
 from .http import answers, fetch, post_traces
-from .process import Process, free_port
+from .process import Process, free_port, until
 
 
 class Stage(Process):
     """`otel-deadline serve ARGUMENTS`, by default on a new SQLite file.
 
     Tokens given in `env` are sent with each request. With `tls`, an `ssl.SSLContext`, requests use HTTPS.
+
+    Tests date receipts in the past to save waiting, and a new store would take those for a backlog and hold their
+    timers. So its wait for a backlog is ended at once, unless `await_backlog` is set.
     """
 
-    def __init__(self, *arguments, env=None, db=None, tls=None):
+    def __init__(self, *arguments, env=None, db=None, tls=None, await_backlog=False):
         super().__init__([sys.executable, "-m", "otel_deadline_processor"], env=env, ready=self.ready, name="stage")
         self.http = f"127.0.0.1:{free_port()}"
         self.grpc = f"127.0.0.1:{free_port()}"
         self.url = f"{'https' if tls else 'http'}://{self.http}"
         self.db = db or self.folder / "stage.db"
         self.tls = tls
+        self._await_backlog = await_backlog or "--db" in arguments
         self.command += ["serve", "--http", self.http, "--grpc", self.grpc, "--db", self.db, *arguments]
+
+    def start(self):
+        first = self.popen is None
+        super().start()
+        if first and not self._await_backlog:
+            with closing(connect(str(self.db if "://" in str(self.db) else self.folder / self.db))) as db:
+                until(lambda: "ticked" in meta.read(db))
+                with db.transaction():
+                    meta.lock(db)
+                    meta.write(db, {"new_since": 0})
+        return self
 
     def ready(self):
         return answers(f"{self.url}/readyz", tls=self.tls)

@@ -1,4 +1,5 @@
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -7,6 +8,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from otel_deadline_processor.metrics import METRICS
+from otel_deadline_processor.store.database import connect
+from otel_deadline_processor.store.schema import OUTBOX
 from tests.otlp.wire import request
 from tests.servers import Stage, until
 from tests.stage.sending import Writer
@@ -111,3 +114,11 @@ def test_spans_outlive_a_refusing_destination_and_a_killed_stage(stage, destinat
     assert span.status.code == Status.STATUS_CODE_UNSET
     until(lambda: stage.metric("agent_run_stage_span_backlog") == 0)
     assert "hunter2" not in stage.log()
+
+
+def test_a_damaged_span_blocks_no_other(stage, destination):
+    with closing(connect(str(stage.db))) as db:
+        db.insert(OUTBOX, [("0" * 32, 0, b"\xc1")])
+    stage.post(request(Writer()()))
+    until(lambda: destination.spans and stage.metric("agent_run_stage_span_backlog") == 0)
+    until(lambda: stage.metric("agent_run_stage_spans_total", result="dropped") == 1)

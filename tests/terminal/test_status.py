@@ -2,8 +2,10 @@ import json
 import re
 import signal
 
+from tests.otlp.wire import request
 from tests.page.operations import AT_RISK, SPELLED_OUT, VERIFIED, send
 from tests.servers import Process, Stage, until
+from tests.stage.sending import Writer
 from tests.terminal.conftest import COMMAND, command
 from tests.terminal.terminal import Terminal
 
@@ -61,3 +63,21 @@ def test_watching_on_a_terminal_redraws_and_gives_the_cursor_back(stage):
         output = terminal.output()
     assert output.rindex("\x1b[?25h") > output.rindex("\x1b[?25l")
     assert "\x1b[2J" not in output and "Traceback" not in output
+
+
+def test_a_stage_that_has_never_had_a_receipt_says_where_to_send_them():
+    with Stage() as stage:
+        result = command("status", "--url", stage.url)
+        assert result.returncode == 1
+        assert "never had a receipt" in result.stdout and f"OTEL_DEADLINE_ENDPOINT={stage.url}" in result.stdout
+        assert "<h1>This stage has never had a receipt" in stage.get("/").text
+        send(stage, "fine", VERIFIED)
+        assert command("status", "--url", stage.url, "--task", "another").returncode == 0
+
+
+def test_a_new_store_cannot_yet_tell_about_earlier_runs():
+    with Stage("--retry-pause", "600", await_backlog=True) as stage:
+        stage.post(request(Writer()(ago=500)))
+        result = command("status", "--url", stage.url)
+        assert (result.returncode, result.stdout[:11]) == (1, "Cannot tell")
+        assert "store is new" in result.stdout

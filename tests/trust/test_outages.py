@@ -35,11 +35,11 @@ LATENESS = size(3, 5)
 RETRY_PAUSE = size(10, 30)
 
 
-def through_two_outages(runs, *options, pulse):
+def through_two_outages(runs, *options, probe):
     """The stage goes down, then the Collector, and an agent dies in each outage. Returns the alarms on healthy runs."""
     with contextlib.ExitStack() as stack:
         collector = MergedCollector(backend_url=stack.enter_context(Sink()).url)
-        stage = Stage("--lateness", LATENESS, *options, *(["--export", collector.return_url] if pulse else []))
+        stage = Stage("--lateness", LATENESS, *options, *(["--export", collector.return_url] if probe else []))
         collector.feed(stage.url)
         agents = [Agent(collector.url, count, WINDOW) for count in (1, 1, runs)]
         for process in (collector, stage, *agents):
@@ -65,7 +65,7 @@ def through_two_outages(runs, *options, pulse):
 
 @pytest.mark.integration
 def test_the_stage_stops_and_then_the_collector():
-    assert not through_two_outages(RUNS, "--retry-pause", RETRY_PAUSE, pulse=True)
+    assert not through_two_outages(RUNS, "--retry-pause", RETRY_PAUSE, probe=True)
 
 
 @contextlib.contextmanager
@@ -126,7 +126,7 @@ if FULL:  # The drills above can fail.
 
     @pytest.mark.integration
     def test_without_the_hold_the_outages_raise_every_false_alarm():
-        assert through_two_outages(50, "--retry-pause", 0, pulse=False).keys() == ALARMS
+        assert through_two_outages(50, "--retry-pause", 0, probe=False).keys() == ALARMS
 
     def test_without_the_hold_the_backlog_raises_every_false_alarm():
         assert drain_in_any_order(killed, retry_pause=0).keys() == ALARMS

@@ -14,7 +14,7 @@ from otel_deadline.judge import judge
 from otel_deadline_processor.cli.changes import changes_table
 from otel_deadline_processor.cli.table import table
 from otel_deadline_processor.engine.policy.file import PolicyFile
-from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, supplier, trial
+from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, pinned_lookup, trial
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.ingest import Batch, Keys
 from otel_deadline_processor.ingest.files import read_file
@@ -58,7 +58,7 @@ class _Evidence:
     def add(self, batch: Batch) -> None:
         now = self.now
         for operation, receipts in batch.receipts.items():
-            # A stage that has taken a receipt from the future has seen a wrong clock, and so must its export's replay.
+            # Keep a receipt that had arrived by `now` though it is dated later: it is the evidence of `clock_skew`.
             known = [r for r in receipts if r.time <= now or (r.arrived is not None and r.arrived <= now)]
             self._later += len(receipts) - len(known)
             if known:
@@ -138,7 +138,7 @@ def _units(
             too_large += len(receipts) > MOST_RETRACED
             tasks |= {unit.task for unit in units.values()}
         else:
-            units, comparisons = judge(receipts, evidence.now, supplier(pinned)).units, None
+            units, comparisons = judge(receipts, evidence.now, pinned_lookup(pinned)).units, None
         for unit in sorted(units.values(), key=lambda u: (u.handoff_id is not None, u.began_at, u.handoff_id)):
             described = describe(operation, unit)
             yield described | comparisons[unit.handoff_id] if comparisons else described

@@ -11,8 +11,11 @@ from otel_deadline_processor.outputs.wording import Entry, Json, printable
 _ROOM_FOR_SERVICES = 100
 
 
-def status_report(overview: Json) -> str:
+def status_report(overview: Json, url: str) -> str:
+    """The text for an answer to `/api/status` from the stage at `url`."""
     lines = [f"{wording.headline(overview)}, as of {wording.stamp(overview['judged_at'])}."]
+    if wording.never_received(overview):
+        return "\n".join([*lines, _wrapped(wording.where_to_send(url))])
     lines += map(_wrapped, filter(None, [wording.hold_notice(overview)]))
     units = overview["units"]
     if not units:
@@ -30,6 +33,7 @@ def status_report(overview: Json) -> str:
 
 
 def operation_report(operation: Json, handoff_id: str | None, most: int, page: str) -> str:
+    """The text for an operation, listing at most `most` units. Raises `SetupError` for an unknown `handoff_id`."""
     entries = wording.outline(operation)
     if not (spotlit := wording.spotlight(entries, handoff_id)):
         raise SetupError("this operation has no such handoff")

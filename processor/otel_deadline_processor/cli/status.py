@@ -12,7 +12,7 @@ from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.limits import PAGE_SIZE
 
 CANNOT_TELL: Final = 1
-"""As for any other error, so that no fault can pass for a verdict."""
+"""The same code as any other error, so that a script never takes a fault for a verdict."""
 NEEDS_A_PERSON: Final = 3
 
 _WATCH_EVERY = 2
@@ -33,10 +33,11 @@ def status(
 ) -> None:
     """List a running stage's units, worst first.
 
-    Exits with 0 if none needs a person, 3 if one does, and 1 if it cannot tell: the stage is out of reach, or is
-    holding its clock.
+    Exits with 0 if none needs a person, 3 if one does, and 1 if it cannot tell: the stage is out of reach, is
+    holding its clock, or has never had a receipt.
     """
     from otel_deadline_processor.cli.reports import status_report
+    from otel_deadline_processor.outputs.wording import never_received
 
     client = connect(url)
     filters = {"verdict": verdict, "finding": finding, "service": service, "task": task, "all": int(everything)}
@@ -44,11 +45,15 @@ def status(
     def ask() -> dict[str, Any]:
         return client.get("/api/status", "needs_person", limit=limit, after=after, **filters)
 
+    def report(overview: dict[str, Any]) -> str:
+        return json.dumps(overview) if as_json else status_report(overview, client.url)
+
     if watch:
-        _watch(ask, json.dumps if as_json else status_report, as_json=as_json)
+        _watch(ask, report, as_json=as_json)
     overview = ask()
-    print(json.dumps(overview) if as_json else status_report(overview))
-    raise typer.Exit(NEEDS_A_PERSON if overview["needs_person"] else CANNOT_TELL if overview["holding"] else 0)
+    print(report(overview))
+    unsure = overview["holding"] or never_received(overview)
+    raise typer.Exit(NEEDS_A_PERSON if overview["needs_person"] else CANNOT_TELL if unsure else 0)
 
 
 def _watch(ask: Callable[[], dict[str, Any]], report: Callable[[Any], str], *, as_json: bool) -> None:

@@ -1,1 +1,1 @@
-"""Judging what is due, by the pipeline's clock, and writing only what changed."""
+"""Judging what is due, by the watermark, and writing only what changed."""

@@ -11,8 +11,11 @@ _log = logging.getLogger(__name__)
 _DRIFT = 2 * SECOND
 
 
-class Clock:
-    """Runs on the monotonic clock. It follows the wall clock's drift at once, and a step only once that has lasted."""
+class StageClock:
+    """Starts at the time `wall`, and runs on the monotonic clock. All times are nanoseconds.
+
+    It follows the wall clock's drift at once, and a step only once that has lasted for `patience`.
+    """
 
     def __init__(self, wall: int, patience: int, monotonic: Callable[[], int] = time.monotonic_ns) -> None:
         self.monotonic = monotonic
@@ -26,13 +29,14 @@ class Clock:
         return self.monotonic() + self._offset
 
     def arrival(self) -> int:
-        """The later of the two clocks, so that no writer is accused of running ahead whichever is right."""
+        """A receipt's arrival time: the later of this clock and the wall clock, so a step causes no `clock_skew`."""
         return self.now() + max(self.step, 0)
 
     def compare(self, read_wall: Callable[[], int]) -> None:
+        """Read the wall clock with `read_wall`, and follow it or note its step."""
         before = self.now()
         wall = read_wall()
-        self.step = wall - min(max(wall, before), self.now())  # The reading was taken somewhere between the two.
+        self.step = wall - min(max(wall, before), self.now())  # Time spent reading the clock is not a step.
         if abs(self.step) > _DRIFT:
             if self._stepped_at is None:
                 self._stepped_at = self.monotonic()

@@ -9,13 +9,20 @@ UNKNOWN = "_unknown"
 
 
 class LabelSets:
-    """First come, first served. Past the cap a known service keeps its name, and only its task overflows."""
+    """Admits the first `most` pairs. After that a new task becomes `_other`, and so does a new service."""
 
     def __init__(self, most: int) -> None:
         self._most = most
         self.admitted: set[tuple[str, str]] = set()
 
+    def copy(self) -> "LabelSets":
+        """A copy for one sweep, which is thrown away if the sweep fails."""
+        copy = LabelSets(self._most)
+        copy.admitted = set(self.admitted)
+        return copy
+
     def of(self, row: UnitRow, measured: Measurements) -> Labels:
+        """The metric labels of the unit in `row`. An overflow is counted in `measured`."""
         service, task = row.service or UNKNOWN, row.task or UNKNOWN
         if (service, task) not in self.admitted:
             if len(self.admitted) >= self._most:

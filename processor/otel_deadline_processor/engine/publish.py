@@ -8,6 +8,8 @@ from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learning import bucket
 from otel_deadline_processor.engine.policy.observing import observe
+from otel_deadline_processor.engine.quota import Quota
+from otel_deadline_processor.engine.watermark import Backlog
 from otel_deadline_processor.recorder import Measurements
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import (
@@ -31,12 +33,17 @@ class Publisher:
 
     now: int
     watermark: int
+    backlog: Backlog | None
     label_sets: LabelSets
     announcing: bool
+    """Whether each transition also goes to the outbox, to be exported as a span."""
     writes: Writes = field(default_factory=Writes)
     measured: Measurements = field(default_factory=Measurements)
+    full: dict[str, Quota] = field(default_factory=dict)
+    """The operations that were found at a limit."""
 
     def publish(self, operation: OperationRow, state: State, unit: Unit) -> None:
+        """Gather whatever has changed about `unit` since `state`, which is updated, last recorded it."""
         published = state.published_units.get(unit.handoff_id or "")
         old = published.row if published else None
         row = UnitRow.of(operation.operation, unit, self._current_until(unit, published))
@@ -57,15 +64,18 @@ class Publisher:
             self._observe(unit, labels[1])
 
     def uncount(self, published: Published) -> None:
+        """Take the unit out of the gauges."""
         if published.labels:
             self.writes.tally(published.labels, published.row, -1)
             published.labels = None
 
     def withdraw(self, published: Published) -> None:
+        """Take the unit out of the gauges, and remove its row."""
         self.uncount(published)
         self.writes.removed_units.append(published.row)
 
     def _current_until(self, unit: Unit, published: Published | None) -> int:
+        """When the gauges stop counting the unit."""
         if unit.settled_at is None:
             return NEVER
         until = unit.settled_at + LINGER
@@ -76,12 +86,13 @@ class Publisher:
         return max(until, self.now + LINGER) if is_news else until
 
     def _move(self, published: Published, old: UnitRow | None, row: UnitRow, labels: Labels) -> None:
+        """Replace the unit's row, and move its count from the old verdict's gauge to the new one's."""
         if old and old.began != row.began:
             self.withdraw(published)
         else:
             self.uncount(published)
         counted = row.current_until > self.watermark
-        self.writes.tally(labels, row, int(counted))  # Even a zero makes the label set known.
+        self.writes.tally(labels, row, int(counted))  # A change of 0 still creates the label set's series.
         self.writes.units.append(row)
         published.row, published.labels = row, labels if counted else None
 

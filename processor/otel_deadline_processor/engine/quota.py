@@ -1,4 +1,4 @@
-"""The limits on one operation."""
+"""The quota of one operation: how many handoffs and receipts it may have, and what is dropped past that."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,7 @@ class Quota:
         self._others = self._untrusted = 0
 
     def refusal(self, receipt: Receipt) -> str | None:
+        """Why `receipt` would be refused, or None if there is room for it."""
         if not receipt.trusted:
             full = self._untrusted >= limits.UNTRUSTED_RECEIPTS
             return f"the operation has {limits.UNTRUSTED_RECEIPTS} unauthenticated receipts already" if full else None
@@ -28,6 +29,7 @@ class Quota:
         return None
 
     def admit(self, receipts: list[Receipt]) -> list[Receipt]:
+        """Those of `receipts` that fit, which are counted against the quota."""
         kept = []
         for receipt in sorted(receipts, key=lambda receipt: receipt.arrived or 0):
             if self.refusal(receipt):
@@ -43,6 +45,7 @@ class Quota:
 
 
 def may_exceed(count: int) -> bool:
+    """Whether an operation with `count` receipts could be past any limit."""
     return count > min(limits.UNTRUSTED_RECEIPTS, limits.HANDOFFS, limits.PROGRESS_RECEIPTS, limits.OTHER_RECEIPTS)
 
 
@@ -68,7 +71,7 @@ def thin_progress(receipts: list[Receipt]) -> list[Receipt]:
 
 
 def _last_before_timeouts(progress: list[Receipt], others: list[Receipt]) -> Iterable[Receipt]:
-    """For each unit that timed out, the last change before then, its own or a descendant's. It clears it of a stall."""
+    """For each unit that timed out, its last change before then, or a descendant's. Without it, it looks stalled."""
     trusted = sorted((each for each in others if each.trusted), key=lambda each: each.time)
     timeouts = {each.handoff: each.time for each in trusted if each.facts.get("stop.cause") == "timeout"}
     parents = {each.handoff: each.facts.get("handoff.parent_id") for each in trusted if each.event == "delegated"}

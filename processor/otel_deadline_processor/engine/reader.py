@@ -7,7 +7,7 @@ from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import FINDINGS, VERDICTS, Judgement
 from otel_deadline_processor import metrics
-from otel_deadline_processor.engine.review import verdicts
+from otel_deadline_processor.engine.review import judging_instant, verdicts
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Snapshot
@@ -26,6 +26,8 @@ class Operation(NamedTuple):
 
 
 class Reader:
+    """Its methods, except `snapshot`, raise `Unavailable` while the store is out of reach."""
+
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._connections: dict[int, Database] = {}
@@ -42,7 +44,7 @@ class Reader:
             db.close()
 
     def operation(self, operation_id: str) -> Operation | None:
-        """Judged afresh at the horizon, so that the numbers behind each verdict are current."""
+        """The operation with this ID, judged afresh so that its numbers are current; None if it is unknown."""
         with self._db.transaction(read_only=True):
             row = operations.find(self._db, operation_id)
             if row is None:
@@ -51,21 +53,26 @@ class Reader:
             history = units.history(self._db, row)
         state = unpack_state(row.state) if row.state else State()
         receipts = unpack_parts(parts)
-        at = max(self._stage.watermark.instant, state.judged_at)
+        watermark = self._stage.watermark
+        at = judging_instant(state, receipts, watermark.instant, watermark.backlog)
         return Operation(operation_id, at, verdicts(state, receipts, at, self._stage.policy), receipts, history, state)
 
     def newest(self, wanted: units.Filter, most: int, after: units.Position | None = None) -> list[UnitRow]:
         return units.newest(self._db, wanted, most, after)
 
+    def ever_received(self) -> bool:
+        """Whether the store has ever had a receipt."""
+        return operations.ever_received(self._db)
+
     def counts(self) -> dict[Labels, dict[str, int]]:
         return gauges.read(self._db)
 
     def snapshot(self) -> Snapshot:
-        """With the store out of reach its gauges are left out, not zero, and the stage's own still answer."""
+        """Every metric's value. While the store is out of reach, the gauges that come from it are left out."""
         stage = self._stage
         snapshot = stage.recorder.snapshot()
         health: dict[metrics.Metric, float] = {
-            metrics.HORIZON_LAG: (stage.clock.now() - stage.watermark.instant) / SECOND,
+            metrics.WATERMARK_LAG: (stage.clock.now() - stage.watermark.instant) / SECOND,
             metrics.HOLDING: stage.holding,
             metrics.CLOCK_STEP: stage.clock.step / SECOND,
             metrics.STORE_UP: stage.fault is None,

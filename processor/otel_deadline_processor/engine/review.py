@@ -1,4 +1,10 @@
-"""One operation's turn in a sweep."""
+"""One operation's turn in a sweep.
+
+A judgement reads all of an operation's receipts, so `Review.put_off` first looks for a reason to skip it: no timer is
+due, the new receipts are plain progress that cannot change a verdict, or the operation is large and was judged a moment
+ago. Otherwise `Review.judge` judges it, drops duplicates and receipts past a limit, publishes each unit, and saves when
+the operation is next due. Receipts are stored in *parts*, one row for each sweep, which are merged now and then.
+"""
 
 import logging
 from operator import attrgetter
@@ -10,7 +16,9 @@ from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.policy.pinning import Policy
 from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota, may_exceed, thin_progress
+from otel_deadline_processor.engine.watermark import Backlog
 from otel_deadline_processor.store.records import (
+    AFTER_BACKLOG,
     NEVER,
     OperationRow,
     State,
@@ -26,17 +34,25 @@ _MOST_PARTS = 32
 _MOST_UNJUDGED_PARTS = 256
 _LARGE = 1_000
 _REST_A_RECEIPT = 50_000
-"""Nanoseconds. A large operation rests in proportion to its size, so it is not read again for each new receipt."""
+"""After a large operation is judged, it is not judged again for this many nanoseconds for each of its receipts."""
 _LONGEST_REST = 20 * SECOND
 _SEQUENCE, _TIME, _ARRIVED = map(attrgetter, ("sequence", "time", "arrived"))
 
 
-def verdicts(state: State, receipts: list[Receipt], watermark: int, policy: Policy) -> Judgement:
-    """Judge as the stage does: on pinned terms, and never at an earlier instant than last time."""
-    return judge(receipts, max(watermark, state.judged_at), policy.pinning(state.pinned, receipts))
+def judging_instant(state: State, receipts: list[Receipt], watermark: int, backlog: Backlog | None) -> int:
+    """The watermark, or earlier if `backlog` holds these receipts' timers; but never earlier than last time."""
+    held_at = backlog.holds_at(receipts) if backlog else None
+    return max(watermark if held_at is None else min(held_at, watermark), state.judged_at)
+
+
+def verdicts(state: State, receipts: list[Receipt], at: int, policy: Policy) -> Judgement:
+    """Judge `receipts` at the instant `at`, on the terms pinned in `state`. A new unit's terms come from `policy`."""
+    return judge(receipts, at, policy.pinning(state.pinned, receipts))
 
 
 class Review:
+    """Gathers in `publisher` the changes to the operation in `row`, given its `new` packed receipts."""
+
     __slots__ = ("_arrived", "_publisher", "_settled", "_state", "new", "row")
 
     def __init__(self, publisher: Publisher, row: OperationRow, new: list[bytes], expired_through: int) -> None:
@@ -69,30 +85,33 @@ class Review:
         self._save(self.row, join_parts(self.new))
         return True
 
-    def judge(self, stored: list[bytes], policy: Policy) -> Quota | None:
-        """Judge and publish. If receipts were turned away at a limit, return what refused them."""
+    def judge(self, stored: list[bytes], policy: Policy) -> None:
+        """Judge the `stored` receipts and the new ones, and publish the result."""
         publisher, state = self._publisher, self._state
         given = unpack_parts(stored) + self._arrived if stored else self._arrived
         receipts = [receipt for receipt in given if receipt.time > state.floor] if state.floor else given
         self._count("expired", len(given) - len(receipts))
         if not receipts:
             publisher.writes.forgotten.append(self.row)
-            return None
-        judgement, full = verdicts(state, receipts, publisher.watermark, policy), None
+            return
+        at = judging_instant(state, receipts, publisher.watermark, publisher.backlog)
+        judgement = verdicts(state, receipts, at, policy)
         if judgement.duplicates or may_exceed(len(receipts)):
             self._count("duplicate", judgement.duplicates)
             distinct = [receipt for unit in judgement.units.values() for receipt in unit.receipts]
             distinct += [receipt for receipt in receipts if not receipt.trusted]
-            receipts, full = self._within_limits(distinct)
+            receipts = self._within_limits(distinct)
             if len(receipts) < len(distinct):
-                judgement = verdicts(state, receipts, publisher.watermark, policy)
+                judgement = verdicts(state, receipts, at, policy)
 
         for handoff in state.published_units.keys() - {handoff or "" for handoff in judgement.units}:
             publisher.withdraw(state.published_units.pop(handoff))
         for unit in judgement.units.values():
             publisher.publish(self.row, state, unit)
 
-        state.judged_at = max(state.judged_at, publisher.watermark)
+        in_backlog = at < publisher.watermark
+        if not in_backlog:
+            state.judged_at = at
         state.next_change = NEVER if judgement.next_change is None else min(judgement.next_change, NEVER)
         state.steady = judgement.steady
         if len(receipts) > _LARGE:
@@ -100,6 +119,8 @@ class Review:
             state.rest_until = publisher.now + rest
             state.next_change = max(state.next_change, publisher.watermark + rest)
         self._settled = self._retention_start(judgement, receipts)
+        if in_backlog:  # Whatever comes next, it must be judged in full, and it must not expire before then.
+            state.next_change, self._settled = 0, None
 
         row = self.row
         if len(receipts) < len(given) or row.parts >= _MOST_PARTS:
@@ -108,10 +129,9 @@ class Review:
         else:
             parts = join_parts(self.new)
         state.judged_parts = row.parts + len(parts)
-        self._save(row, parts)
-        return full
+        self._save(row, parts, in_backlog=in_backlog)
 
-    def _within_limits(self, receipts: list[Receipt]) -> tuple[list[Receipt], Quota | None]:
+    def _within_limits(self, receipts: list[Receipt]) -> list[Receipt]:
         quota = Quota()
         admitted = quota.admit(receipts)
         kept = thin_progress(admitted)
@@ -122,14 +142,16 @@ class Review:
                 )
             self._state.dropped += dropped
             self._count("dropped", dropped)
-        return kept, quota if len(admitted) < len(receipts) else None
+        if len(admitted) < len(receipts):
+            self._publisher.full[self.row.operation] = quota
+        return kept
 
     def _count(self, result: str, receipts: int) -> None:
         if receipts:
             self._publisher.measured.counts[metrics.RECEIPTS, (result,)] += receipts
 
     def _retention_start(self, judgement: Judgement, receipts: list[Receipt]) -> int | None:
-        """Once every unit has settled and none is waiting: the last settling, live deadline or arrival."""
+        """The latest of its settling, deadline and last arrival; None while a unit is unsettled or waiting."""
         latest = judgement.live_until or 0
         for unit in judgement.units.values():
             if unit.settled_at is None or judgement.waiting:
@@ -139,11 +161,13 @@ class Review:
         self._state.newest = min(max(map(_TIME, receipts)), last_arrival)
         return max(latest, last_arrival)
 
-    def _save(self, row: OperationRow, parts: list[bytes]) -> None:
+    def _save(self, row: OperationRow, parts: list[bytes], *, in_backlog: bool = False) -> None:
         publisher, due = self._publisher, self._state.next_change
         for published in self._state.published_units.values():
             if published.row.current_until <= publisher.watermark:
                 publisher.uncount(published)
             elif published.labels:
                 due = min(due, published.row.current_until)
+        if in_backlog:
+            due = AFTER_BACKLOG
         publisher.writes.save(row, parts, None if due == NEVER else due, self._settled, pack(self._state))

@@ -1,5 +1,6 @@
 """The stage without its listeners: receipts in, sweeps on time, answers out."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -7,14 +8,18 @@ from operator import attrgetter, countOf
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor import limits, metrics
-from otel_deadline_processor.engine.clock import Clock
+from otel_deadline_processor.engine.clock import StageClock
 from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.engine.sweeper import Sweeper
 from otel_deadline_processor.engine.watermark import Watermark
+from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.recorder import Measurements, Recorder
-from otel_deadline_processor.store import inbox, outbox, probes
+from otel_deadline_processor.store import inbox, operations, outbox, probes
 from otel_deadline_processor.store.database import connect
+from otel_deadline_processor.store.records import NEVER
+
+_log = logging.getLogger(__name__)
 
 _HOUSEKEEPING_EVERY = 5 * SECOND
 _LONGEST_WAIT = SECOND
@@ -29,20 +34,23 @@ class Stage:
         self.recorder = Recorder()
         self.watermark = Watermark(settings)
         existed = self.db.prepare()
-        self.clock = Clock(self.db.now(), int(settings.max_hold * SECOND), monotonic)
-        if existed and not self.db.shared:  # Other replicas may have kept listening; the horizon will tell.
+        self.clock = StageClock(self.db.now(), int(settings.max_hold * SECOND), monotonic)
+        if existed and not self.db.shared:  # With replicas, the watermark finds out whether any was listening.
             self.interrupt()
-        self._sweeper = Sweeper(self.db, settings, self.recorder)
+        self._sweeper = Sweeper(self.db, settings, self.recorder, self.watermark)
         self.policy = self._sweeper.policy
         self.fault: str | None = None
         """Why the last write failed, if it did."""
         self.behind = False
         """Receipts have waited too long for the judge, and should be judged before more are taken."""
+        self.awaiting_backlog = False
+        """The watermark runs, but the store is new and some operation's timers wait for the senders' backlog."""
         self._housekeeping_at: int | None = None
 
     @property
     def holding(self) -> bool:
-        return self.watermark.holding or self.fault is not None
+        """Whether any timer is standing still."""
+        return self.watermark.holding or self.awaiting_backlog or self.fault is not None
 
     def interrupt(self) -> None:
         """Hold the timers, because a sender was turned away and will try again. Any thread may call this."""
@@ -55,7 +63,7 @@ class Stage:
         measured = Measurements()
         for batch in batches:
             self._refuse_surplus(batch)
-            returned += batch.probes
+            returned += [sent for sent in batch.probes if sent < NEVER]  # The store cannot hold a later time.
             _measure(batch, now, measured)
         if returned or any(batch.receipts for batch in batches):
             with self.db.transaction():
@@ -67,17 +75,24 @@ class Stage:
         """Do a bounded share of whatever is due, and return whether more is waiting."""
         self.clock.compare(self.db.now)
         self.watermark.advance(self.db, self.clock.now)
-        now, watermark = self.clock.now(), self.watermark.instant
+        now = self.clock.now()
         self._keep_house(now)
-        more_new = self._sweeper.judge_new(now, watermark)
+        more_new = self._sweeper.judge_new(now)
         self.behind = more_new and not 0 <= now - (inbox.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
-        more_due = self._sweeper.judge_due(now, watermark)
-        more_old = self._sweeper.expire(now, watermark)
+        more_due = self._sweeper.judge_due(now)
+        more_old = self._sweeper.expire(now)
+        only_backlog = self.watermark.backlog is not None and not self.watermark.holding
+        self.awaiting_backlog = only_backlog and operations.any_in_backlog(self.db)
         return more_new or more_due or more_old
 
     def _keep_house(self, now: int) -> None:
         if self._housekeeping_at is None or self.clock.monotonic() >= self._housekeeping_at:
-            self._sweeper.refresh(now)
+            try:
+                self._sweeper.refresh(now)
+            except Unavailable:
+                raise
+            except Exception:
+                _log.exception("cannot refresh the learned terms; judging goes on with the earlier ones")
             with self.db.transaction():
                 dropped = outbox.trim(self.db, limits.UNDELIVERED_SPANS)
             self.recorder.count(metrics.SPANS, "dropped", by=dropped)

@@ -1,11 +1,18 @@
-"""The three things that make an operation due: new receipts, a timer, and the end of its retention.
+"""Sweeps: judging the operations that have new receipts or a due timer, and removing those past their retention.
 
-Each method is one transaction, so a sweep that is interrupted has not happened and is simply done again.
+A sweep claims a bounded number of operations, gathers all their changes in one `Publisher`, and writes them in one
+transaction. Nothing in memory changes until that commits, so a sweep that fails has not happened.
+
+That is also how one operation's writes are all or nothing. If an operation raises, or the store refuses one of its
+rows, the whole sweep is rolled back and done again with that operation *set aside*: its new receipts are kept, nothing
+else about it changes, and it is tried again later. The store does not say whose row it refused, so that operation is
+found by trying halves of the sweep in transactions that are rolled back. A sweep with no fault pays nothing for this.
 """
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor import metrics
@@ -16,10 +23,13 @@ from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota
 from otel_deadline_processor.engine.review import Review
 from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.watermark import Watermark
+from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Recorder
 from otel_deadline_processor.store import gauges, inbox, meta, operations
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state
+from otel_deadline_processor.store.repair import undo_partial_writes
 
 _log = logging.getLogger(__name__)
 
@@ -32,50 +42,80 @@ _SET_ASIDE_FOR = 600 * SECOND
 _LABELS_KEPT_FOR = 86_400 * SECOND
 _FULL_REMEMBERED = 20
 
+_Failures = dict[str, Exception]
+"""By operation ID."""
+
+
+class _Claim(NamedTuple):
+    rows: list[OperationRow]
+    new: dict[str, list[bytes]]
+    """Each operation's new receipts, packed."""
+    more: bool = False
+    """Whether the sweep was full, so that more may be waiting."""
+
+
+class _RollBack(Exception):
+    """Raised in a transaction to undo it."""
+
 
 class Sweeper:
-    def __init__(self, db: Database, settings: Settings, recorder: Recorder) -> None:
+    """Each sweep takes the stage's time as `now`, returns whether there is more to do, and may raise `Unavailable`."""
+
+    def __init__(self, db: Database, settings: Settings, recorder: Recorder, watermark: Watermark) -> None:
         self._db = db
         self._recorder = recorder
+        self._watermark = watermark
         self._retention = int(settings.retention * SECOND)
         self._announcing = settings.export is not None
         self._label_sets = LabelSets(settings.max_label_sets)
         self._learner = Learner()
         self.policy = Policy(settings.policy)
         self.full: dict[str, Quota] = {}
-        """Operations lately found at a limit, so that further receipts can be refused at the door."""
+        """Operations lately found at a limit, so that their further receipts can be refused on arrival."""
 
-    def judge_new(self, now: int, watermark: int) -> bool:
-        """Judge operations with new receipts. Like the next two, it returns whether there is more to do."""
-        with self._sweep(now, watermark) as publisher:
+    def judge_new(self, now: int) -> bool:
+        """Judge the operations that have new receipts."""
+
+        def claim() -> _Claim:
             new, more = inbox.take(self._db, _BYTES_A_SWEEP, _OPERATIONS_A_SWEEP)
-            self._review(publisher, operations.claim(self._db, new, now), new)
-        return more
+            return _Claim(operations.claim(self._db, new, now), new, more)
 
-    def judge_due(self, now: int, watermark: int) -> bool:
-        with self._sweep(now, watermark) as publisher:
-            due = operations.claim_reached(self._db, "due", watermark, _OPERATIONS_A_SWEEP)
-            self._review(publisher, due, {})
-        return len(due) == _OPERATIONS_A_SWEEP
+        return self._sweep(claim, now)
 
-    def expire(self, now: int, watermark: int) -> bool:
-        with self._sweep(now, watermark) as publisher:
-            old = operations.claim_reached(self._db, "settled", watermark - self._retention, _OPERATIONS_A_SWEEP)
-            gone, newest = publisher.writes.forgotten, 0
+    def judge_due(self, now: int) -> bool:
+        """Judge the operations whose timer is due, and those whose wait for a new store's backlog is over."""
+
+        def claim() -> _Claim:
+            rows = operations.claim_reached(self._db, "due", self._watermark.instant, _OPERATIONS_A_SWEEP)
+            if not self._watermark.backlog:
+                rows += operations.claim_backlog(self._db, _OPERATIONS_A_SWEEP - len(rows))
+            return _Claim(rows, {}, len(rows) == _OPERATIONS_A_SWEEP)
+
+        return self._sweep(claim, now)
+
+    def expire(self, now: int) -> bool:
+        """Remove the operations whose retention has ended."""
+        publisher = self._publisher(now)
+        gone, newest = publisher.writes.forgotten, 0
+        with self._db.transaction():
+            old = operations.claim_reached(
+                self._db, "settled", publisher.watermark - self._retention, _OPERATIONS_A_SWEEP
+            )
             for row in old:
                 try:
                     state = unpack_state(row.state)
-                except Exception:
-                    _set_aside(publisher, row, [])
+                except Exception as error:
+                    _set_aside(publisher, row, [], error)
                     continue
                 for published in state.published_units.values():
                     publisher.withdraw(published)
                 newest = max(newest, state.newest)
                 gone.append(row)
-                self.full.pop(row.operation, None)
             if gone:
                 meta.raise_to(self._db, meta.EXPIRED_THROUGH, newest)
                 publisher.measured.counts[metrics.EXPIRED, ()] += len(gone)
+            publisher.writes.apply(self._db, now)
+        self._committed(publisher)
         return len(old) == _OPERATIONS_A_SWEEP
 
     def refresh(self, now: int) -> None:
@@ -88,48 +128,104 @@ class Sweeper:
         if self.policy.file.learn:
             self.policy.learned = self._learner.terms
 
-    @contextmanager
-    def _sweep(self, now: int, watermark: int) -> Iterator[Publisher]:
-        publisher = Publisher(now, watermark, self._label_sets, self._announcing)
-        with self._db.transaction():
-            yield publisher
-            publisher.writes.apply(self._db, now)
+    def _publisher(self, now: int) -> Publisher:
+        watermark = self._watermark
+        return Publisher(now, watermark.instant, watermark.backlog, self._label_sets.copy(), self._announcing)
+
+    def _sweep(self, claim: Callable[[], _Claim], now: int) -> bool:
+        aside: _Failures = {}
+        while True:
+            publisher, claimed = self._publisher(now), _Claim([], {})
+            try:
+                with self._db.transaction():
+                    claimed = claim()
+                    if failed := self._review(publisher, claimed, aside):
+                        raise _RollBack
+                    publisher.writes.apply(self._db, now)
+            except _RollBack:
+                pass
+            except Exception as error:
+                suspects = [row.operation for row in claimed.rows if row.operation not in aside]
+                if _is_outage(error) or not (failed := self._find_unstorable(suspects, claimed.new, now)):
+                    raise
+            else:
+                self._committed(publisher)
+                return claimed.more
+            repaired = undo_partial_writes(self._db, failed, now)
+            aside |= {operation: error for operation, error in failed.items() if operation not in repaired}
+
+    def _find_unstorable(self, suspects: list[str], new: dict[str, list[bytes]], now: int) -> _Failures:
+        """The suspects whose rows the store refuses. Nothing is written."""
+        try:
+            with suppress(_RollBack), self._db.transaction():
+                publisher = self._publisher(now)
+                self._review(publisher, _Claim(operations.claim(self._db, suspects, now), new), {})
+                publisher.writes.apply(self._db, now)
+                raise _RollBack
+        except Exception as error:
+            if _is_outage(error):
+                raise
+            if len(suspects) <= 1:
+                return dict.fromkeys(suspects, error)
+        else:
+            return {}
+        half = len(suspects) // 2
+        return self._find_unstorable(suspects[:half], new, now) | self._find_unstorable(suspects[half:], new, now)
+
+    def _committed(self, publisher: Publisher) -> None:
+        """Bring what is kept in memory into line with a sweep that has been written."""
+        self._label_sets = publisher.label_sets
         self._recorder.record(publisher.measured)
         self._learner.observed.update(task for task, _, _ in publisher.writes.observed)
+        self.full |= publisher.full
+        for row in publisher.writes.forgotten:
+            self.full.pop(row.operation, None)
+        while len(self.full) > _FULL_REMEMBERED:
+            del self.full[next(iter(self.full))]
 
-    def _review(self, publisher: Publisher, rows: list[OperationRow], new: dict[str, list[bytes]]) -> None:
-        if not rows:
-            return
+    def _review(self, publisher: Publisher, claimed: _Claim, aside: _Failures) -> _Failures:
+        """Gather the claimed operations' changes. If any raised, return those: `publisher` must then be discarded."""
+        if not claimed.rows:
+            return {}
         expired_through = meta.read(self._db).get(meta.EXPIRED_THROUGH, 0)
+        failed: _Failures = {}
         judging = []
-        for row in rows:
-            parts = new.get(row.operation, [])
+        for row in claimed.rows:
+            parts = claimed.new.get(row.operation, [])
+            if row.operation in aside:
+                _set_aside(publisher, row, parts, aside[row.operation])
+                continue
             try:
                 review = Review(publisher, row, parts, expired_through)
                 if not review.put_off():
                     judging.append(review)
-            except Exception:
-                _set_aside(publisher, row, parts)
-            # With nothing stored, there is no query to wait for.
+            except Exception as error:
+                failed[row.operation] = error
+            # A new operation has no stored receipts to read, so it need not wait for a group to fill.
             if judging and (len(judging) == _READ_TOGETHER or not judging[0].row.parts):
-                self._judge(publisher, judging)
+                self._judge(judging, failed)
                 judging = []
-        self._judge(publisher, judging)
-        while len(self.full) > _FULL_REMEMBERED:
-            del self.full[next(iter(self.full))]
+        self._judge(judging, failed)
+        return failed
 
-    def _judge(self, publisher: Publisher, judging: list[Review]) -> None:
+    def _judge(self, judging: list[Review], failed: _Failures) -> None:
         stored = operations.stored_parts(self._db, [review.row for review in judging])
         for review in judging:
             try:
-                if full := review.judge(stored.pop(review.row.operation, []), self.policy):
-                    self.full[review.row.operation] = full
-            except Exception:
-                _set_aside(publisher, review.row, review.new)
+                review.judge(stored.pop(review.row.operation, []), self.policy)
+            except Exception as error:
+                failed[review.row.operation] = error
 
 
-def _set_aside(publisher: Publisher, row: OperationRow, new: list[bytes]) -> None:
-    """This operation has raised: keep its receipts and try it again later, while the rest go on."""
-    _log.exception("operation %s could not be judged, and is set aside", row.operation)
+def _is_outage(error: Exception) -> bool:
+    """Whether the store as a whole failed, as opposed to one row's values."""
+    # Both database drivers use the Python DB-API's names for the errors that a row can cause.
+    causes = {kind.__name__ for kind in type(error.__cause__).__mro__}
+    return isinstance(error, Unavailable) and causes.isdisjoint(("DataError", "IntegrityError"))
+
+
+def _set_aside(publisher: Publisher, row: OperationRow, new: list[bytes], error: Exception) -> None:
+    """Keep the operation's new receipts, and try it again later."""
+    _log.error("operation %s could not be judged, and is set aside", row.operation, exc_info=error)
     publisher.measured.counts[metrics.SET_ASIDE, ()] += 1
     publisher.writes.save(row, new, publisher.watermark + _SET_ASIDE_FOR, None, row.state)

@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
+_INTERNAL_ERROR = "internal error"
 _SWEEP_EVERY = 0.25
 _GATHER_FOR = 0.05
 _RECEIPTS_A_COMMIT = 10_000
@@ -57,10 +58,11 @@ class Worker:
         self._thread.join()
 
     def ingest(self, decode: Callable[[], Batch]) -> "Future[Batch]":
-        """The future is done once the batch is committed."""
+        """Run `decode` on the worker and store its batch. The future ends after the commit, or with `Unavailable`."""
         return self._submit(_Job(Future(), decode, gives_batch=True))
 
     def call(self, work: Callable[[], _T]) -> "Future[_T]":
+        """Run `work` on the worker, which owns the store's writing connection."""
         return self._submit(_Job(Future(), work))
 
     def catch_up(self) -> "Future[object]":
@@ -114,6 +116,10 @@ class Worker:
     def _commit(self, decoded: list[tuple["Future[Batch]", Batch]]) -> None:
         self._attempt("store receipts", lambda: self._stage.take([batch for _, batch in decoded]))
         self._unswept = True
+        if self._stage.fault == _INTERNAL_ERROR and len(decoded) > 1:  # One request must not fail the others.
+            for request in decoded:
+                self._commit([request])
+            return
         for future, batch in decoded:
             if self._stage.fault:
                 future.set_exception(Unavailable(self._stage.fault))
@@ -125,12 +131,12 @@ class Worker:
         return more
 
     def _attempt(self, action: str, work: Callable[[], _T]) -> _T | None:
-        """Any failure is a passing one: it holds the timers, is logged once, and the action is tried again."""
+        """Run `work`. If it raises, hold the timers, log the fault unless it is a repeat, and return None."""
         try:
             result = work()
         except Exception as error:
             expected = isinstance(error, Unavailable)
-            fault = str(error) if expected else "internal error"
+            fault = str(error) if expected else _INTERNAL_ERROR
             if self._logged.get(action) != fault:
                 _log.error("cannot %s, and will keep trying: %s", action, fault, exc_info=not expected)
             self._stage.fault = self._logged[action] = fault

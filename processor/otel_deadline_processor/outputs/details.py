@@ -11,15 +11,18 @@ from otel_deadline_processor.outputs.views import describe, instant
 
 
 def describe_stage(stage: Stage, judged_at: int) -> dict[str, Any]:
+    """The clock's fields, for an answer whose timers have reached `judged_at`."""
     return {
         "now": instant(stage.clock.now()),
         "judged_at": instant(judged_at),
         "holding": stage.holding,
+        "awaiting_backlog": stage.awaiting_backlog,
         "store_down": stage.fault is not None,
     }
 
 
 def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
+    """The answer to `/api/operations/ID`."""
     units = operation.judgement.units.values()
     return {
         "operation_id": operation.id,

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from otel_deadline.judge import FINDINGS, VERDICTS
+from otel_deadline.judge import FINDINGS, URGENT_FINDINGS, VERDICTS
 from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
 from otel_deadline_processor.engine.reader import Reader
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.outputs.details import describe_stage
 from otel_deadline_processor.outputs.views import describe_row
-from otel_deadline_processor.outputs.wording import RANK, URGENT_FINDINGS, needs_person
+from otel_deadline_processor.outputs.wording import RANK, needs_person
 from otel_deadline_processor.store.records import UnitRow
 from otel_deadline_processor.store.units import Filter, Position
 
@@ -25,8 +25,9 @@ class Query(NamedTuple):
 
 
 def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, Any]:
+    """The answer to `/api/status`. Raises `Unavailable` while the store is out of reach."""
     wanted, watermark = query.wanted, stage.watermark.instant
-    gauges, exact = _tallies(reader, wanted)
+    gauges, exact = _matching_gauges(reader, wanted)
     counts = sum(map(Counter, gauges), Counter[str]())
     rows = _worst_first(reader, query, watermark, gauges)
     last = rows[query.most - 1] if len(rows) > query.most else None
@@ -37,6 +38,7 @@ def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, A
         **describe_stage(stage, watermark),
         "filter": {name: getattr(wanted, name) for name in ("verdict", "finding", "service", "task")}
         | {"all": query.everything},
+        "ever_received": bool(rows) or reader.ever_received(),
         "needs_person": any(map(needs_person, units)) or any(counts[finding] for finding in beyond),
         "counts": {name: counts[name] for name in (*VERDICTS, *FINDINGS) if counts[name]} if exact else None,
         "units": units,
@@ -44,13 +46,13 @@ def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, A
     }
 
 
-def _tallies(reader: Reader, wanted: Filter) -> tuple[list[dict[str, int]], bool]:
+def _matching_gauges(reader: Reader, wanted: Filter) -> tuple[list[dict[str, int]], bool]:
     """The gauges that may count a wanted service and task, and whether they count nothing else."""
     found, exact = [], True
-    for (service, task, _), tally in reader.counts().items():
+    for (service, task, _), totals in reader.counts().items():
         pairs = [pair for pair in ((wanted.service, service), (wanted.task, task)) if pair[0] is not None]
-        if all(label in (name or UNKNOWN, OTHER) for name, label in pairs) and any(tally.values()):
-            found.append(tally)
+        if all(label in (name or UNKNOWN, OTHER) for name, label in pairs) and any(totals.values()):
+            found.append(totals)
             exact = exact and all(label != OTHER for _, label in pairs)
     return found, exact
 
@@ -65,7 +67,7 @@ def _worst_first(reader: Reader, query: Query, watermark: int, gauges: list[dict
         if not query.everything:
             # Asking for no more than the gauges count spares a search through days of settled units.
             names = (verdict, wanted.finding or verdict)
-            most = min(most, sum(min(tally.get(name, 0) for name in names) for tally in gauges))
+            most = min(most, sum(min(totals.get(name, 0) for name in names) for totals in gauges))
         if most > 0 and wanted.verdict in (None, verdict):
             rows += reader.newest(replace(wanted, verdict=verdict), most, position if verdict == first else None)
     return rows

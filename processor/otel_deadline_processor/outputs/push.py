@@ -1,4 +1,9 @@
-"""Sending metrics, verdict spans and the pulse over OTLP, on threads that a dead destination can block in peace."""
+"""Exporting metrics, verdict spans and probes over OTLP.
+
+Each has a thread of its own, so a dead destination blocks neither the worker nor the other two. Verdict spans are
+leased from the outbox, and removed only once the destination has taken them; if it does not, the lease runs out and
+they are sent again.
+"""
 
 import logging
 import threading
@@ -10,6 +15,7 @@ from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExp
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.metrics.export import MetricExportResult
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from otel_deadline.contract.vocabulary import SECOND
@@ -20,21 +26,24 @@ from otel_deadline_processor.engine.watermark import PROBE_INTERVAL
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs.otlp_metrics import metrics_data
-from otel_deadline_processor.outputs.spans import pulse_span, verdict_span
+from otel_deadline_processor.outputs.spans import probe_span, verdict_span
 from otel_deadline_processor.store import outbox, probes
 from otel_deadline_processor.store.records import unpack_announcement
 
 _log = logging.getLogger(__name__)
 
 _TIMEOUT = 5
-_PULSE_TIMEOUT = 1
+_PROBE_TIMEOUT = 1
 _LEASE = 3 * _TIMEOUT * SECOND
 _SPANS_A_REQUEST = 1_000
 _POINTS_A_REQUEST = 8_000
 _LAST_CALL = 3
+"""Seconds that shutdown waits for the last exports."""
 
 
 class Pusher:
+    """Exports to the OTLP/HTTP base URL `endpoint`, from `start` until `stop`."""
+
     def __init__(self, endpoint: str, stage: Stage, worker: Worker, reader: Reader) -> None:
         self._stage, self._worker, self._reader = stage, worker, reader
         self._since = stage.clock.now()
@@ -45,7 +54,7 @@ class Pusher:
             f"{base}/v1/metrics", timeout=_TIMEOUT, max_export_batch_size=_POINTS_A_REQUEST
         )
         self._spans = OTLPSpanExporter(f"{base}/v1/traces", timeout=_TIMEOUT)
-        self._pulses = OTLPSpanExporter(f"{base}/v1/traces", timeout=_PULSE_TIMEOUT)
+        self._probes = OTLPSpanExporter(f"{base}/v1/traces", timeout=_PROBE_TIMEOUT)
         self._spans_stuck = False
         self._stopping = threading.Event()
         self._threads = [
@@ -53,7 +62,7 @@ class Pusher:
             for task in (
                 ("metrics", self._push_metrics, stage.settings.export_interval),
                 ("verdict spans", self._push_spans, 0.5),
-                ("the pulse", self._push_pulse, PROBE_INTERVAL / SECOND),
+                ("probes", self._push_probe, PROBE_INTERVAL / SECOND),
             )
         ]
 
@@ -76,7 +85,9 @@ class Pusher:
             except Unavailable:
                 continue  # The worker reports the store's faults.
             except Exception:
-                _log.exception("cannot export %s", what)
+                if working:
+                    _log.exception("cannot export %s, and will keep trying", what)
+                working = False
                 continue
             if sent and not working:
                 _log.info("exporting %s again", what)
@@ -90,28 +101,37 @@ class Pusher:
 
     def _push_spans(self) -> bool:
         while leased := self._worker.call(self._lease).result():
-            spans = [verdict_span(unpack_announcement(body), self._resource) for _, body in leased]
-            if self._spans.export(spans) is not SpanExportResult.SUCCESS:
+            spans = [span for _, body in leased if (span := self._span(body))]
+            if spans and self._spans.export(spans) is not SpanExportResult.SUCCESS:
                 self._spans_stuck = True
                 return False
             self._spans_stuck = False
-            self._worker.call(partial(self._remove, [number for number, _ in leased])).result()
+            self._worker.call(partial(self._remove, [number for number, _ in leased], len(spans))).result()
         return not self._spans_stuck
+
+    def _span(self, body: bytes) -> ReadableSpan | None:
+        """None for a damaged row, which would otherwise block every span that is leased with it."""
+        try:
+            return verdict_span(unpack_announcement(body), self._resource)
+        except Exception:
+            _log.exception("a damaged verdict span is dropped")
+            return None
 
     def _lease(self) -> list[tuple[int, bytes]]:
         now = self._stage.clock.now()
         return outbox.lease(self._stage.db, _SPANS_A_REQUEST, now=now, until=now + _LEASE)
 
-    def _remove(self, numbers: list[int]) -> None:
+    def _remove(self, numbers: list[int], delivered: int) -> None:
         with self._stage.db.transaction():
             outbox.remove(self._stage.db, numbers)
-        self._stage.recorder.count(metrics.SPANS, "delivered", by=len(numbers))
+        self._stage.recorder.count(metrics.SPANS, "delivered", by=delivered)
+        self._stage.recorder.count(metrics.SPANS, "dropped", by=len(numbers) - delivered)
 
-    def _push_pulse(self) -> bool:
+    def _push_probe(self) -> bool:
         if self._stopping.is_set():
             return True
         now = self._stage.clock.now()
-        if self._pulses.export([pulse_span(now, self._resource)]) is not SpanExportResult.SUCCESS:
+        if self._probes.export([probe_span(now, self._resource)]) is not SpanExportResult.SUCCESS:
             self._stage.watermark.probe_failed(self._stage.clock.now())
             return False
         self._worker.call(lambda: probes.note_sent(self._stage.db, now)).result()

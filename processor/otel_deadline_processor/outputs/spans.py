@@ -1,4 +1,4 @@
-"""The spans that the stage writes: one for each transition, and its pulse."""
+"""The spans that the stage writes: one for each transition, and its probes."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ _SAMPLED: Final = TraceFlags(TraceFlags.SAMPLED)
 
 
 def verdict_span(announcement: Announcement, resource: Resource) -> ReadableSpan:
-    """Its ID depends on the transition alone, so a second delivery is recognisably the same span."""
+    """The span for a transition. Its ID depends only on the transition, so a second delivery has the same ID."""
     row = announcement.row
     verdict = VERDICTS[row.verdict]
     findings = row.findings.split()
@@ -55,8 +55,8 @@ def verdict_span(announcement: Announcement, resource: Resource) -> ReadableSpan
     )
 
 
-def pulse_span(now: int, resource: Resource) -> ReadableSpan:
-    """It has the receipts' scope, so that it takes their route."""
+def probe_span(now: int, resource: Resource) -> ReadableSpan:
+    """A probe sent at `now`. It has the receipts' scope, so that a Collector routes it with them."""
     context = _context(int.from_bytes(os.urandom(16)), int.from_bytes(os.urandom(8)))
     scope = InstrumentationScope(SCOPE)
     return ReadableSpan(

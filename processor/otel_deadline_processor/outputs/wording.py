@@ -4,20 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
-from otel_deadline.judge import FINDINGS, VERDICTS
+from otel_deadline.judge import FINDINGS, URGENT_FINDINGS, VERDICTS
 
 Json = Mapping[str, Any]
 
 RANK: Final = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
-URGENT: Final = tuple(name for name, verdict in VERDICTS.items() if verdict.page or name in ("failed", "timeout_risk"))
-"""The verdicts that need a person."""
-URGENT_FINDINGS: Final = {
-    "unreconciled_effect": (
-        "Ask the destination whether it happened, and record the answer with reconcile before any retry"
-    ),
-    "unsafe_retry": "Look for a duplicate at the destination and undo it; make the retry reconcile first",
-}
-"""These need a person whatever the verdict, so each has a next action: a payment may be lost, or made twice."""
 
 _MOST_SPOTLIT = 3
 _MOST_WAITS = 3
@@ -25,7 +16,8 @@ _MOST_HISTORY = 100
 
 
 def needs_person(unit: Json) -> bool:
-    return unit["verdict"] in URGENT or any(finding in URGENT_FINDINGS for finding in unit["findings"])
+    """Whether the unit's verdict, or one of its findings, calls for a person."""
+    return VERDICTS[unit["verdict"]].needs_person or any(finding in URGENT_FINDINGS for finding in unit["findings"])
 
 
 def finding(name: str) -> str:
@@ -34,7 +26,7 @@ def finding(name: str) -> str:
 
 
 def traces(unit: Json) -> list[tuple[str, str]]:
-    """A name and an ID for each. Whoever asks why a handoff stopped wants the worker's, so the sender's comes last."""
+    """The unit's traces, each as a caption and an ID. The worker's come first, and the sender's last."""
     sender = unit["sender_trace_id"]
     own = [("Trace", trace) for trace in unit["trace_ids"] if trace != sender]
     return [*own, ("Sent from", sender)] if sender else own
@@ -77,8 +69,14 @@ def relative(instant: str, now: str) -> str:
 
 
 def hold_notice(report: Json) -> str | None:
+    """Why timers are standing still, if they are."""
     if not report["holding"]:
         return None
+    if report.get("awaiting_backlog") and not report["store_down"]:
+        return (
+            "The stage's store is new, and senders may still have receipts waiting for it. Until those have had time "
+            "to come, an earlier run that has stalled, been orphaned or passed its deadline does not show it."
+        )
     cause = "its store cannot be written" if report["store_down"] else "receipts may be stuck on their way"
     return (
         f"The stage is holding its clock at {stamp(report['judged_at'])}, "
@@ -87,15 +85,28 @@ def hold_notice(report: Json) -> str | None:
     )
 
 
+def never_received(overview: Json) -> bool:
+    """Whether the stage has never had a receipt. An older stage does not say."""
+    return overview.get("ever_received") is False
+
+
+def where_to_send(url: str) -> str:
+    """What to do about a stage at `url` that has never had a receipt."""
+    return f"No agent is being watched. In each agent's environment, set OTEL_DEADLINE_ENDPOINT={url}"
+
+
 def headline(overview: Json) -> str:
-    """Of the units that the filters select."""
+    """One line on whether the units that the filters select need a person."""
+    if never_received(overview):
+        return "This stage has never had a receipt"
     counts, wanted = overview["counts"], overview["filter"]
     if not overview["needs_person"]:
         if overview["holding"]:
             return "Cannot tell whether anything needs a person"
         return "Nothing here needs a person" if any(wanted.values()) else "Nothing needs a person"
     if counts and not wanted["finding"] and not wanted["all"]:
-        urgent = sum(counts.get(verdict, 0) for verdict in URGENT if wanted["verdict"] in (None, verdict))
+        chosen = [name for name in VERDICTS if wanted["verdict"] in (None, name)]
+        urgent = sum(counts.get(name, 0) for name in chosen if VERDICTS[name].needs_person)
         if urgent:
             return f"{counted(urgent, 'unit')} {'needs' if urgent == 1 else 'need'} a person"
     return "Some of these need a person, or did" if wanted["all"] else "Some of these need a person"

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from otel_deadline_processor.store import gauges, observations
+from otel_deadline_processor.store import gauges, inbox, meta, observations
 from otel_deadline_processor.store.database import Database, replace
-from otel_deadline_processor.store.records import Labels, OperationRow, UnitRow
+from otel_deadline_processor.store.records import AFTER_BACKLOG, Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
 
 _COLUMNS = ", ".join(OPERATIONS.columns)
@@ -27,6 +27,32 @@ def claim_reached(db: Database, column: Literal["due", "settled"], instant: int,
     """Lock the operations whose time has come, leaving to other replicas those that they hold."""
     sql = f"SELECT {_COLUMNS} FROM operations WHERE {column} <= ? ORDER BY {column} LIMIT ? {db.SKIP_LOCKED}"
     return list(map(OperationRow._make, db.query(sql, instant, most)))
+
+
+def claim_backlog(db: Database, most: int) -> list[OperationRow]:
+    """Lock up to `most` of the operations whose timers wait for a new store's backlog."""
+    sql = f"SELECT {_COLUMNS} FROM operations WHERE due = ? LIMIT ? {db.SKIP_LOCKED}"
+    return list(map(OperationRow._make, db.query(sql, AFTER_BACKLOG, most)))
+
+
+def any_in_backlog(db: Database) -> bool:
+    """Whether any operation's timers wait for a new store's backlog."""
+    return bool(db.query("SELECT 1 FROM operations WHERE due = ? LIMIT 1", AFTER_BACKLOG))
+
+
+def lock(db: Database, operations: Collection[str]) -> list[OperationRow]:
+    """Lock those of these operations that are stored."""
+    return list(map(OperationRow._make, db.select(OPERATIONS, _COLUMNS, [(each,) for each in operations], lock=True)))
+
+
+def ever_received(db: Database) -> bool:
+    """Whether this store has ever had a receipt."""
+    # A receipt goes from the inbox to an operation, and then expires. Looking in that order cannot miss one that moves.
+    return (
+        inbox.oldest_arrival(db) is not None
+        or bool(db.query("SELECT 1 FROM operations LIMIT 1"))
+        or meta.EXPIRED_THROUGH in meta.read(db)
+    )
 
 
 def find(db: Database, operation: str) -> OperationRow | None:
@@ -52,7 +78,7 @@ class Writes:
 
     operations: list[tuple[Any, ...]] = field(default_factory=list)
     same_timers: list[tuple[Any, ...]] = field(default_factory=list)
-    """Operations too. An engine rewrites the index of every column that is set, even to the value that it had."""
+    """Operations whose `due` and `settled` are unchanged. Not setting those columns spares their indexes a write."""
     forgotten: list[OperationRow] = field(default_factory=list)
     rewritten: list[tuple[int, str]] = field(default_factory=list)
     """Operations whose stored receipts are all replaced by those in `receipts`."""
@@ -74,12 +100,14 @@ class Writes:
         rows.append((operation, born, count, due, settled, state))
 
     def tally(self, labels: Labels, row: UnitRow, change: int) -> None:
+        """Add `change` to the gauges of the row's verdict and findings, under `labels`."""
         self.gauges[labels, row.verdict] += change
         if row.findings:
             for finding in row.findings.split():
                 self.gauges[labels, finding] += change
 
     def apply(self, db: Database, now: int) -> None:
+        """Write everything, within the caller's transaction."""
         db.insert(OPERATIONS, self.operations, replace(OPERATIONS))
         db.insert(OPERATIONS, self.same_timers, "DO UPDATE SET parts = excluded.parts, state = excluded.state")
         gone = [(row.born, row.operation) for row in self.forgotten]
@@ -91,6 +119,6 @@ class Writes:
         db.insert(UNITS, self.units, replace(UNITS))
         db.insert(TRANSITIONS, self.transitions)
         db.insert(OUTBOX, self.outbox)
-        # Last, because every replica needs these rows.
+        # Every replica updates these rows, so they come last, to be locked for the shortest time.
         gauges.add(db, self.gauges, now)
         observations.add(db, self.observed, now)

@@ -1,5 +1,6 @@
 """The rows and MessagePack values that are stored. Field order is part of the format: only append, with a default."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
@@ -8,7 +9,11 @@ import msgspec
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import Steady, Unit
 
+_log = logging.getLogger(__name__)
+
 NEVER: Final = 2**63 - 1
+AFTER_BACKLOG: Final = NEVER - 1
+"""As an operation's `due`: its timers wait until a new store has had the senders' backlog."""
 
 Labels = tuple[str, str, str]
 """The metric labels `service`, `task` and `unit`."""
@@ -67,11 +72,12 @@ class State(msgspec.Struct, array_like=True, gc=False):
     """Receipts up to this instant may be copies from an operation that has expired."""
     judged_at: int = 0
     judged_parts: int = 0
-    """Fewer than its row has, while receipts are stored that the judge has not seen."""
+    """How many of its rows of receipts the judge has seen."""
     next_change: int = NEVER
     newest: int = 0
     """The time of its newest receipt, but no later than that receipt arrived."""
     rest_until: int = 0
+    """A large operation is not judged again before this time."""
     transitions: int = 0
     dropped: int = 0
     published_units: dict[str, Published] = {}
@@ -93,7 +99,7 @@ class OperationRow(NamedTuple):
 
 
 class Announcement(msgspec.Struct, array_like=True, gc=False):
-    """A transition on its way to becoming a span."""
+    """A transition that waits in the outbox to be exported as a span."""
 
     row: UnitRow
     number: int
@@ -101,24 +107,35 @@ class Announcement(msgspec.Struct, array_like=True, gc=False):
     previous: str | None
     explanation: str
     context: bytes
-    """As in a receipt: the place of the unit in its own trace."""
+    """The unit's place in its own trace, in the form of `Receipt.context`."""
     other_side: bytes
+    """For a handoff, where it was delegated."""
 
 
 pack: Final = msgspec.msgpack.Encoder().encode
 unpack_receipts: Final = msgspec.msgpack.Decoder(list[Receipt]).decode
-unpack_shard: Final = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+_unpack_inbox_row: Final = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 unpack_state: Final = msgspec.msgpack.Decoder(State).decode
 unpack_announcement: Final = msgspec.msgpack.Decoder(Announcement).decode
 _split: Final = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
+def unpack_shard(body: bytes) -> dict[str, msgspec.Raw]:
+    """An inbox row's packed receipts, by operation. A damaged row is logged and gives none, so it blocks no other."""
+    try:
+        return _unpack_inbox_row(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+        _log.error("a damaged row of the inbox is dropped, with its receipts: %s", error)
+        return {}
+
+
 def join_parts(parts: list[bytes]) -> list[bytes]:
-    """At most one part, a packed list of receipts, in place of these."""
+    """Merge `parts`, each a packed list of receipts, into one. An empty list stays empty."""
     return [pack([receipt for part in parts for receipt in _split(part)])] if len(parts) > 1 else parts
 
 
 def unpack_parts(parts: Iterable[bytes]) -> list[Receipt]:
+    """The receipts in all of `parts`. Raises `msgspec.DecodeError` if one is damaged."""
     receipts: list[Receipt] = []
     for part in parts:
         receipts += unpack_receipts(part)

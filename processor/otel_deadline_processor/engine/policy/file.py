@@ -14,7 +14,7 @@ from otel_deadline_processor.durations import read_duration
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.toml import read_toml
 
-Terms = dict[str, Any]
+TermValues = dict[str, Any]
 """As in a receipt's facts, with `timeout` standing for the deadline."""
 
 
@@ -61,11 +61,12 @@ _SECTIONS: Final = ("version", "learn", "defaults", "tasks")
 class PolicyFile:
     version: str | None = None
     learn: bool = True
-    defaults: Terms = field(default_factory=dict)
-    tasks: Mapping[str, Terms] = field(default_factory=dict)
+    defaults: TermValues = field(default_factory=dict)
+    tasks: Mapping[str, TermValues] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read the file at `path`. Raises `SetupError`, naming the place of any fault."""
         try:
             return cls.read(read_toml(path))
         except ValueError as error:
@@ -73,7 +74,7 @@ class PolicyFile:
 
     @classmethod
     def read(cls, document: Mapping[str, Any]) -> Self:
-        """A `ValueError` begins with the place of the fault."""
+        """Read a parsed TOML `document`. Raises `ValueError`, whose message begins with the place of the fault."""
         for name in document:
             if name not in _SECTIONS:
                 raise ValueError(f"{_key(name)}: unknown; the top level takes {', '.join(_SECTIONS)}")
@@ -91,14 +92,14 @@ class PolicyFile:
         )
 
 
-def write_task(task: str, terms: Terms) -> str:
+def write_task(task: str, terms: TermValues) -> str:
     """A task's table, for terms that are all durations."""
     from otel_deadline.contract.vocabulary import SECOND
 
     return f"[tasks.{_key(task)}]\n" + "".join(f"{name} = {value / SECOND:.10g}\n" for name, value in terms.items())
 
 
-def _terms(value: object, place: str) -> Terms:
+def _terms(value: object, place: str) -> TermValues:
     terms = {}
     for name, given in _table(value, place).items():
         if name not in SETTINGS:

@@ -1,7 +1,7 @@
 """The learned terms that a stage holds in memory, and their upkeep."""
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline_processor.engine.policy.file import Terms
+from otel_deadline_processor.engine.policy.file import TermValues
 from otel_deadline_processor.engine.policy.learning import learn, samples
 from otel_deadline_processor.store import observations
 from otel_deadline_processor.store.database import Database
@@ -11,7 +11,7 @@ _EVERYTHING_EVERY = 60 * SECOND
 
 class Learner:
     def __init__(self) -> None:
-        self.terms: dict[str, Terms] = {}
+        self.terms: dict[str, TermValues] = {}
         self.observed: set[str] = set()
         """Tasks that this replica has added observations for since the last refresh."""
         self._everything_at: int | None = None

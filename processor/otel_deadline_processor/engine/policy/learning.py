@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND
-from otel_deadline_processor.engine.policy.file import Terms
+from otel_deadline_processor.engine.policy.file import TermValues
 
 RUNS_FOR_ESTIMATE: Final = 30
 PERCENTILE: Final = 0.9
@@ -56,7 +56,7 @@ def samples(rows: Iterable[tuple[str, str, int, int, int, int]]) -> dict[str, di
     return dict(found)
 
 
-def learn(by_term: dict[str, Sample], now: int) -> Terms:
+def learn(by_term: dict[str, Sample], now: int) -> TermValues:
     """The terms that there are enough observations for."""
     terms = {}
     for term, sample in sorted(by_term.items()):

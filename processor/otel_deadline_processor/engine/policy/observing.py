@@ -4,7 +4,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from operator import sub
 
-from otel_deadline.judge import FINISHES, SUCCESSES, Unit
+from otel_deadline.contract.vocabulary import FINISHES
+from otel_deadline.judge import SUCCESSES, Unit
 
 
 def observe(unit: Unit) -> Iterator[tuple[str, int, bool]]:

@@ -6,21 +6,25 @@ from typing import Final
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
-from otel_deadline_processor.engine.policy.file import PolicyFile, Terms
+from otel_deadline_processor.engine.policy.file import PolicyFile, TermValues
 
 LEARNED: Final = "learned"
 
 
 @dataclass
 class Policy:
-    file: PolicyFile
-    learned: Mapping[str, Terms] = field(default_factory=dict)
+    """The operator's file, and the terms learned for each task. The file wins."""
 
-    def pinning(self, pinned: dict[str, Terms], receipts: list[Receipt]) -> Callable[[str | None, str], Terms]:
-        """The judge's policy for one operation. What a unit is given goes into `pinned`, and is never chosen again."""
+    file: PolicyFile
+    learned: Mapping[str, TermValues] = field(default_factory=dict)
+
+    def pinning(
+        self, pinned: dict[str, TermValues], receipts: list[Receipt]
+    ) -> Callable[[str | None, str], TermValues]:
+        """Looks up terms for the operation with `receipts`. Each unit's are chosen once, and kept in `pinned`."""
         declarations: dict[str | None, Receipt] = {}
 
-        def terms(handoff_id: str | None, task: str) -> Terms:
+        def terms(handoff_id: str | None, task: str) -> TermValues:
             key = handoff_id or ""
             if key not in pinned:
                 pinned[key] = {}
@@ -31,7 +35,7 @@ class Policy:
 
         return terms
 
-    def _choose(self, task: str, declared: Receipt) -> Terms:
+    def _choose(self, task: str, declared: Receipt) -> TermValues:
         written = self.file.defaults | self.file.tasks.get(task, {})
         learned = self.learned.get(task, {})
         stated = {"timeout" if name == "deadline" else name for name in declared.facts}
@@ -48,6 +52,6 @@ class Policy:
 
 
 def _declarations(receipts: list[Receipt]) -> list[tuple[str | None, Receipt]]:
-    """Latest first, so that in a dictionary each unit's first stands."""
+    """Each `started` and `delegated`, latest first, so that a dictionary made of them keeps each unit's earliest."""
     found = [each for each in receipts if each.event in ("started", "delegated") and each.trusted]
     return [(each.handoff, each) for each in sorted(found, key=lambda each: each[:3], reverse=True)]

@@ -6,19 +6,18 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.judge import Policy as Supplier
-from otel_deadline.judge import Unit, judge
-from otel_deadline_processor.engine.policy.file import PolicyFile, Terms
+from otel_deadline.judge import VERDICTS, TermsLookup, Unit, judge
+from otel_deadline_processor.engine.policy.file import PolicyFile, TermValues
 from otel_deadline_processor.engine.policy.pinning import LEARNED, Policy
-from otel_deadline_processor.outputs.wording import URGENT
 
 MOST_RETRACED: Final = 500
 """Receipts in an operation. Retracing judges it again after each one, so its cost grows with their square."""
 
-Pinned = Mapping[str | None, Terms]
+Pinned = Mapping[str | None, TermValues]
 
 
-def supplier(pinned: Pinned) -> Supplier | None:
+def pinned_lookup(pinned: Pinned) -> TermsLookup | None:
+    """Gives the judge the terms that a stage had pinned, if there are any."""
     return (lambda handoff, task: pinned.get(handoff, {})) if pinned else None
 
 
@@ -28,11 +27,11 @@ def trial(
     """Each unit as judged with `file` in place of the policy that pinned `pinned`, and how the two compare."""
     written = Policy(file).pinning({}, receipts)
 
-    def proposed(handoff: str | None, task: str) -> Terms:
+    def proposed(handoff: str | None, task: str) -> TermValues:
         return (_learned(pinned.get(handoff, {})) if file.learn else {}) | written(handoff, task)
 
-    before, after = judge(receipts, now, supplier(pinned)).units, judge(receipts, now, proposed).units
-    alarms_before, alarms_after = _alarms(receipts, now, supplier(pinned)), _alarms(receipts, now, proposed)
+    before, after = judge(receipts, now, pinned_lookup(pinned)).units, judge(receipts, now, proposed).units
+    alarms_before, alarms_after = _alarms(receipts, now, pinned_lookup(pinned)), _alarms(receipts, now, proposed)
     compared = {}
     for key, unit in after.items():
         was, will_be = _outcome(before[key], alarms_before), _outcome(unit, alarms_after)
@@ -40,8 +39,8 @@ def trial(
     return after, compared
 
 
-def _learned(pinned: Terms) -> Terms:
-    """Where a file and learning both gave terms, only the estimate records which did. A window counts as learned."""
+def _learned(pinned: TermValues) -> TermValues:
+    """The pinned terms that were learned. Only an estimate records its source, so windows are assumed to be."""
     if pinned.get("policy.version", "").rpartition("+")[2] != LEARNED:
         return {}
     estimate = ("estimate",) if pinned.get("estimate.version") == LEARNED else ()
@@ -49,11 +48,12 @@ def _learned(pinned: Terms) -> Terms:
 
 
 def _outcome(unit: Unit, alarms: Mapping[str | None, set[str]] | None) -> dict[str, Any]:
-    raised = None if alarms is None else [name for name in URGENT if name in alarms.get(unit.handoff_id, ())]
+    urgent = (name for name, verdict in VERDICTS.items() if verdict.needs_person)
+    raised = None if alarms is None else [name for name in urgent if name in alarms.get(unit.handoff_id, ())]
     return {"verdict": unit.verdict, "reason": unit.reason, "findings": list(unit.findings), "alarms": raised}
 
 
-def _alarms(receipts: list[Receipt], now: int, terms: Supplier | None) -> dict[str | None, set[str]] | None:
+def _alarms(receipts: list[Receipt], now: int, terms: TermsLookup | None) -> dict[str | None, set[str]] | None:
     """Every verdict that each unit had on the way to `now`: a run that ends well may have paged someone first."""
     if len(receipts) > MOST_RETRACED:
         return None

@@ -16,7 +16,7 @@ MOVING = """
 
 
 class Pipeline:
-    """Carries the stage's pulse back to it, at once or when told to."""
+    """Carries the stage's probe back to it, at once or when told to."""
 
     def __init__(self, rig):
         self.rig, self.queued = rig, []
@@ -38,7 +38,7 @@ class Pipeline:
 
 
 @pytest.fixture
-def pulsing(start):
+def probing(start):
     rig = start(export="http://collector", lateness=5)
     pipeline = Pipeline(rig)
     rig.send(receipts_of(MOVING)[:1], "healthy")
@@ -53,7 +53,7 @@ def test_timers_allow_for_lateness(start):
     rig.run_to(65)
     assert rig.verdict() == "working/on_track"
     rig.run_to(66)
-    assert (rig.verdict(), rig.metric(metrics.HOLDING), rig.metric(metrics.HORIZON_LAG)) == ("stalled/silent", 0, 5)
+    assert (rig.verdict(), rig.metric(metrics.HOLDING), rig.metric(metrics.WATERMARK_LAG)) == ("stalled/silent", 0, 5)
 
 
 def test_after_a_stop_the_senders_get_time_to_retry(start, time):
@@ -87,8 +87,8 @@ def test_no_timer_passes_a_receipt_that_is_acknowledged_but_not_judged(start, ti
     assert rig.stage.watermark.instant == at(0)
 
 
-def test_a_collector_outage_delays_alarms_and_invents_none(pulsing):
-    rig, pipeline = pulsing
+def test_a_collector_outage_delays_alarms_and_invents_none(probing):
+    rig, pipeline = probing
     rig.run_to(200, pipeline.down)
     rig.run_to(220, pipeline.flow)
     assert (rig.verdict("dead"), rig.metric(metrics.HOLDING)) == ("working/on_track", 1)
@@ -98,8 +98,8 @@ def test_a_collector_outage_delays_alarms_and_invents_none(pulsing):
     assert rig.metric(metrics.HOLDING) == 0
 
 
-def test_timers_follow_a_lagging_queue(pulsing):
-    rig, pipeline = pulsing
+def test_timers_follow_a_lagging_queue(probing):
+    rig, pipeline = probing
     rig.run_to(200, pipeline.queue)
     rig.send(receipts_of(MOVING)[:3], "healthy")
     pipeline.deliver(slice(90))
@@ -107,15 +107,15 @@ def test_timers_follow_a_lagging_queue(pulsing):
     assert (rig.history("healthy"), rig.verdict("dead")) == (["working"], "stalled/silent")
 
 
-def test_a_pulse_that_overtakes_others_proves_nothing(pulsing):
-    rig, pipeline = pulsing
+def test_a_probe_that_overtakes_others_proves_nothing(probing):
+    rig, pipeline = probing
     rig.run_to(200, pipeline.queue)
     pipeline.deliver(slice(1, None))
     rig.sweep()
     assert rig.history("healthy") == ["working"]
 
 
-def test_a_lost_pulse_holds_the_timers_no_longer_than_the_cap(start):
+def test_a_lost_probe_holds_the_timers_no_longer_than_the_cap(start):
     rig = start(export="http://collector", max_hold=50)
     pipeline = Pipeline(rig)
     rig.run_to(5, pipeline.flow)
@@ -124,11 +124,11 @@ def test_a_lost_pulse_holds_the_timers_no_longer_than_the_cap(start):
     rig.run_to(50, pipeline.flow)
     assert rig.metric(metrics.HOLDING) == 1
     rig.run_to(65, pipeline.flow)
-    assert (rig.metric(metrics.HOLDING), rig.metric(metrics.HORIZON_LAG)) == (0, 0)
+    assert (rig.metric(metrics.HOLDING), rig.metric(metrics.WATERMARK_LAG)) == (0, 0)
 
 
 @pytest.mark.parametrize("fate", [Pipeline.queue, Pipeline.down])
-def test_a_pulse_that_has_never_come_back_holds_nothing(start, fate):
+def test_a_probe_that_has_never_come_back_holds_nothing(start, fate):
     rig = start(export="http://metrics-only")
     pipeline = Pipeline(rig)
     rig.send(RUNNING)
