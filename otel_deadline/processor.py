@@ -1,20 +1,25 @@
 """The span processor: it stamps the spans of a run, and gives receipts their lane."""
 
 import atexit
+import inspect
 import os
 import re
+import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.sdk.trace import Span, SpanProcessor, SynchronousMultiSpanProcessor
+from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.trace import TracerProvider
 
 from otel_deadline._export import Lane, Record
+from otel_deadline._export.resource import ProviderResource
 from otel_deadline._guard import contain
 from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.context import RUN, Relay, ambient, still_open
 from otel_deadline._runtime.span import HANDOFF, OPERATION
 from otel_deadline._runtime.writer import release_held
@@ -23,6 +28,8 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace.export import SpanExporter
 
 _SHUTDOWN_SECONDS = 1.5
+_PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
+"""Before SDK 1.42, a provider flushes no further processor once one has returned False."""
 _IDS = {OPERATION: re.compile("[0-9a-f]{32}").fullmatch, HANDOFF: re.compile("[0-9a-f]{16}").fullmatch}
 # Most spans have no baggage, and asking the context for its key is far cheaper than asking the baggage API.
 (_BAGGAGE,) = baggage.set_baggage(OPERATION, "", Context())
@@ -64,7 +71,8 @@ class _LaneSink(_sink.Sink):
         self, exporter: "SpanExporter | None", provider: TracerProvider | None, secret: str | bytes | None
     ) -> None:
         super().__init__(provider, secret)
-        self.lane = Lane(exporter, self._resource)
+        self._resource = ProviderResource(self.provider)
+        self.lane = Lane(exporter, lambda: Resource(self._resource.get()))
 
     def send(self, record: Record) -> None:
         self.lane.send(record)
@@ -72,9 +80,19 @@ class _LaneSink(_sink.Sink):
     def release(self) -> None:
         release_held(self)
 
-    def _resource(self) -> Resource:
-        resource = getattr(self.provider(), "resource", None)
-        return resource if isinstance(resource, Resource) else Resource.create()
+    def clock(self) -> Clock:
+        # A run asks for its clock before it takes any lock, so this is a safe moment to call the provider.
+        try:
+            self._resource.refresh()
+        except Exception as error:
+            contain("read the tracer provider's resource", error)
+        return super().clock()
+
+
+def _called_by_provider() -> bool:
+    """Whether a provider is flushing its processors one after another on this thread. Only the stack can tell."""
+    flush = SynchronousMultiSpanProcessor.force_flush
+    return any(frame.f_code is flush.__code__ for frame, _ in traceback.walk_stack(inspect.currentframe()))
 
 
 class DeadlineSpanProcessor(Stamper):
@@ -100,10 +118,17 @@ class DeadlineSpanProcessor(Stamper):
             atexit.register(self._sink.release)  # Registered after the lane's own handler, so it runs before.
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Send this process's receipts now, and wait up to `timeout_millis` for the answer. Raises nothing.
+
+        Returns whether all of them are delivered. A failed attempt ends the wait, and the receipts are retried later.
+        When a provider calls this, half of the time is left for the processors that it flushes next.
+        """
         if (sink := self._sink) is None:
             return True
         sink.release()
-        return sink.lane.flush(timeout_millis / 1000)
+        if not _called_by_provider():
+            return sink.lane.flush(timeout_millis / 1000)
+        return sink.lane.flush(timeout_millis / 2000) or _PROVIDER_STOPS_AT_FALSE
 
     def shutdown(self) -> None:
         """Deliver what can be delivered soon. The rest stays in the spool, for the service's next process."""

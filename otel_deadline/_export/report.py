@@ -1,8 +1,10 @@
-"""What the lane tells its host: each kind of trouble once, and a count of what it gave up."""
+"""What the application is told about delivery: each kind of trouble once, and a count of dropped receipts."""
 
 import logging
 import math
+import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import Literal
 
 from opentelemetry import metrics
@@ -18,6 +20,7 @@ LOSSES: dict[Loss, str] = {
     "shutdown": "they were only in memory at shutdown",
 }
 _QUIET_SECONDS = 600
+_HOST_SECONDS = 0.25
 
 
 class Report:
@@ -30,23 +33,42 @@ class Report:
     def once(self, message: str, *args: object, level: int = logging.WARNING) -> None:
         if message not in self._said:
             self._said.add(message)
-            logger.log(level, message, *args)
+            _call_host(logger.log, level, message, *args)
 
     def outage(self, destination: str, cause: str, now: float) -> None:
-        """Once for each outage, and seldom for a destination that comes and goes."""
+        """Warn at the start of an outage, but not twice in ten minutes."""
         if not self._in_outage and now >= self._quiet_until:
             self._in_outage, self._quiet_until = True, now + _QUIET_SECONDS
-            logger.warning("Cannot deliver receipts to %s (%s). They are kept and retried.", destination, cause)
+            message = "Cannot deliver receipts to %s (%s). They are kept and retried."
+            _call_host(logger.warning, message, destination, cause)
 
     def recovery(self, destination: str) -> None:
         if self._in_outage:
             self._in_outage = False
-            logger.info("Receipts are reaching %s again.", destination)
+            _call_host(logger.info, "Receipts are reaching %s again.", destination)
 
     def drop(self, count: int, reason: Loss) -> None:
         if not count:
             return
         self.dropped[reason] += count
         self.once(f"Dropped %d receipts: {LOSSES[reason]}. More are only counted, in {DROPPED}.", count)
-        meter = metrics.get_meter("otel_deadline.sdk")
-        meter.create_counter(DROPPED, "{receipt}", "Receipts given up undelivered").add(count, {"reason": reason})
+        _call_host(_count_dropped, count, reason)
+
+
+def _count_dropped(count: int, reason: Loss) -> None:
+    meter = metrics.get_meter("otel_deadline.sdk")
+    meter.create_counter(DROPPED, "{receipt}", "Receipts given up undelivered").add(count, {"reason": reason})
+
+
+def _call_host(function: Callable[..., object], *args: object) -> None:
+    """Log or count on a separate thread, and wait for it only briefly.
+
+    A log handler may call the tracer provider, which may be holding its lock while it waits for our flush.
+    """
+    thread = threading.Thread(target=function, args=args, name="otel-deadline-report", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # The interpreter is exiting, or is out of threads.
+        function(*args)
+    else:
+        thread.join(_HOST_SECONDS)
