@@ -1,5 +1,6 @@
 """Writes otel-deadline.json, beside this file. Needs `grafana-foundation-sdk==0.0.21`."""
 
+import json
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -236,7 +237,11 @@ def render() -> str:
         board.with_row(dashboard.Row(title).id(next(identifiers)))
         for one in panels:
             board.with_panel(one.id(next(identifiers)))
-    return JSONEncoder(sort_keys=True, indent=2).encode(board.build()) + "\n"
+    built = json.loads(JSONEncoder().encode(board.build()))
+    for variable in built["templating"]["list"]:
+        for key in ("auto", "auto_count", "auto_min"):  # The builder adds them, but only interval variables have them.
+            del variable[key]
+    return json.dumps(built, sort_keys=True, indent=2) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """The PromQL behind the dashboard.
 
-Every replica of a shard reports the same gauges, from its store, but only its own counters and histograms. So a gauge
-is reduced with `max` before it is added up, and any number of replicas and shards gives the numbers of one stage.
+Every replica reports the same gauges, from its store, but only its own counters and histograms. So a gauge
+is reduced with `max` before it is added up, and any number of replicas gives the numbers of one stage.
 """
 
 from collections.abc import Iterable
 
-from otel_deadline_processor.metrics import FLAGGED, SHARD_LABEL, UNITS, Metric
+from otel_deadline_processor.metrics import FLAGGED, UNITS, Metric
 
 _FILTERS = ('service=~"$service"', 'task=~"$task"')
 _RUNS = 'unit="run"'
@@ -25,7 +25,7 @@ def series(metric: Metric, *matchers: str, suffix: str = "") -> str:
 def standing(metric: Metric, *matchers: str, by: str = "") -> str:
     """What a gauge from the store counts now."""
     grouping = f" by ({by}) " if by else ""
-    return f"sum{grouping}(max by ({', '.join((*metric.labels, SHARD_LABEL))}) ({series(metric, *matchers)}))"
+    return f"sum{grouping}(max by ({', '.join(metric.labels)}) ({series(metric, *matchers)}))"
 
 
 def counted(selector: str, *, by: str) -> str:

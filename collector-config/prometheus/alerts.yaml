@@ -8,7 +8,7 @@ groups:
   - name: agent-runs
     rules:
       - alert: AgentRunFalseComplete
-        expr: max by (service, task, unit, verdict, stage_shard) (agent_run_units{verdict="false_complete"}) > 0
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="false_complete"}) > 0
         keep_firing_for: 2m
         labels:
           severity: page
@@ -20,7 +20,7 @@ groups:
             {{- if ne $labels.task "_other" }}&service={{ urlquery $labels.service }}&task={{ urlquery $labels.task }}{{ end }}
 
       - alert: AgentRunDeadlineExceeded
-        expr: max by (service, task, unit, verdict, stage_shard) (agent_run_units{verdict="deadline_exceeded"}) > 0
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="deadline_exceeded"}) > 0
         keep_firing_for: 2m
         labels:
           severity: page
@@ -30,7 +30,7 @@ groups:
           link: *link
 
       - alert: AgentRunOrphaned
-        expr: max by (service, task, unit, verdict, stage_shard) (agent_run_units{verdict="orphaned"}) > 0
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="orphaned"}) > 0
         keep_firing_for: 2m
         labels:
           severity: page
@@ -40,7 +40,7 @@ groups:
           link: *link
 
       - alert: AgentRunStalled
-        expr: max by (service, task, unit, verdict, stage_shard) (agent_run_units{verdict="stalled"}) > 0
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="stalled"}) > 0
         keep_firing_for: 2m
         labels:
           severity: page
@@ -50,7 +50,7 @@ groups:
           link: *link
 
       - alert: AgentRunWaitingUnrouted
-        expr: max by (service, task, unit, verdict, stage_shard) (agent_run_units{verdict="waiting_unrouted"}) > 0
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="waiting_unrouted"}) > 0
         keep_firing_for: 2m
         labels:
           severity: page
@@ -60,7 +60,7 @@ groups:
           link: *link
 
       - alert: AgentRunTimeoutRisk
-        expr: max by (service, task, unit, verdict, stage_shard) (agent_run_units{verdict="timeout_risk"}) > 0
+        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="timeout_risk"}) > 0
         keep_firing_for: 2m
         labels:
           severity: warning
@@ -70,7 +70,7 @@ groups:
           link: *link
 
       - alert: AgentRunUnsafeRetry
-        expr: max by (service, task, unit, finding, stage_shard) (agent_run_flagged{finding="unsafe_retry"}) > 0
+        expr: max by (service, task, unit, finding) (agent_run_flagged{finding="unsafe_retry"}) > 0
         keep_firing_for: 2m
         labels:
           severity: warning
@@ -80,7 +80,7 @@ groups:
           link: *link
 
       - alert: AgentRunUnreconciledEffect
-        expr: max by (service, task, unit, finding, stage_shard) (agent_run_flagged{finding="unreconciled_effect"}) > 0
+        expr: max by (service, task, unit, finding) (agent_run_flagged{finding="unreconciled_effect"}) > 0
         keep_firing_for: 2m
         labels:
           severity: warning
@@ -100,18 +100,9 @@ groups:
           summary: No stage is reporting, so no alert about a run can fire
           next_action: Check that the stage and the Collector are up, that --export names the Collector, and that Prometheus scrapes it
 
-      - alert: AgentRunShardsDoNotAddUp
-        expr: sum(max by (stage_shard) (agent_run_stage_store_digits)) != 16
-        for: 2m
-        labels:
-          severity: page
-        annotations:
-          summary: The stores that are reporting leave out some operations or overlap, so runs may be missed or wrongly accused
-          next_action: Start the stage of the missing shard, or stop the one on the store from before the split
-
       # A restart holds the clock for --retry-pause, 30 s by default, which is no cause for alarm.
       - alert: AgentRunStageHolding
-        expr: max by (stage_shard) (agent_run_stage_holding) > 0
+        expr: max(agent_run_stage_holding) > 0
         for: 2m
         labels:
           severity: page
@@ -120,7 +111,7 @@ groups:
           next_action: Read the Collector's log for a backlog, a wrong stage URL or a refused write token
 
       - alert: AgentRunStoreDown
-        expr: min by (stage_shard) (agent_run_stage_store_up) == 0
+        expr: min(agent_run_stage_store_up) == 0
         for: 2m
         labels:
           severity: page

@@ -38,7 +38,6 @@ class MergedCollector(Collector):
             "BACKEND_URL": backend_url,
             "OTEL_DEADLINE_QUEUE_DIRECTORY": "queue",
             "OTEL_DEADLINE_RETURN_ADDRESS": returned,
-            "OTEL_DEADLINE_SHARDS_PORT": str(free_port()),
             "OTEL_DEADLINE_METRICS_ADDRESS": self.metrics_address,
             "OTEL_DEADLINE_TRACE_BACKEND_URL": backend_url,
         }

@@ -87,19 +87,6 @@ def test_the_stage_is_silent_only_once_its_last_replica_is(tmp_path):
 
 
 @pytest.mark.integration
-def test_shards_stop_adding_up_when_one_has_no_replica_left_or_the_whole_store_runs_beside_them(tmp_path):
-    series = {
-        'agent_run_stage_store_digits{stage_shard="0-7", instance="a"}': "8x25",
-        'agent_run_stage_store_digits{stage_shard="8-f", instance="b"}': "8x2 stale",
-        'agent_run_stage_store_digits{stage_shard="8-f", instance="c"}': "8x9 stale _x9 8x5",
-    }
-    name, whole = "AgentRunShardsDoNotAddUp", {"agent_run_stage_store_digits": "16x9"}
-    promtool(tmp_path, series, queries=firing(name, {9: False, 11: False, 12: True, 20: False}))
-    promtool(tmp_path, whole, queries=firing(name, {9: False}))
-    promtool(tmp_path, series | whole, queries=firing(name, {9: True}))
-
-
-@pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "metric", "values"),
     [

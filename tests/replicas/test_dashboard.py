@@ -1,18 +1,15 @@
-"""The shipped dashboard and alerts, from one stage and from three replicas or two shards given the same requests."""
+"""The shipped dashboard and alerts, from one stage and from three replicas given the same requests."""
 
-from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 
-from otel_deadline_processor.store.database import connect
 from tests.otlp.wire import request
-from tests.pipeline.parts import SHIPPED, MergedCollector, Sink
+from tests.pipeline.parts import MergedCollector, Sink
 from tests.pipeline.promql import RULES, RULES_FILE, panel_queries
 from tests.servers import Prometheus, until
 from tests.servers.balancer import Balancer
 from tests.servers.http import post_traces
-from tests.stage.test_shards import split
 
 from .cluster import Cluster
 from .jobs import FINISHED, Job
@@ -62,32 +59,6 @@ def deploy(stack, url, size, bodies):
     return stack.enter_context(Prometheus(collector.metrics_address, rules=[RULES_FILE]))
 
 
-def deploy_shards(stack, postgres, bodies):
-    """The first has two replicas, and the second one."""
-    collector = MergedCollector(SHIPPED / "shards.yaml", backend_url=stack.enter_context(Sink()).url)
-    with closing(connect(empty := postgres.new_database())) as db:
-        db.prepare()
-    for variable, digits, size in (("FIRST", "0-7", 2), ("SECOND", "8-f", 1)):
-        split(empty, url := postgres.new_database(), digits)
-        cluster = stack.enter_context(Cluster(url, "--export", collector.return_url, "--export-interval", 1, size=size))
-        balancer = stack.enter_context(Balancer(*cluster.addresses))
-        collector.env[f"OTEL_DEADLINE_{variable}_SHARD_URL"] = balancer.url
-    stack.enter_context(collector)
-    for body in bodies:
-        assert post_traces(collector.url, body).status == 200
-    assert post_traces(balancer.url, b"not OTLP", headers={"Otel-Deadline-Shard": digits}).status == 400
-    return stack.enter_context(Prometheus(collector.metrics_address, rules=[RULES_FILE]))
-
-
-def alerting(prometheus):
-    """How many units the alerts of each kind count, over any shards."""
-    counts = Counter()
-    for alert in prometheus.api("alerts")["alerts"]:
-        if "service" in alert["labels"]:
-            counts[frozenset((alert["labels"] | {"stage_shard": ""}).items())] += float(alert["value"])
-    return counts
-
-
 def shown(prometheus):
     def rows(query):
         return {frozenset(labels.items()): round(value, 6) for labels, value in prometheus.query(query)}
@@ -111,23 +82,6 @@ def test_three_replicas_show_the_numbers_of_one(postgres):
             about_runs = {name for name, rule in RULES.items() if "service" in rule["expr"]}
             assert {dict(labels)["alertname"] for labels in alerts} == about_runs
             assert shown(three) == (panels, alerts)
-            return True
-
-        until(agree, 120, pause=1)
-
-
-def test_two_shards_show_the_numbers_of_one(postgres):
-    bodies = [body for number in range(ROUNDS) for body in one_of_each(number)]
-    with ExitStack() as stack:
-        one, two = deploy(stack, postgres.new_database(), 1, bodies), deploy_shards(stack, postgres, bodies)
-
-        def agree():
-            assert len(two.query("sum by (stage_shard) (agent_run_units) > 0")) == 2
-            assert two.query(RULES["AgentRunShardsDoNotAddUp"]["expr"].replace("!=", "==")) == [({}, 16)]
-            panels, _ = shown(one)
-            assert panels["Verdicts", "A"][frozenset({("verdict", "complete")})] == 2 * ROUNDS
-            assert shown(two)[0] == panels
-            assert alerting(two) == alerting(one) != {}
             return True
 
         until(agree, 120, pause=1)

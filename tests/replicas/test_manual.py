@@ -3,17 +3,10 @@
 import re
 
 from otel_deadline_processor.engine.settings import Settings
-from otel_deadline_processor.store.schema import TABLES
 from tests.pipeline.parts import SHIPPED
 from tests.servers import ROOT
 
 PAGE = (ROOT / "docs/scaling.md").read_text(encoding="utf-8")
-
-
-def test_it_lists_every_table_that_is_not_keyed_by_operation():
-    section = PAGE.partition("## Shards")[2].partition("\n## ")[0]
-    listed = re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)
-    assert set(listed) == {table.name for table in TABLES if not table.split_by}
 
 
 def test_it_lists_every_variable_about_kafka_with_its_default():
