@@ -52,8 +52,8 @@ def until(condition, timeout=60, *, pause=0.05):
 def program(name):
     """The path of a program that `.ci/install` provides. Skips the test if it is absent."""
     folders = [CACHE / "bin"]
-    if name in ("curl", "haproxy", "java", "openssl", "postgres"):  # Of the rest, the machine's own may be too old.
-        folders += [*os.get_exec_path(), *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
+    if name in ("curl", "haproxy", "java", "openssl", "pgbouncer", "postgres"):  # Others may be too old.
+        folders += [*os.get_exec_path(), "/usr/sbin", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
     return shutil.which(name, path=os.pathsep.join(map(str, folders))) or pytest.skip(
         f"{name} is not installed; .ci/install provides it"
     )

@@ -1,6 +1,6 @@
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,8 @@ from otel_deadline_processor.store.units import Filter
 from tests.judge.cases import receipts_of
 from tests.stage.scenarios import HANDED_OFF, RUNNING, VERIFIED
 
+FORMATS = Path(__file__).with_name("formats")
+
 
 def contents(location):
     with closing(connect(location)) as db:
@@ -23,9 +25,10 @@ def contents(location):
         }
 
 
-def copied(source, target):
-    with closing(connect(str(source))) as old, closing(connect(str(target))) as new:
-        return copy(old, new)
+def copied(*locations):
+    with ExitStack() as stack:
+        *sources, target = (stack.enter_context(closing(connect(str(location)))) for location in locations)
+        return copy(sources, target)
 
 
 def test_a_newer_format_is_refused(start):
@@ -69,7 +72,7 @@ def test_a_copy_overwrites_nothing_and_invents_no_source(start, location, tmp_pa
     assert not (tmp_path / "typo.db").exists()
 
 
-@pytest.mark.parametrize("fixture", sorted(Path(__file__).parent.glob("formats/*.db")), ids=lambda path: path.name)
+@pytest.mark.parametrize("fixture", sorted(FORMATS.glob("format-*.db")), ids=lambda path: path.name)
 def test_every_released_format_opens_whole(start, time, location, tmp_path, fixture):
     """Each file was written by `formats/write.py`, which says what it holds."""
     time.now = 20

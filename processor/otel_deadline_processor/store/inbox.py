@@ -1,37 +1,49 @@
 """Receipts between their acknowledgement and their judgement. Being here is what marks an operation as due.
 
-A row holds one commit's receipts for one shard: the operations whose IDs end in the same digit. A sweep takes whole
-shards, so a backlog costs one judgement for each operation, and replicas seldom want the same one.
+Operations are grouped by the last hex digit of their IDs, and a row holds one commit's receipts for one group. A sweep
+takes all the rows of a group together. So a backlog costs one judgement for each operation, however many commits
+brought its receipts, and two replicas seldom want the same operation.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Final
+
+import msgspec
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline_processor.store.database import Database
-from otel_deadline_processor.store.records import pack, unpack_shard
+from otel_deadline_processor.store.records import pack
 from otel_deadline_processor.store.schema import INBOX
 
 _ROWS_AT_ONCE = 256
 
+unpack: Final = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+"""Turns a row's body into each operation's packed list of receipts."""
+
+
+def row_of(operation: str, packed: bytes, arrived: int) -> tuple[str, int, bytes]:
+    """A row that holds one operation's packed list of receipts."""
+    return operation[-1], arrived, pack({operation: msgspec.Raw(packed)})
+
 
 def append(db: Database, batches: Iterable[Mapping[str, list[Receipt]]], arrived: int) -> None:
-    """Each batch has its receipts by operation."""
-    shards: defaultdict[str, dict[str, list[Receipt]]] = defaultdict(dict)
+    """Store the batches, each of which maps operations to receipts, as having arrived at that time."""
+    groups: defaultdict[str, dict[str, list[Receipt]]] = defaultdict(dict)
     for batch in batches:
         for operation, receipts in batch.items():
-            shard = shards[operation[-1]]
-            shard[operation] = shard[operation] + receipts if operation in shard else receipts
-    db.insert(INBOX, [(digit, arrived, pack(shard)) for digit, shard in shards.items()])
+            group = groups[operation[-1]]
+            group[operation] = group[operation] + receipts if operation in group else receipts
+    db.insert(INBOX, [(digit, arrived, pack(group)) for digit, group in groups.items()])
 
 
 def take(db: Database, size: int, operations: int) -> tuple[dict[str, list[bytes]], bool]:
-    """Remove the shards that have waited longest, until they come to that many bytes or operations.
+    """Remove the groups that have waited longest, until they come to that many bytes or operations.
 
     Return each operation's packed lists of receipts, and whether more may be waiting.
     """
-    oldest = f"SELECT shard FROM inbox ORDER BY number LIMIT 1 {db.SKIP_LOCKED}"
-    its_rows = f"SELECT number FROM inbox WHERE shard = ({oldest}) ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
+    oldest = f"SELECT digit FROM inbox ORDER BY number LIMIT 1 {db.SKIP_LOCKED}"
+    its_rows = f"SELECT number FROM inbox WHERE digit = ({oldest}) ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
     taken: defaultdict[str, list[bytes]] = defaultdict(list)
     while size > 0 and len(taken) < operations:
         rows = db.query(f"DELETE FROM inbox WHERE number {db.among(its_rows)} RETURNING body", _ROWS_AT_ONCE)
@@ -39,7 +51,7 @@ def take(db: Database, size: int, operations: int) -> tuple[dict[str, list[bytes
             return taken, False
         for (body,) in rows:
             size -= len(body)
-            for operation, part in unpack_shard(body).items():
+            for operation, part in unpack(body).items():
                 taken[operation].append(bytes(part))
     return taken, True
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor.store.database import Database
+from otel_deadline_processor.store.migrations import readable
 from otel_deadline_processor.store.schema import OBSERVATIONS
 
 WEEKS_KEPT = 4
@@ -24,7 +25,7 @@ def add(db: Database, counts: Counts, now: int) -> None:
 
 def read(db: Database, tasks: Iterable[str] | None = None) -> list[Any]:
     if tasks is None:
-        return db.query(f"SELECT {_READ} FROM observations")
+        return db.query(f"SELECT {_READ} FROM {readable(db, OBSERVATIONS)}")
     return db.select(OBSERVATIONS, _READ, [(task,) for task in tasks])
 
 

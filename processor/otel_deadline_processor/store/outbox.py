@@ -27,6 +27,6 @@ def trim(db: Database, keep: int) -> int:
 
 
 def backlog(db: Database) -> int:
-    """At least as many as are waiting, without counting them."""
+    """How many spans are waiting, at most. It is the range of their numbers, which is quicker than a count."""
     span = db.query("SELECT (SELECT max(number) FROM outbox) - (SELECT min(number) FROM outbox) + 1")
     return span[0][0] or 0

@@ -1,4 +1,7 @@
-"""Pulses sent and returned. They are in the store because one replica's pulse may come back to another."""
+"""The probes that the stage has sent itself through the Collector, each known by the time when it was sent.
+
+They are in the store because one replica's probe may come back to another.
+"""
 
 from collections.abc import Iterable
 
@@ -7,7 +10,7 @@ from otel_deadline_processor.store.schema import PROBES
 
 
 def note_sent(db: Database, sent: int) -> None:
-    """Called once the Collector has taken it, by when it may be back already."""
+    """Record that the Collector has taken a probe. It may have come back already, and then stays returned."""
     db.insert(PROBES, [(sent, 0)], KEEP)
 
 
@@ -16,9 +19,9 @@ def note_returned(db: Database, probes: Iterable[int]) -> None:
 
 
 def returned_through(db: Database, after: int, now: int) -> int:
-    """The newest pulse sent after `after` that is back with none between still on its way; failing that, `after`."""
+    """The latest time up to which every probe sent since `after` has come back, or `after` if there is none."""
     for sent, returned in db.query(
-        "SELECT sent, returned FROM pulses WHERE sent > ? AND sent <= ? ORDER BY sent", after, now
+        "SELECT sent, returned FROM probes WHERE sent > ? AND sent <= ? ORDER BY sent", after, now
     ):
         if not returned:
             break
@@ -27,6 +30,6 @@ def returned_through(db: Database, after: int, now: int) -> int:
 
 
 def keep_between(db: Database, first: int, last: int) -> None:
-    """A pulse that is still on its way from before `first` is given up for lost."""
-    others = f"SELECT sent FROM pulses WHERE sent NOT BETWEEN ? AND ? {db.SKIP_LOCKED}"
+    """Forget the probes sent outside these times. One that has not come back by then is taken to be lost."""
+    others = f"SELECT sent FROM probes WHERE sent NOT BETWEEN ? AND ? {db.SKIP_LOCKED}"
     db.delete(PROBES, db.query(others, first, last))

@@ -1,8 +1,11 @@
-"""The tables. Whatever belongs to an operation is keyed by it; the rest are sums and the stage's own clock."""
+"""The tables of the present format.
+
+Put a new column last in its table and a new index last in its list: `migrations` then adds them to older stores.
+"""
 
 from typing import Final, Literal, NamedTuple
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
 Type = Literal["integer", "text", "bytes"]
 
@@ -16,23 +19,18 @@ class Table(NamedTuple):
     queue: bool = False
     """Its rows also have a `number`, given in the order of insertion."""
 
-    @property
-    def split_by(self) -> str | None:
-        """The column of its key that ends as the operation's ID does."""
-        return next((column for column in self.key if column in ("operation", "shard")), None)
-
 
 META: Final = Table(
     "meta",
-    "The format version, the horizon, the retention watermark and the shard",
+    "The format version, the watermark, and how far retention has got",
     {"name": "text", "value": "integer"},
     ("name",),
 )
 INBOX: Final = Table(
     "inbox",
     "Receipts that are acknowledged and not yet judged, by the last digit of their operation's ID",
-    {"shard": "text", "arrived": "integer", "body": "bytes"},
-    ("number", "shard"),
+    {"digit": "text", "arrived": "integer", "body": "bytes"},
+    ("number", "digit"),
     queue=True,
 )
 OPERATIONS: Final = Table(
@@ -76,7 +74,7 @@ UNITS: Final = Table(
 )
 TRANSITIONS: Final = Table(
     "transitions",
-    "What was believed, and when",
+    "Each change of a unit's verdict, and its time",
     {
         "born": "integer",
         "operation": "text",
@@ -97,7 +95,7 @@ OUTBOX: Final = Table(
     queue=True,
 )
 GAUGES: Final = Table(
-    "tallies",
+    "gauges",
     "The gauges: a count for each label set and verdict or finding",
     {"service": "text", "task": "text", "unit": "text", "name": "text", "total": "integer", "touched": "integer"},
     ("service", "task", "unit", "name"),
@@ -117,8 +115,8 @@ OBSERVATIONS: Final = Table(
     ("task", "term", "week", "bucket"),
 )
 PROBES: Final = Table(
-    "pulses",
-    "The stage's own pulses, on their way through the Collector",
+    "probes",
+    "The stage's own probes, on their way through the Collector",
     {"sent": "integer", "returned": "integer"},
     ("sent",),
 )
