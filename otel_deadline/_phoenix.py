@@ -15,7 +15,7 @@ _wrapped: set[type] = set()
 
 
 def keep_default_exporter(ours: type) -> None:
-    """Make adding an instance of `ours` harmless, if the application has imported Phoenix. Other calls are as before."""
+    """If Phoenix is imported, make adding an instance of `ours` harmless. Other calls are unchanged."""
     provider: Any = getattr(sys.modules.get("phoenix.otel"), "TracerProvider", None)
     if provider is None or provider in _wrapped:
         return
