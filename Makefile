@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Test files run side by side in this many processes. `make test WORKERS=0` runs them one after another.
+WORKERS ?= 2
 BIN := $(VENV)/bin
 REQUIREMENTS := $(wildcard tests/requirements.txt tests/*/requirements.txt)
 
@@ -9,7 +11,7 @@ demo: $(VENV)/.product
 	$(BIN)/otel-deadline demo $(ARGS)
 
 test: $(VENV)/.tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .

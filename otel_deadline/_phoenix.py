@@ -1,37 +1,34 @@
 """Keeps Phoenix's own exporter in place when our processor is added to Phoenix's tracer provider.
 
-That provider takes any added processor to replace the one that exports to Phoenix, and shuts that one down, unless it
-is passed `replace_default_processor=False`. Ours exports no application spans, so it is never such a replacement. A
-processor is not told when it is added, so the only way to pass the argument for the application is to wrap the method.
+That provider takes any added processor to replace its default one, which exports to Phoenix, and shuts the default
+down. Ours exports no application spans, so the application would silently lose its traces.
+
+Wrapping the method would be too late: in `provider.add_span_processor(DeadlineSpanProcessor())`, Python looks the
+method up before any of our code runs. But the method asks `self._default_processor` whether there is anything to
+replace. So we make that attribute a property, which says "nothing" only to a call that is adding our processor.
 """
 
 import sys
-from functools import wraps
 from typing import Any
 
-from otel_deadline._guard import contain
-
-_wrapped: set[type] = set()
+_DEFAULT = "_default_processor"
 
 
 def keep_default_exporter(ours: type) -> None:
     """If Phoenix is imported, make adding an instance of `ours` harmless. Other calls are unchanged."""
-    provider: Any = getattr(sys.modules.get("phoenix.otel"), "TracerProvider", None)
-    if provider is None or provider in _wrapped:
+    provider_class = getattr(sys.modules.get("phoenix.otel"), "TracerProvider", None)
+    if not isinstance(provider_class, type) or hasattr(provider_class, _DEFAULT):
         return
-    _wrapped.add(provider)
-    try:
-        add = provider.add_span_processor
-        # Older releases have no such argument, but their base class's method replaces nothing either.
-        add_only = super(provider, provider).add_span_processor
 
-        @wraps(add)
-        def add_span_processor(self: Any, *args: Any, **kwargs: Any) -> Any:
-            processor = args[0] if args else kwargs.get("span_processor")
-            if isinstance(processor, ours) and not kwargs.get("replace_default_processor"):
-                return add_only(self, processor)
-            return add(self, *args, **kwargs)
+    def read(provider: object) -> Any:
+        caller = sys._getframe(1)
+        if caller.f_code.co_name == "add_span_processor":
+            arguments = (*caller.f_locals.get("args", ()), *caller.f_locals.get("kwargs", {}).values())
+            if any(isinstance(argument, ours) for argument in arguments):
+                return None
+        return vars(provider).get(_DEFAULT)
 
-        provider.add_span_processor = add_span_processor
-    except Exception as error:
-        contain("keep Phoenix's exporter in place", error)
+    def write(provider: object, value: Any) -> None:
+        vars(provider)[_DEFAULT] = value
+
+    setattr(provider_class, _DEFAULT, property(read, write))

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace import Span, SpanProcessor, SynchronousMultiSpanPro
 from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.trace import TracerProvider
 
+from otel_deadline import _phoenix
 from otel_deadline._export import Lane, Record
 from otel_deadline._export.resource import ProviderResource
 from otel_deadline._guard import contain
@@ -111,6 +112,7 @@ class DeadlineSpanProcessor(Stamper):
     ) -> None:
         if exporter is not None and not hasattr(exporter, "export"):
             raise TypeError(f"exporter must be a SpanExporter, not {type(exporter).__name__}")
+        _phoenix.keep_default_exporter(DeadlineSpanProcessor)
         self._sink: _LaneSink | None = None
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
             self._sink = _LaneSink(exporter, tracer_provider, secret)

@@ -16,8 +16,21 @@ from otel_deadline.processor import DeadlineSpanProcessor
 
 __all__ = ["acquire", "attach", "release", "use_provider"]
 
+_FLUSH_MILLIS = 1500
+
+
+class _SharedProcessor(DeadlineSpanProcessor):
+    def shutdown(self) -> None:
+        """Outlive a provider that shuts down while the program runs on, as Logfire's does when it is reconfigured."""
+        if self is _processor and threading.main_thread().is_alive():
+            _attached_to.clear()
+            self.force_flush(_FLUSH_MILLIS)
+        else:
+            super().shutdown()
+
+
 _users: set[object] = set()
-_processor: DeadlineSpanProcessor | None = None
+_processor: _SharedProcessor | None = None
 _attached_to: list[TracerProvider] = []
 _attaching = threading.Lock()
 
@@ -32,7 +45,7 @@ def acquire(user: object, tracer_provider: TracerProvider | None = None) -> None
     global _processor
     _users.add(user)
     if not _sink.installed:
-        _processor = DeadlineSpanProcessor(tracer_provider=tracer_provider)
+        _processor = _SharedProcessor(tracer_provider=tracer_provider)
         _attached_to.clear()
         if sink := _shared_sink():
             sink.before_span = attach

@@ -18,7 +18,11 @@ ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "otel-deadline"
 
 # Below the range that the kernel gives to outgoing connections, so none can take a port while its server restarts.
-_PORTS = iter(random.SystemRandom().sample(range(12_000, 32_000), 20_000))
+# Test processes that run side by side each draw from their own share of it, for the same reason.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+_SHARE = range(12_000 + _WORKER % _WORKERS, 32_000, _WORKERS)
+_PORTS = iter(random.SystemRandom().sample(_SHARE, len(_SHARE)))
 
 
 def free_port():
