@@ -1,5 +1,6 @@
 """The names that a receipt may carry. Validation and the reference tables in the docs both come from here."""
 
+from collections.abc import Sequence
 from typing import Final, Literal, NamedTuple
 
 SCOPE: Final = "otel_deadline"
@@ -23,6 +24,24 @@ FINISHES: Final = ("done_tool", "natural_finish")
 
 STOP_CAUSES: Final = (*FAILURES, *PAUSES, *LIMITS, *FINISHES)
 """Why an execution can end. If several apply, the first in this list counts: it is the strongest."""
+
+LOOP_REPEATS: Final = 6
+"""So many calls in a row that bring nothing new are a loop."""
+
+HEARTBEAT: Final = "otel_deadline.heartbeat"
+"""The name of the span by which a process says that it is alive. It is no receipt, and has no sequence number.
+
+It lacks `PREFIX` so that a stage which knows no heartbeats passes over it in silence.
+"""
+HEARTBEAT_INTERVAL: Final = 10 * SECOND
+WORKER_LOST_AFTER: Final = 35 * SECOND
+"""A process that has not been heard from for this long is given up: it has missed three heartbeats."""
+
+
+def goes_only_deeper(tasks: Sequence[str]) -> bool:
+    """Whether a chain of open handoffs, none of which has reported anything new, repeats its tasks like a loop."""
+    return len(tasks) - len(set(tasks)) >= LOOP_REPEATS
+
 
 Kind = Literal["id32", "id16", "count", "flag", "instant", "seconds", "label", "digest", "choice"]
 
@@ -80,6 +99,28 @@ ATTRIBUTES: Final = {
     "effect.idempotent": Attribute("flag", "Doing it twice is harmless"),
 }
 
+FIRST_ATTRIBUTES: Final = frozenset(ATTRIBUTES)
+"""Those that every release knows, and that a receipt's first signature covers. New attributes go below."""
+
+ATTRIBUTES.update(
+    {
+        "worker.id": Attribute("id16", "The process that runs the execution, which promises heartbeats under this ID"),
+        "worker.exited": Attribute("flag", "On a heartbeat: the process has ended with runs still open"),
+        "progress.repeats": Attribute("count", "How many calls in a row have brought nothing new"),
+        "progress.tool": Attribute("label", "The tool or handoff that was repeated, if every repeat was of one"),
+        "call.id": Attribute("id16", "Names one long call, in each report about it"),
+        "call.state": Attribute("choice", "How the call stands", ("open", "streaming", "finished", "failed")),
+        "call.kind": Attribute(
+            "choice", "What is called; absent for silence outside any call", ("step", "tool", "model")
+        ),
+        "call.name": Attribute("label", "The step's, tool's or model's name"),
+        "call.since": Attribute("instant", "When the call began"),
+        "call.timeout": Attribute("seconds", "How long the call itself was allowed"),
+        "call.function": Attribute("label", "The innermost function of the application that it is in"),
+        "stop.error": Attribute("label", "The class of the exception that ended it"),
+    }
+)
+
 IDENTITY: Final = ("operation.id", "execution.id", "sequence")
 """On every receipt. A second receipt with the same identity changes nothing."""
 
@@ -102,21 +143,33 @@ DEFAULT_TERMS: Final = {
 }
 
 EVENTS: Final = {
-    "started": Event("the run", ("task",), TERMS),
+    "started": Event("the run", ("task",), (*TERMS, "worker.id")),
     "delegated": Event(
         "the sender",
         ("handoff.id", "task"),
         (*TERMS, "accept_within", "handoff.parent_id", "handoff.replaces", "handoff.inline"),
     ),
-    "accepted": Event("the recipient", ("handoff.id",), ("deadline", "estimate")),
+    "accepted": Event("the recipient", ("handoff.id",), ("deadline", "estimate", "worker.id")),
     "rejected": Event("the recipient", ("handoff.id",), ("reason",)),
-    "progress": Event("the worker", ("progress.changed",), ("progress.fingerprint", "estimate", "progress.thinned")),
+    "progress": Event(
+        "the worker",
+        ("progress.changed",),
+        ("progress.fingerprint", "estimate", "progress.thinned", "progress.repeats", "progress.tool"),
+    ),
     "waiting": Event(
         "the worker", ("wait.id", "wait.kind"), ("wait.name", "wait.owner", "wait.until", "wait.resume_ref")
     ),
     "resumed": Event("anyone", ("wait.id",)),
-    "stopped": Event("the worker", (), ("stop.cause", "stop.condition", "steps.count", "steps.limit", "steps.done_at")),
+    "stopped": Event(
+        "the worker", (), ("stop.cause", "stop.condition", "stop.error", "steps.count", "steps.limit", "steps.done_at")
+    ),
     "outcome_checked": Event("a verifier", ("outcome.verified", "outcome.source"), ("outcome.evidence", "reason")),
     "cancel_requested": Event("the sender"),
     "effect": Event("the worker", ("effect.key", "effect.state"), ("effect.idempotent",)),
+    # The first release refuses this event. So each is an execution of its own, where it can leave no gap.
+    "call": Event(
+        "the worker",
+        ("call.id", "call.state", "call.since"),
+        ("call.kind", "call.name", "call.timeout", "call.function"),
+    ),
 }

@@ -1,4 +1,4 @@
-"""The judge: one pure function of an operation's receipts, its policy and the time.
+"""The judge: one pure function of an operation's receipts, its policy, its surroundings and the time.
 
 To learn why a unit got its verdict, read `verdicts.py` from the top: the first row that holds decides.
 `findings.py` has the facts that stand beside a verdict, and `facts.py` the words that both use.
@@ -9,10 +9,12 @@ Three things hold for any input. The order and repetition of receipts never matt
 
 from otel_deadline.contract.vocabulary import FINISHES, PAUSES
 
-from .findings import FINDINGS, URGENT_FINDINGS
+from .calls import TOOL_TIMEOUTS, Call
+from .findings import FINDINGS, URGENT_FINDINGS, next_action
 from .history import TermsLookup
 from .operation import Judgement, Unit, judge
 from .steadiness import Steady, still_steady
+from .surroundings import Queues, Surroundings, WorkerStatus
 from .verdicts import MAX_DEPTH, SUCCESSES, VERDICTS
 from .waits import Wait
 
@@ -24,14 +26,20 @@ __all__ = [
     "MAX_DEPTH",
     "PAUSES",
     "SUCCESSES",
+    "TOOL_TIMEOUTS",
     "URGENT_FINDINGS",
     "VERDICTS",
+    "Call",
     "Judgement",
     "Policy",
+    "Queues",
     "Steady",
+    "Surroundings",
     "TermsLookup",
     "Unit",
     "Wait",
+    "WorkerStatus",
     "judge",
+    "next_action",
     "still_steady",
 ]

@@ -1,10 +1,12 @@
-"""The numbers behind a verdict, in one short sentence. It holds no text that a writer chose."""
+"""The numbers behind a verdict, in one short sentence. Its only foreign text is the names of calls and functions."""
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 
 from .budget import work_left
+from .calls import overdue_call
 from .facts import Facts
+from .loops import Loop
 from .verdicts import MAX_DEPTH, checkable_since, steps_in_conflict
 
 
@@ -28,8 +30,10 @@ def explain(unit: Facts) -> str:
         case "no_deadline":
             return f"no deadline; last moved {since(unit.moved)} ago"
         case "silent" | "looping":
-            doing = "only repeats" if unit.reason == "looping" else "no movement"
-            return f"{doing} for {since(unit.moved)}; allowed {_span(terms['stall_after'])}"
+            return _stuck(unit)
+        case "worker_lost":
+            lost = f"its process was last heard from {_span(now - (unit.lost_since or now))} ago"
+            return f"{lost}, {where}" if (where := _whereabouts(unit, unit.lost_since or now)) else lost
         case "timeout_without_progress":
             return f"timed out with no progress in the {_span(terms['stall_after'])} before"
         case "acceptance" | "never_accepted":
@@ -69,7 +73,52 @@ def explain(unit: Facts) -> str:
     ending = {"nothing_expected": "finished with nothing to check", "no_stop_cause": "stopped with no known cause"}
     what = ending.get(unit.reason) or (f"stopped by {unit.reason}" if unit.stop else unit.reason)
     end = unit.stop or (unit.rejected if unit.reason == "rejected" else unit.withdrawn())
-    return f"{what} after {_span(time(end) - time(unit.declared))}"
+    if unit.current and unit.current.ending and (error := unit.current.ending.facts.get("stop.error")):
+        what += f" ({error})"
+    ended = f"{what} after {_span(time(end) - time(unit.declared))}"
+    return f"{ended}; {_loop(unit, unit.loop)}" if unit.loop and "looped" in unit.findings else ended
+
+
+def _stuck(unit: Facts) -> str:
+    if unit.stuck_in:
+        return f"in a handoff: {_stuck(unit.stuck_in)}"
+    now = unit.timers.now
+    if unit.loop:
+        return _loop(unit, unit.loop)
+    overdue = overdue_call(unit)
+    allowed = _span(overdue.timeout if overdue and overdue.timeout is not None else unit.terms["stall_after"])
+    if unit.reason == "silent" and (where := _whereabouts(unit, now)):
+        return f"{where}; allowed {allowed}"
+    doing = "only repeats" if unit.reason == "looping" else "no movement"
+    return f"{doing} for {_span(now - unit.still_since)}; allowed {allowed}"
+
+
+def _loop(unit: Facts, loop: Loop) -> str:
+    if loop.evidence == "depth":
+        return f"{loop.size} handoffs deep with nothing new"
+    if loop.evidence == "time":
+        return f"only repeats for {_span(loop.size)}"
+    if tool := unit.last_report and unit.last_report.facts.get("progress.tool"):
+        return f"called {tool} {loop.size + 1} times with the same result"
+    return f"{loop.size} calls in a row brought nothing new"
+
+
+def _whereabouts(unit: Facts, at: int) -> str | None:
+    """The innermost call that is open, in the unit or in the inline handoff that it is waiting for."""
+    while inner := next((each for each in reversed(unit.current_handoffs) if each.inline and not each.stop), None):
+        unit = inner
+    calls = [call for call in unit.open_calls if call.kind]
+    function = next((call.function for call in reversed(unit.open_calls) if call.function), None)
+    if not calls:
+        return function and f"no movement for {_minutes(at - unit.still_since)}, at {function}"
+    call = calls[-1]
+    where = f"in {call.kind} {call.name}" if call.name else f"in a {call.kind} call"
+    where += f" for {_minutes(at - call.began_at)}"
+    return f"{where}, at {call.function or function}" if function else where
+
+
+def _minutes(nanoseconds: int) -> str:
+    return f"{nanoseconds // (60 * SECOND)} min" if 120 <= nanoseconds // SECOND < 1200 else _span(nanoseconds)
 
 
 def _waits(unit: Facts) -> str:

@@ -5,7 +5,7 @@ A moment is held as the receipt that marks it. Receipts compare in the contract'
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,9 @@ from otel_deadline.contract.receipt import Receipt
 from .timers import Timers
 
 if TYPE_CHECKING:
+    from .calls import Call
+    from .loops import Loop
+    from .surroundings import Surroundings
     from .waits import Approval, Wait
 
 
@@ -71,8 +74,18 @@ class Facts:
     """The latest progress that changed nothing."""
     moved: Receipt | None = None
     """The last movement, its own or through a current handoff."""
+    arrived_moving: int = 0
+    """When, by the stage's clock, the last movement arrived that followed an earlier arrival."""
+    advanced_at: int = 0
+    """Its own last beginning or changed progress. Unlike `moved`, the end of a wait or a call does not count."""
+    last_report: Receipt | None = None
+    """The latest progress that reports a state, and not only an estimate."""
+    repeats: list[int] = field(default_factory=list)
+    """The times of the repeated progress since the last change."""
     task: str | None = None
     terms: dict[str, Any] = field(default_factory=dict)
+    defaulted: Collection[str] = ()
+    """The terms that neither its receipts nor the policy state."""
     deadline: int | None = None
     """The earliest that it or any ancestor stated."""
     first_deadline: int | None = None
@@ -98,6 +111,22 @@ class Facts:
     changes: list[int] = field(default_factory=list)
     """The times of its changed progress."""
     wait_receipts: list[Receipt] = field(default_factory=list)
+    call_receipts: list[Receipt] = field(default_factory=list)
+
+    # What its receipts cannot tell: workers.py.
+    surroundings: Surroundings | None = None
+    lost_since: int | None = None
+    """When its current execution's process was last heard from, if that is lost. By the unit's clock."""
+
+    # Long calls: calls.py.
+    calls: Sequence[Call] = ()
+    open_calls: Sequence[Call] = ()
+    excused_until: int = 0
+    """Until then a call, its own or a current handoff's, is within its timeout."""
+
+    # Loops: loops.py.
+    idle_chain: tuple[str, ...] = ()
+    loop: Loop | None = None
 
     # Its place in the operation: family.py.
     parent_id: str | None = None
@@ -134,14 +163,39 @@ class Facts:
     findings: tuple[str, ...] = ()
     settled_at: int | None = None
     steady: bool = False
+    stuck: bool = False
+    """A loop or an overdue call stalls it: its own, or that of `stuck_in`."""
+    stuck_in: Facts | None = None
+    """The inline descendant that loops or hangs."""
 
     def move(self, receipt: Receipt | None) -> None:
         if receipt is not None and (self.moved is None or receipt > self.moved):
             self.moved = receipt
 
+    def movements(self) -> tuple[Receipt | None, ...]:
+        """What it has done that moves its parent."""
+        return self.declared, self.moved, self.stop, self.check
+
+    def note_arrival(self, movement: Receipt) -> None:
+        """Movement that keeps arriving counts from its arrival, whatever its date, unlike a backlog in one piece."""
+        arrived, first = movement.arrived, self.first.arrived
+        if arrived is not None and first is not None and arrived > first and arrived > self.arrived_moving:
+            self.arrived_moving = arrived
+
+    def transit(self, receipt: Receipt) -> int:
+        """How long after its date a receipt arrived, beyond what the unit's slow clock explains."""
+        return max((receipt.arrived or 0) - self.timers.behind - receipt.time, 0)
+
+    @property
+    def still_since(self) -> int:
+        """When its silence began."""
+        return max((self.moved or self.first).time, self.arrived_moving - self.timers.behind)
+
     def unmoved(self) -> bool:
-        """No movement after `stall_after`. What has not begun to move cannot have stalled."""
-        return self.moved is not None and self.timers.after(self.moved.time + self.terms["stall_after"])
+        """No movement after `stall_after`, and no call to excuse that. What has not begun cannot have stalled."""
+        if self.moved is None:
+            return False
+        return self.timers.after(max(self.still_since + self.terms["stall_after"], self.excused_until))
 
     def checked(self, execution: Execution | None) -> bool | None:
         """Whether the check passed, or None unless there is one that covers the execution."""

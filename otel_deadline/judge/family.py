@@ -131,6 +131,8 @@ def _inherit(unit: Facts, run: Facts | None) -> None:
 def gather(unit: Facts) -> None:
     """Take in what the unit's current handoffs did. They have been judged already."""
     for handoff in unit.current_handoffs:
-        for moment in (handoff.declared, handoff.moved, handoff.stop, handoff.check):
+        for moment in handoff.movements():
             unit.move(moment)
+        unit.arrived_moving = max(unit.arrived_moving, handoff.arrived_moving)
+        unit.excused_until = max(unit.excused_until, handoff.excused_until)
         unit.blind = unit.blind or handoff.blind

@@ -1,11 +1,13 @@
 """Facts that stand beside any verdict. Each decorated function is a finding, and bears its name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Final
+
+from otel_deadline.contract.vocabulary import LIMITS
 
 from .facts import Facts
 from .timers import GRACE
-from .verdicts import SUCCESSES
+from .verdicts import SUCCESSES, VERDICTS
 
 Test = Callable[[Facts], object]
 
@@ -21,6 +23,15 @@ _TESTS: Final[list[Test]] = []
 def find(unit: Facts) -> tuple[str, ...]:
     """The unit has its verdict already."""
     return tuple([holds.__name__ for holds in _TESTS if holds(unit)])
+
+
+def next_action(verdict: str, reason: str, findings: Collection[str]) -> str | None:
+    """Return what a person should do about a unit with this verdict, reason and findings, or None if nothing."""
+    if "looped" in findings:  # The verdict's own advice would be to run it again.
+        return URGENT_FINDINGS["looped"]
+    if reason == "worker_lost":
+        return "Find out why its process ended or was cut off; reconcile its effects, then start the work again"
+    return VERDICTS[verdict].next_action
 
 
 def finding(meaning: str, next_action: str | None = None) -> Callable[[Test], Test]:
@@ -46,6 +57,20 @@ def late(unit: Facts) -> object:
 @finding("It is short of time and has also not moved for its stall limit, so it may be dead rather than slow")
 def no_movement(unit: Facts) -> object:
     return unit.reason == "budget_short" and unit.unmoved()
+
+
+@finding(
+    "A limit, a timeout or a cancel stopped it while it was looping, itself or in an inline handoff",
+    "A higher limit will not help: find out why it repeats itself, and change the prompt or the tool",
+)
+def looped(unit: Facts) -> object:
+    if unit.cause not in LIMITS or unit.verdict == "complete":
+        return False
+    last = unit.handoffs[-1] if unit.handoffs else None
+    # The same limit ends a sub-agent and then its caller, unless the caller went on and did something new.
+    return unit.loop or (
+        last and last.inline and "looped" in last.findings and unit.advanced_at <= last.receipts[-1].time
+    )
 
 
 @finding("It is complete or unverified, but a current handoff that is not inline is neither")

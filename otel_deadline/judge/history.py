@@ -87,6 +87,7 @@ def _accepted(unit: Facts, receipt: Receipt) -> None:
     execution.announced = True
     if unit.accepted is None:
         unit.accepted = unit.moved = receipt
+    unit.advanced_at = receipt.time
     _budget(unit, receipt)
 
 
@@ -98,12 +99,19 @@ def _progress(unit: Facts, receipt: Receipt) -> None:
     execution = _report(unit, receipt)
     execution.last_work = receipt.time
     if receipt.facts["progress.changed"]:
-        unit.moved = receipt
+        unit.moved = unit.last_report = receipt
+        unit.advanced_at = receipt.time
+        unit.note_arrival(receipt)
         unit.changes.append(receipt.time)
+        if unit.repeats:
+            unit.repeats = []
         if receipt.sequence > execution.last_change:
             execution.last_change = receipt.sequence
     else:
         unit.repeated = receipt
+        if "progress.fingerprint" in receipt.facts or "estimate" not in receipt.facts:
+            unit.last_report = receipt
+            unit.repeats.append(receipt.time)
     if "estimate" in receipt.facts:
         _estimate(unit, receipt)
 
@@ -115,6 +123,7 @@ def _waiting(unit: Facts, receipt: Receipt) -> None:
 
 def _resumed(unit: Facts, receipt: Receipt) -> None:
     unit.moved = receipt
+    unit.note_arrival(receipt)
     unit.wait_receipts.append(receipt)
 
 
@@ -142,6 +151,10 @@ def _effect(unit: Facts, receipt: Receipt) -> None:
         _execution(unit, receipt).last_work = receipt.time
 
 
+def _call(unit: Facts, receipt: Receipt) -> None:
+    unit.call_receipts.append(receipt)
+
+
 _READERS: Final = {
     "started": _started,
     "delegated": _delegated,
@@ -154,20 +167,20 @@ _READERS: Final = {
     "outcome_checked": _outcome_checked,
     "cancel_requested": _cancel_requested,
     "effect": _effect,
+    "call": _call,
 }
 
 
 def _complete_terms(unit: Facts, policy: TermsLookup | None) -> None:
     """The receipts come first, then the policy, then the defaults."""
-    if policy is None or unit.declared is None or unit.task is None:
-        unit.terms = {**DEFAULT_TERMS, **unit.terms}
-        return
-    supplied = policy(unit.handoff_id, unit.task)
-    if "estimate" not in unit.terms:
-        unit.estimated_at = unit.declared.time
-    unit.terms = {**DEFAULT_TERMS, **supplied, **unit.terms}
-    if (timeout := unit.terms.pop("timeout", None)) is not None and unit.deadline is None:
-        unit.deadline = unit.declared.time + timeout
+    if policy and unit.declared and unit.task is not None:
+        if "estimate" not in unit.terms:
+            unit.estimated_at = unit.declared.time
+        unit.terms = {**policy(unit.handoff_id, unit.task), **unit.terms}
+        if (timeout := unit.terms.pop("timeout", None)) is not None and unit.deadline is None:
+            unit.deadline = unit.declared.time + timeout
+    unit.defaulted = DEFAULT_TERMS.keys() - unit.terms.keys()
+    unit.terms = {**DEFAULT_TERMS, **unit.terms}
 
 
 def _follow_executions(unit: Facts) -> None:

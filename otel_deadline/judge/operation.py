@@ -7,17 +7,21 @@ from typing import Any
 from otel_deadline.contract.receipt import Receipt
 
 from .budget import work_left
+from .calls import Call, excused_until, follow_calls
 from .effects import follow_effects
 from .evidence import Evidence
 from .explanations import explain
 from .facts import Facts
 from .family import gather, relate
-from .findings import find
+from .findings import find, next_action
 from .history import TermsLookup, read_history
+from .loops import find_loop, follow_idle_chain
 from .settling import settled_at
 from .steadiness import Steady, steady_executions
-from .verdicts import VERDICTS, decide
+from .surroundings import Surroundings
+from .verdicts import decide
 from .waits import Wait, follow_waits
+from .workers import follow_worker
 
 
 @dataclass(slots=True)
@@ -66,6 +70,16 @@ class Unit:
         """The `stopped` that gave `stop_cause`. Weaker causes, and older executions' stops, may follow it."""
         return self._facts.current.ending if self._facts.stop and self._facts.current else None
 
+    @property
+    def calls(self) -> Sequence[Call]:
+        """The steps, tool calls and model calls that lasted long enough to be reported, in the order of their start."""
+        return self._facts.calls
+
+    @property
+    def lost_since(self) -> int | None:
+        """When its process was last heard from, if that is lost."""
+        return self._facts.lost_since
+
     def explain(self) -> str:
         """The numbers behind the verdict, such as "75 s left; needs 90 + 15"."""
         return explain(self._facts)
@@ -87,10 +101,17 @@ class Judgement:
     """For `still_steady`."""
 
 
-def judge(receipts: Iterable[Receipt], now: int, policy: TermsLookup | None = None) -> Judgement:
-    """Judge one operation's receipts, given in any order and with any duplicates.
+def judge(
+    receipts: Iterable[Receipt], now: int, policy: TermsLookup | None = None, surroundings: Surroundings | None = None
+) -> Judgement:
+    """Judge one operation. It does no I/O, and raises nothing for any valid receipts.
 
-    Only timers look at `now`. A receipt dated after it is evidence like any other.
+    Args:
+        receipts: The operation's receipts, in any order and with any duplicates.
+        now: The instant to judge at, in Unix nanoseconds. Only timers look at it: a receipt dated after it is evidence
+            like any other.
+        policy: Gives the terms that a unit's receipts leave out. Without it, the defaults apply.
+        surroundings: Tells of workers and queues. Without it no worker is lost, and only siblings move a queue.
     """
     evidence = Evidence(receipts, now)
     for unit in evidence.units.values():
@@ -100,11 +121,22 @@ def judge(receipts: Iterable[Receipt], now: int, policy: TermsLookup | None = No
     if evidence.effects:
         follow_effects(evidence.effects, evidence.units)
 
+    for unit in ordered:
+        if surroundings:
+            follow_worker(unit, surroundings)
+        if unit.parent or unit.handoffs:
+            follow_idle_chain(unit)
+
     for unit in reversed(ordered):
         if unit.current_handoffs:
             gather(unit)
         if unit.wait_receipts:
             follow_waits(unit)
+        if unit.call_receipts:
+            follow_calls(unit)
+            unit.excused_until = max(unit.excused_until, excused_until(unit))
+        if unit.repeats or unit.idle_chain:
+            unit.loop = find_loop(unit)
         unit.verdict, unit.reason = decide(unit)
         unit.findings = find(unit)
         unit.settled_at = settled_at(unit)
@@ -114,6 +146,8 @@ def judge(receipts: Iterable[Receipt], now: int, policy: TermsLookup | None = No
     for unit in ordered:
         units[unit.handoff_id] = _publish(unit, evidence.as_written(unit))
         pending, deadline = unit.timers.pending, unit.deadline
+        if unit.lost_since is not None:
+            deadline = None
         if pending is not None and (next_change is None or pending < next_change):
             next_change = pending
         if deadline is not None and unit.receipts and not unit.stop and (live_until is None or deadline > live_until):
@@ -124,7 +158,7 @@ def judge(receipts: Iterable[Receipt], now: int, policy: TermsLookup | None = No
 
 
 def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
-    unit.parent = None  # With no cycle of references, a judgement is freed as soon as it is dropped.
+    unit.parent = unit.surroundings = None  # With no cycle of references, a dropped judgement is freed at once.
     began = unit.declared or unit.first
     if unit.deadline is not None:
         unit.terms["deadline"] = unit.deadline
@@ -138,7 +172,7 @@ def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
         unit.verdict,
         unit.reason,
         unit.findings,
-        VERDICTS[unit.verdict].next_action,
+        next_action(unit.verdict, unit.reason, unit.findings),
         began.time,
         unit.accepted.time if unit.accepted else None,
         unit.stop.time if unit.stop else None,

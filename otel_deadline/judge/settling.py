@@ -12,7 +12,7 @@ SILENCE_WITHOUT_DEADLINE: Final = 86_400 * SECOND
 
 
 def settled_at(unit: Facts) -> int | None:
-    """Ask last: this looks at the timers that the verdict and the findings have set."""
+    """When the unit settled, or None. Call it after the verdict and the findings, whose timers must fire first."""
     heard = unit.receipts[-1].time if unit.receipts else unit.first.time
     if unit.moved and unit.moved.time > heard:
         heard = unit.moved.time
@@ -21,7 +21,9 @@ def settled_at(unit: Facts) -> int | None:
         # An end is a fact and no timer: it counts even if the clock, which trails the receipts, has yet to reach it.
         return _once_quiet(unit, max(heard, end.time), unit.entrusted if unit.reason == "handoff" else ())
     instant: int | None
-    if unit.deadline is not None:
+    if unit.lost_since is not None:
+        instant = max(heard, unit.lost_since) + SILENCE_PAST_DEADLINE
+    elif unit.deadline is not None:
         # A clock that runs ahead puts the deadline that it states as far ahead.
         instant = max(heard, unit.deadline - unit.ahead) + SILENCE_PAST_DEADLINE
     elif unit.open_waits:

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import LOOP_REPEATS
 
 from .evidence import Evidence
 from .facts import Facts
+from .loops import window
 from .timers import GRACE
 
 _ON_ITS_WAY = ("on_track", "no_deadline", "no_estimate")
@@ -23,6 +25,8 @@ class Steady(NamedTuple):
     sequence: int
     since: int
     until: int
+    repeats_until: int = 0
+    """Until then, repeats cannot have gone on for long enough to be a loop."""
 
 
 def steady_executions(parents_first: list[Facts], evidence: Evidence) -> dict[str, Steady]:
@@ -32,7 +36,8 @@ def steady_executions(parents_first: list[Facts], evidence: Evidence) -> dict[st
         if unit.steady and (current := unit.current) and not current.ended and unit.timers.pending:
             name = current.began.execution
             if sequence := evidence.next_sequence(name, max(current.began.sequence, current.last_change)):
-                found[name] = Steady(unit.handoff_id, sequence, current.began.time, unit.timers.pending)
+                repeats_until = unit.advanced_at + window(unit, unit.deadline or 0)  # The shortest that it can be.
+                found[name] = Steady(unit.handoff_id, sequence, current.began.time, unit.timers.pending, repeats_until)
     return found
 
 
@@ -47,5 +52,9 @@ def still_steady(executions: Mapping[str, Steady], new: Iterable[Receipt]) -> di
             return None
         if arrived is not None and time - arrived > GRACE:
             return None
-        after[execution] = Steady(handoff, sequence + 1, steady.since, steady.until)
+        if facts.get("progress.repeats", 0) >= LOOP_REPEATS:
+            return None
+        if time > steady.repeats_until and not facts["progress.changed"]:
+            return None
+        after[execution] = Steady(handoff, sequence + 1, steady.since, steady.until, steady.repeats_until)
     return after

@@ -10,10 +10,12 @@ from typing import Final, NamedTuple
 from otel_deadline.contract.vocabulary import FAILURES, LIMITS, NOTHING_EXPECTED
 
 from .budget import fits_until
+from .calls import overdue_call
 from .facts import Facts
 from .family import descendants
 from .timers import GRACE
 from .waits import held_for_approval
+from .workers import worker_id
 
 
 class Verdict(NamedTuple):
@@ -130,10 +132,16 @@ def nothing_trusted(unit: Facts) -> Ruling | None:
 
 @row("`uncertain` / `clock_skew`")
 def clocks_disagree(unit: Facts) -> Ruling | None:
-    """A receipt is dated more than 30 s after its arrival, or `accepted` more than 30 s before `delegated`"""
-    if unit.ahead or (unit.accepted and unit.declared and unit.declared.time - unit.accepted.time > GRACE):
-        return "uncertain", "clock_skew"
-    return None
+    """A receipt is dated more than 30 s after its arrival, or `accepted` more than 30 s before `delegated`; unless it
+    has failed, failed its check, lost its worker, loops, or hangs in a process that sends heartbeats"""
+    if not (unit.ahead or (unit.accepted and unit.declared and unit.declared.time - unit.accepted.time > GRACE)):
+        return None
+    # None of these rests on the dates. Silence is counted from arrival where a clock is ahead.
+    if failed(unit) or check_failed(unit) or worker_lost(unit) or unit.loop:
+        return None
+    if unit.ahead and worker_id(unit) and not unit.open_waits and (overdue_call(unit) or unit.unmoved()):
+        return None
+    return "uncertain", "clock_skew"
 
 
 @row("`complete` / `verified`")
@@ -195,11 +203,23 @@ def withdrawn(unit: Facts) -> Ruling | None:
 
 @row("`orphaned` / `never_accepted`")
 def never_accepted(unit: Facts) -> Ruling | None:
-    """Not accepted after `accept_within`, which starts again whenever an earlier sibling with the same `task` is first
-    accepted"""
-    if not unit.accepted and unit.timers.after(unit.queued_since + unit.terms["accept_within"]):
-        return "orphaned", "never_accepted"
-    return None
+    """Not accepted after `accept_within`, which starts again whenever a handoff ahead of it with the same `task` is
+    first accepted: a sibling or, under the default window, one of any operation"""
+    if unit.accepted or not unit.timers.after(unit.queued_since + unit.terms["accept_within"]):
+        return None
+    if unit.surroundings and unit.declared and unit.handoff_id and unit.task and "accept_within" in unit.defaulted:
+        moved_at = unit.surroundings.queue_moved_at(unit.handoff_id, unit.task, unit.declared.time)
+        unit.queued_since = max(unit.queued_since, moved_at or 0)
+    return (
+        ("orphaned", "never_accepted") if unit.timers.after(unit.queued_since + unit.terms["accept_within"]) else None
+    )
+
+
+@row("`stalled` / `worker_lost`")
+def worker_lost(unit: Facts) -> Ruling | None:
+    """It has neither stopped nor paused, and the process that promised heartbeats for it has exited or been silent
+    for 35 s"""
+    return None if unit.lost_since is None else ("stalled", "worker_lost")
 
 
 @row("`deadline_exceeded` / `stopped_late`, `waiting`, `queued`, `running`")
@@ -216,7 +236,16 @@ def deadline_reached(unit: Facts) -> Ruling | None:
     return "deadline_exceeded", "running" if unit.accepted else "queued"
 
 
-# Is it waiting?
+# Is it stuck, or waiting?
+
+
+@row("`stalled` / `looping` †")
+def looping(unit: Facts) -> Ruling | None:
+    """It [loops](#loops), and has not stopped or paused, nor asked for an approval"""
+    if not unit.loop or unit.stop or unit.paused or held_for_approval(unit):
+        return None
+    unit.stuck = True
+    return _accuse(unit, "stalled", "looping") if unit.loop.evidence == "time" else ("stalled", "looping")
 
 
 @row("`waiting_unrouted` / `no_route`")
@@ -323,6 +352,25 @@ def held_up_by_handoff(unit: Facts) -> Ruling | None:
     return None
 
 
+@row("`stalled` / `silent` †")
+def hung_in_call(unit: Facts) -> Ruling | None:
+    """An open call is more than 30 s past its own timeout, and the unit has not moved since that ended"""
+    if not (unit.open_calls and overdue_call(unit)):
+        return None
+    unit.stuck = True
+    return _accuse(unit, "stalled", "silent")
+
+
+@row("`stalled` / `looping`, `silent`")
+def stuck_in_handoff(unit: Facts) -> Ruling | None:
+    """A current inline handoff is `stalled` by a loop or an overdue call"""
+    for handoff in unit.current_handoffs:
+        if handoff.inline and handoff.stuck and handoff.verdict == "stalled":
+            unit.stuck, unit.stuck_in = True, handoff.stuck_in or handoff
+            return handoff.verdict, handoff.reason
+    return None
+
+
 @row("`timeout_risk` / `budget_short`")
 def budget_short(unit: Facts) -> Ruling | None:
     """The time left is less than the work left (0 if unknown) plus the margin"""
@@ -339,7 +387,7 @@ def queued(unit: Facts) -> Ruling | None:
 
 @row("`stalled` / `looping` (it has repeated a fingerprint since), `silent` †")
 def stalled(unit: Facts) -> Ruling | None:
-    """It has not moved after `stall_after`"""
+    """It has not moved after `stall_after`, and no call that began before then is still within its timeout"""
     if not unit.unmoved():
         return None
     return _accuse(

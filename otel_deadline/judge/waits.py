@@ -10,7 +10,7 @@ from otel_deadline.contract.vocabulary import PAUSES
 from .facts import Execution, Facts
 
 Moment = tuple[Any, ...]
-"""A receipt, or `NEVER`, which sorts after every receipt."""
+"""A receipt, an instant alone, or `NEVER`, which sorts after every receipt."""
 
 NEVER: Final[Moment] = (inf,)
 
@@ -56,9 +56,10 @@ def held_for_approval(unit: Facts) -> bool:
 
 
 def _end(unit: Facts, execution: Execution) -> Moment:
-    """What closes all of an execution's waits: its stop, a newer execution, or the unit's being withdrawn."""
+    """What closes all of an execution's waits: its stop, a newer execution, or the unit's being withdrawn or lost."""
     stop = None if execution.cause in PAUSES else execution.ended
-    return min(stop or NEVER, execution.superseded or NEVER, unit.withdrawn() or NEVER)
+    lost = NEVER if unit.lost_since is None else (max(unit.lost_since, unit.receipts[-1].time),)
+    return min(stop or NEVER, execution.superseded or NEVER, unit.withdrawn() or NEVER, lost)
 
 
 def _closed_at(opened: Receipt, closed: Moment) -> int | None:

@@ -6,7 +6,9 @@ In a receipt, `handoff` names the unit (absent: the run) and `by` the execution 
 sender's). `lost` uses up a sequence number and sends nothing. A unit's task is its own unless `task` is given.
 `arrived` and `trusted` are what a stage would add. Any other key is an attribute, less its prefix.
 
-In an expectation, `is` is "verdict/reason", and findings that are not listed must be absent.
+In an expectation, `is` is "verdict/reason", and findings that are not listed must be absent. `says` is the
+explanation. `lost` gives the processes that have been given up, each with when it was last heard from; `behind` how
+slow their clocks are; and `queue_moved` when another operation's handoff was last taken from the same queue.
 """
 
 import hashlib
@@ -19,6 +21,7 @@ import yaml
 
 from otel_deadline.contract.reading import read_receipt
 from otel_deadline.contract.vocabulary import ATTRIBUTES, SECOND
+from otel_deadline.judge import WorkerStatus
 
 ORIGIN = 1_790_000_000 * SECOND
 _NOTATION = {"at", "event", "handoff", "by", "lost", "arrived", "trusted"}
@@ -73,6 +76,25 @@ def receipts_of(steps):
     ]
 
 
+class Told(NamedTuple):
+    """The surroundings that an expectation states."""
+
+    lost: dict
+    behind: dict
+    queue_moved: int | None
+
+    def worker(self, worker_id):
+        for name in {*self.lost, *self.behind}:
+            if hex_id(name) == worker_id:
+                return WorkerStatus(
+                    at(self.lost[name]) if name in self.lost else None, self.behind.get(name, 0) * SECOND
+                )
+        return None
+
+    def queue_moved_at(self, handoff_id, task, delegated_at):
+        return None if self.queue_moved is None else at(self.queue_moved)
+
+
 class Case(NamedTuple):
     """One expectation of one scenario."""
 
@@ -84,11 +106,13 @@ class Case(NamedTuple):
     reason: str
     findings: list
     """Sorted."""
+    says: str | None
+    surroundings: Told
 
     @property
     def needs_stage(self):
-        """It depends on arrival times or authentication, which a file of spans does not hold."""
-        return any("arrived" in step or "trusted" in step for step in self.steps)
+        """It depends on arrival times, authentication or surroundings, which a file of spans does not hold."""
+        return any(self.surroundings) or any("arrived" in step or "trusted" in step for step in self.steps)
 
     def receipts(self):
         """Those that exist by `now`."""
@@ -98,12 +122,14 @@ class Case(NamedTuple):
 def load_cases():
     return [
         Case(
-            f"{name}-{expected.get('handoff', 'run')}-{expected['at']}",
+            f"{name}-{expected.get('handoff', 'run')}-{expected['at']}{''.join(expected.get('lost', ()))}",
             scenario["receipts"],
             at(expected["at"]),
             hex_id(expected.get("handoff")),
             *expected["is"].split("/"),
             sorted(expected.get("findings", ())),
+            expected.get("says"),
+            Told(expected.get("lost", {}), expected.get("behind", {}), expected.get("queue_moved")),
         )
         for path in sorted(Path(__file__).with_name("data").glob("*.yaml"))
         for name, scenario in parse(path.read_text(encoding="utf-8")).items()

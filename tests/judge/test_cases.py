@@ -10,9 +10,13 @@ CASES = load_cases()
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case(case):
-    unit = judge(case.receipts(), case.now).units[case.handoff_id]
+    unit = judge(case.receipts(), case.now, None, case.surroundings).units[case.handoff_id]
     assert (unit.verdict, unit.reason, sorted(unit.findings)) == (case.verdict, case.reason, case.findings)
-    assert unit.next_action == VERDICTS[case.verdict].next_action
+    assert case.says in (None, unit.explain())
+    if "looped" in case.findings:
+        assert unit.next_action.startswith("A higher limit will not help")
+    elif case.reason != "worker_lost":
+        assert unit.next_action == VERDICTS[case.verdict].next_action
 
 
 def test_cases_reach_every_verdict_and_finding():
@@ -27,7 +31,7 @@ def test_case_names_are_unique():
 def test_each_row_documents_the_reasons_that_it_gives():
     unused = set(ROWS)
     for case in CASES:
-        facts = judge(case.receipts(), case.now).units[case.handoff_id]._facts
+        facts = judge(case.receipts(), case.now, None, case.surroundings).units[case.handoff_id]._facts
         row = next(row for row in ROWS if row(facts))
         unused.discard(row)
         by_gap_rule = case.reason == "missing_receipts" and ROWS[row][-1] in "†‡"

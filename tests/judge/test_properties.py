@@ -3,12 +3,13 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, SECOND
-from otel_deadline.judge import judge, still_steady
+from otel_deadline.judge import WorkerStatus, judge, still_steady
 
 from .cases import at, load_cases
 
@@ -22,7 +23,7 @@ def value_of(name, rng):
         return at(rng.choice((*SECONDS, 900, 5000)))
     if kind == "seconds":
         return rng.choice(SECONDS) * SECOND
-    by_kind = {"id16": HANDOFFS, "count": (1, 2), "flag": (True, False), "choice": choices}
+    by_kind = {"id16": HANDOFFS, "count": (1, 2, 2, 9), "flag": (True, False), "choice": choices}
     return rng.choice(by_kind.get(kind, ("x", "none")))
 
 
@@ -108,6 +109,22 @@ def test_nothing_changes_before_next_change(samples):
                 assert beliefs(judge(receipts, later)) == beliefs(judgement)
 
 
+def test_nothing_changes_before_next_change_whatever_the_surroundings(samples):
+    rng, reasons = random.Random(5), Counter()
+    for receipts in samples:
+        status = WorkerStatus(rng.choice((None, at(rng.choice(SECONDS)))), rng.choice((0, 5, 660)) * SECOND)
+        moved = rng.choice((None, at(rng.choice(SECONDS))))
+        around = SimpleNamespace(worker=lambda _, status=status: status, queue_moved_at=lambda *_, moved=moved: moved)
+        now = at(0)
+        while now is not None:
+            judgement = judge(receipts, now, None, around)
+            reasons.update(unit.reason for unit in judgement.units.values() if unit.explain())
+            last = at(10**9) if judgement.next_change is None else judgement.next_change - 1
+            assert beliefs(judge(receipts, last, None, around)) == beliefs(judgement)
+            now = judgement.next_change
+    assert reasons["worker_lost"] > 50
+
+
 def test_progress_that_is_called_steady_changes_nothing_before_next_change(samples):
     rng, tried = random.Random(4), Counter()
     for receipts in [*samples, *(story(rng) for _ in range(3000))]:
@@ -116,7 +133,7 @@ def test_progress_that_is_called_steady_changes_nothing_before_next_change(sampl
         for execution, steady in list(judgement.steady.items()) * 5:
             new = noise(rng)._replace(execution=execution, sequence=steady.sequence + rng.choice((0, 0, 0, 1, -1)))
             if rng.random() < 0.8:
-                facts = {"progress.changed": rng.random() < 0.7}
+                facts = {"progress.changed": rng.random() < 0.6, "progress.repeats": rng.choice((0, 1, 2, 6))}
                 new = new._replace(event="progress", handoff=steady.handoff, facts=facts)
             passed = still_steady(judgement.steady, [new]) is not None
             tried[passed] += 1
