@@ -111,16 +111,16 @@ class Case(NamedTuple):
 
     @property
     def needs_stage(self):
-        """It depends on arrival times, authentication or surroundings, which a file of spans does not hold."""
-        return any(self.surroundings) or any("arrived" in step or "trusted" in step for step in self.steps)
+        """It depends on arrival times or authentication, which a file of spans does not hold."""
+        return any("arrived" in step or "trusted" in step for step in self.steps)
 
     def receipts(self):
         """Those that exist by `now`."""
         return [receipt for receipt in receipts_of(self.steps) if (receipt.arrived or receipt.time) <= self.now]
 
 
-def load_cases():
-    return [
+def load_cases(*, with_surroundings=False):
+    cases = [
         Case(
             f"{name}-{expected.get('handoff', 'run')}-{expected['at']}{''.join(expected.get('lost', ()))}",
             scenario["receipts"],
@@ -135,3 +135,4 @@ def load_cases():
         for name, scenario in parse(path.read_text(encoding="utf-8")).items()
         for expected in scenario["expect"]
     ]
+    return [case for case in cases if with_surroundings or not any(case.surroundings)]

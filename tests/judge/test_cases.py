@@ -5,7 +5,7 @@ from otel_deadline.judge.verdicts import ROWS
 
 from .cases import load_cases
 
-CASES = load_cases()
+CASES = load_cases(with_surroundings=True)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
