@@ -12,14 +12,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from unittest import mock
 
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks import Row
+from benchmarks._cpu import microseconds
 from benchmarks._sink import sink
-from otel_deadline._export import Lane, Record
+from otel_deadline._export import Pipeline, Record
+from otel_deadline._export.protobuf import encode
+from otel_deadline._export.record import to_span
 from otel_deadline.contract.vocabulary import PREFIX
 
 PEER = "BatchSpanProcessor, OTLP/HTTP"
@@ -33,20 +37,20 @@ _ATTRIBUTES: dict[str, str | int | float | bool] = {
     "progress.fingerprint": os.urandom(8).hex(),
     "estimate": 41.372,
 }
+_RECORD = Record("progress", time.time_ns(), 2**127 + 1, 2**63 + 1, 2**63 + 2, None, _ATTRIBUTES)
 
 Writer = tuple[Callable[[], None], Callable[[], bool]]
 
 
 @contextmanager
-def _lane(url: str, key: str = "") -> Iterator[Writer]:
-    resource = Resource({"service.name": "benchmark"})
-    record = Record("progress", time.time_ns(), 2**127 + 1, 2**63 + 1, 2**63 + 2, None, _ATTRIBUTES)
+def _pipeline(url: str, key: str = "") -> Iterator[Writer]:
+    resource = {"service.name": "benchmark"}
     with tempfile.TemporaryDirectory() as spool:
         variables = {"OTEL_DEADLINE_ENDPOINT": url, "OTEL_DEADLINE_SPOOL": spool, "OTEL_DEADLINE_SIGNING_KEY": key}
         with mock.patch.dict(os.environ, variables):
-            lane = Lane(None, lambda: resource)
-        yield lambda: lane.send(record), lambda: lane.flush(60)
-        lane.close(1)
+            pipeline = Pipeline(None, lambda: resource)
+        yield lambda: pipeline.send(_RECORD), lambda: pipeline.flush(60)
+        pipeline.close(1)
 
 
 @contextmanager
@@ -95,6 +99,18 @@ def _share(writer: Writer, rate: int, seconds: int = 3) -> float:
     return 100 * sender / (caller + sender)
 
 
+def _encoding() -> Row:
+    """This row is the reason for having an encoder of our own."""
+    attributes = {"service.name": "benchmark"}
+    resource = Resource(attributes)
+    ours, stock = microseconds(
+        lambda times: encode(attributes, [_RECORD] * times),
+        lambda times: encode_spans([to_span(_RECORD, resource) for _ in range(times)]).SerializeToString(),
+        times=500,
+    )
+    return Row("Encoding a receipt", ours, "µs", "the stock OTLP encoder", stock)
+
+
 def _import(module: str) -> float:
     script = f"import time; start = time.process_time(); import {module}; print(time.process_time() - start)"
     return 1e3 * min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5))
@@ -103,14 +119,15 @@ def _import(module: str) -> float:
 def measure() -> Iterator[Row]:
     with sink() as base:
         url = f"{base}/v1/traces"
-        with _lane(url) as lane, _peer(url) as peer:
-            ours, theirs = _burst(lane), _burst(peer)
+        with _pipeline(url) as pipeline, _peer(url) as peer:
+            ours, theirs = _burst(pipeline), _burst(peer)
             yield Row("Spooling a built receipt, on the caller's thread", ours[0], "µs", PEER, theirs[0])
             yield Row("Sending a receipt, on the sender's thread", ours[1], "µs", PEER, theirs[1])
             for rate in 10, 1000:
                 path = f"The sender's share of a busy host that writes {rate:,} receipts a second"
-                yield Row(path, _share(lane, rate), "% of CPU", PEER, _share(peer, rate))
-        with _lane(url, key=os.urandom(32).hex()) as lane:
-            yield Row("Signing and spooling a built receipt", _burst(lane)[0], "µs", PEER, theirs[0])
+                yield Row(path, _share(pipeline, rate), "% of CPU", PEER, _share(peer, rate))
+        with _pipeline(url, key=os.urandom(32).hex()) as pipeline:
+            yield Row("Signing and spooling a built receipt", _burst(pipeline)[0], "µs", PEER, theirs[0])
+    yield _encoding()
     sdk = "opentelemetry.sdk.trace.export"
     yield Row("`import otel_deadline`", _import("otel_deadline"), "ms", f"`import {sdk}`", _import(sdk))

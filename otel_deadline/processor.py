@@ -1,6 +1,5 @@
-"""The span processor: it stamps the spans of a run, and gives receipts their lane."""
+"""The span processor: it stamps the spans of a run, and exports receipts."""
 
-import atexit
 import inspect
 import os
 import re
@@ -10,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Span, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.trace import TracerProvider
 
 from otel_deadline import _phoenix
-from otel_deadline._export import Lane, Record
+from otel_deadline._export import Pipeline, Record
 from otel_deadline._export.resource import ProviderResource
 from otel_deadline._guard import contain
 from otel_deadline._runtime import sink as _sink
@@ -28,7 +26,6 @@ from otel_deadline._runtime.writer import release_held
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace.export import SpanExporter
 
-_SHUTDOWN_SECONDS = 1.5
 _PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
 """Before SDK 1.42, a provider flushes no further processor once one has returned False."""
 _IDS = {OPERATION: re.compile("[0-9a-f]{32}").fullmatch, HANDOFF: re.compile("[0-9a-f]{16}").fullmatch}
@@ -67,19 +64,16 @@ def _stamp_from_baggage(span: Span, context: Context) -> None:
         span.set_attributes(ids)
 
 
-class _LaneSink(_sink.Sink):
+class _ExportingSink(_sink.Sink):
     def __init__(
         self, exporter: "SpanExporter | None", provider: TracerProvider | None, secret: str | bytes | None
     ) -> None:
         super().__init__(provider, secret)
         self._resource = ProviderResource(self.provider)
-        self.lane = Lane(exporter, lambda: Resource(self._resource.get()))
+        self.pipeline = Pipeline(exporter, self._resource.get, lambda: release_held(self))
 
     def send(self, record: Record) -> None:
-        self.lane.send(record)
-
-    def release(self) -> None:
-        release_held(self)
+        self.pipeline.send(record)
 
     def clock(self) -> Clock:
         # A run asks for its clock before it takes any lock, so this is a safe moment to call the provider.
@@ -97,10 +91,18 @@ def _called_by_provider() -> bool:
 
 
 class DeadlineSpanProcessor(Stamper):
-    """Add it to a tracer provider. From the moment that it is built until its shutdown, runs write receipts.
+    """Stamps the spans of runs, and exports their receipts. Add it to a tracer provider.
 
-    Receipts go to `exporter`, else to `OTEL_DEADLINE_ENDPOINT`, else where the standard OTLP variables point. Runs open
-    their spans in `tracer_provider`, else in the global one. `secret` stands in for `OTEL_DEADLINE_SECRET`.
+    Runs write receipts from the moment that it is built until it is shut down.
+
+    Args:
+        exporter: Where receipts go. The processor shuts it down. By default they go to `OTEL_DEADLINE_ENDPOINT`, or
+            else where the standard OTLP variables point.
+        tracer_provider: The provider in which runs open their spans. By default, the global one.
+        secret: Used in place of `OTEL_DEADLINE_SECRET`.
+
+    Raises:
+        TypeError: If `exporter` is not a span exporter.
     """
 
     def __init__(
@@ -113,11 +115,10 @@ class DeadlineSpanProcessor(Stamper):
         if exporter is not None and not hasattr(exporter, "export"):
             raise TypeError(f"exporter must be a SpanExporter, not {type(exporter).__name__}")
         _phoenix.keep_default_exporter(DeadlineSpanProcessor)
-        self._sink: _LaneSink | None = None
+        self._sink: _ExportingSink | None = None
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
-            self._sink = _LaneSink(exporter, tracer_provider, secret)
+            self._sink = _ExportingSink(exporter, tracer_provider, secret)
             _sink.installed.append(self._sink)
-            atexit.register(self._sink.release)  # Registered after the lane's own handler, so it runs before.
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Send this process's receipts now, and wait up to `timeout_millis` for the answer. Raises nothing.
@@ -127,19 +128,16 @@ class DeadlineSpanProcessor(Stamper):
         """
         if (sink := self._sink) is None:
             return True
-        sink.release()
         if not _called_by_provider():
-            return sink.lane.flush(timeout_millis / 1000)
-        return sink.lane.flush(timeout_millis / 2000) or _PROVIDER_STOPS_AT_FALSE
+            return sink.pipeline.flush(timeout_millis / 1000)
+        return sink.pipeline.flush(timeout_millis / 2000) or _PROVIDER_STOPS_AT_FALSE
 
     def shutdown(self) -> None:
-        """Deliver what can be delivered soon. The rest stays in the spool, for the service's next process."""
+        """Deliver for up to 1.5 s, and stop. The rest stays in the spool, for the service's next process."""
         sink, self._sink = self._sink, None
         if sink is not None:
             # A provider cannot drop a processor, so one that is shut down must stop stamping by itself.
             self.on_start = SpanProcessor().on_start  # type: ignore[method-assign]
             with suppress(ValueError):
                 _sink.installed.remove(sink)
-            atexit.unregister(sink.release)
-            sink.release()
-            sink.lane.close(_SHUTDOWN_SECONDS)
+            sink.pipeline.close()

@@ -47,7 +47,7 @@ def read(data: bytes) -> Contents:
             else:
                 records.append(_record(Record(*value)))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            # A last line with no end is a write that never returned, or one that went to memory instead.
+            # An unfinished last line is not counted: its writer died in the call, or kept that receipt in memory.
             damaged += number < len(lines) and bool(text.strip())
     return Contents(resource, records, damaged)
 

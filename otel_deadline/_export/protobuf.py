@@ -1,6 +1,9 @@
-"""The OTLP messages, for both protocols."""
+"""The OTLP messages, for both protocols.
 
-import contextlib
+The stock encoder needs a `ReadableSpan` for each receipt, and takes several times as much of the host's CPU: see
+"Encoding a receipt" in benchmarks/sender.py. A test checks that both give the same bytes.
+"""
+
 from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
@@ -9,7 +12,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
-from opentelemetry.sdk.resources import Resource
 
 from otel_deadline._export.record import Record
 from otel_deadline._export.report import Report
@@ -21,12 +23,11 @@ _REMOTE = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
-def encode(resource: Resource, records: Sequence[Record]) -> bytes:
-    """The same bytes as the stock encoder makes of `to_span`, for a fraction of the host's time."""
+def encode(resource: dict[str, str], records: Sequence[Record]) -> bytes:
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
-    for name, text in resource.attributes.items():
-        group.resource.attributes.add(key=name).value.string_value = str(text)
+    for name, text in resource.items():
+        group.resource.attributes.add(key=name).value.string_value = text
     scope = group.scope_spans.add()
     scope.scope.name = SCOPE
     for event, time, trace_id, span_id, parent_id, link, attributes in records:
@@ -49,8 +50,12 @@ def encode(resource: Resource, records: Sequence[Record]) -> bytes:
     return request.SerializeToString()
 
 
-def note_rejections(response: bytes, report: Report) -> None:
-    with contextlib.suppress(DecodeError):
-        answer = ExportTraceServiceResponse.FromString(response).partial_success
-        if answer.rejected_spans:
-            report.once("The destination rejected %d receipts: %.300r", answer.rejected_spans, answer.error_message)
+def read_response(body: bytes, report: Report) -> bool:
+    """Whether `body` is an OTLP response. Receipts that it rejects are logged, since OTLP forbids retrying them."""
+    try:
+        answer = ExportTraceServiceResponse.FromString(body).partial_success
+    except DecodeError:
+        return False
+    if answer.rejected_spans:
+        report.once("The destination rejected %d receipts: %.300r", answer.rejected_spans, answer.error_message)
+    return True

@@ -9,6 +9,8 @@ from typing import Literal
 
 from opentelemetry import metrics
 
+from otel_deadline._guard import contain
+
 logger = logging.getLogger("otel_deadline")
 
 DROPPED = "agent_run.sdk.receipts.dropped"
@@ -30,10 +32,13 @@ class Report:
         self._in_outage = False
         self._quiet_until = -math.inf
 
-    def once(self, message: str, *args: object, level: int = logging.WARNING) -> None:
+    def once(self, message: str, *args: object) -> None:
         if message not in self._said:
             self._said.add(message)
-            _call_host(logger.log, level, message, *args)
+            _call_host(logger.warning, message, *args)
+
+    def fault(self, doing: str, error: Exception) -> None:
+        _call_host(contain, doing, error)
 
     def outage(self, destination: str, cause: str, now: float) -> None:
         """Warn at the start of an outage, but not twice in ten minutes."""

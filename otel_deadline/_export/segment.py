@@ -34,7 +34,8 @@ def _new_name() -> str:
 
 
 class MemorySegment:
-    turn = 0
+    changed_at = 0
+    is_ours = True
 
     def __init__(self, header: bytes) -> None:
         self.name = _new_name()
@@ -63,10 +64,11 @@ class MemorySegment:
 class FileSegment:
     file: io.FileIO
 
-    def __init__(self, path: Path, turn: int = 0) -> None:
+    def __init__(self, path: Path, changed_at: int = 0) -> None:
         self.path = path
-        self.turn = turn
-        """Its place in the queue: 0 for this process's own, else when the file last changed or failed."""
+        self.changed_at = changed_at
+        """When a file that a scan found was last written or tried. 0 for this process's own, which are sent first."""
+        self.is_ours = not changed_at
         self.name = path.name
         self.size = self.start = 0
         self.gone = False
@@ -76,7 +78,7 @@ class FileSegment:
         segment = cls(directory / _new_name())
         file = segment.file = _open(segment.path, "x+")
         try:
-            # Nobody claims an empty file, so the lock is ours if we take it before we write.
+            # Other processes ignore empty files, so none can lock this one before we do.
             _lock(file)
             segment.size = segment.start = file.write(header)
             if segment.size < len(header):
@@ -91,7 +93,7 @@ class FileSegment:
         """Ends the writing. From here on, any process of the service may send it."""
         try:
             if not self.gone and os.fstat(self.file.fileno()).st_nlink == 0:
-                self.file.seek(0)  # A cleaner of temporary files took it from under us.
+                self.file.seek(0)  # The file was deleted while we had it open, so rescue its contents.
                 return MemorySegment(self.file.readall())
             return self
         finally:
@@ -116,7 +118,7 @@ class FileSegment:
             yield data
 
     def replace(self, data: bytes) -> None:
-        """Keeps the name and the age. If that cannot be done the old contents stay, which only causes duplicates."""
+        """Replace the contents, keeping the name and age. If that fails, some receipts are merely sent twice."""
         with contextlib.suppress(OSError):
             status = self.path.stat()
             new = FileSegment.create(self.path.parent, data)

@@ -1,6 +1,5 @@
-"""The thread that empties the spool."""
+"""The thread that empties the spool. It sleeps until a receipt is written, a flush is asked for, or a retry is due."""
 
-import logging
 import queue
 import threading
 from collections.abc import Callable
@@ -8,22 +7,20 @@ from functools import partial
 
 from opentelemetry import context
 
-from otel_deadline._export.courier import Courier
 from otel_deadline._export.destination import Destination
 from otel_deadline._export.report import Report
+from otel_deadline._export.retries import Retrier
 from otel_deadline._export.spool import Spool
 from otel_deadline._export.transport import THREAD_NAME
 
-LINGER = 0.15
+BATCH_DELAY = 0.15
 """Seconds that a receipt waits for others to share its request."""
 
 
-class Errand:
-    """A request for a round now, whatever the pause."""
-
+class _FlushRequest:
     def __init__(self) -> None:
         self.done = threading.Event()
-        self.failed = False
+        self.succeeded = False
 
 
 class Sender:
@@ -32,8 +29,10 @@ class Sender:
         """Whoever spools a receipt while this is true must call `wake`."""
         self._spool = spool
         self._report = report
-        self._courier = Courier(spool, destination, report)
-        self._errands: queue.SimpleQueue[Errand | None] = queue.SimpleQueue()  # Safe in a signal handler.
+        self._retrier = Retrier(spool, destination, report)
+        # A SimpleQueue, because it is safe to use in a signal handler. None only wakes the thread.
+        self._requests: queue.SimpleQueue[_FlushRequest | None] = queue.SimpleQueue()
+        self._timed_out: _FlushRequest | None = None
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
         try:
@@ -41,53 +40,62 @@ class Sender:
         except RuntimeError as error:
             report.once("Receipts are only spooled, for a later process to send: %s.", error)
 
+    @property
+    def healthy(self) -> bool:
+        """False during an outage, and while the destination has not answered a flush that timed out."""
+        return not self._retrier.backing_off and (self._timed_out is None or self._timed_out.done.is_set())
+
     def wake(self) -> None:
         self.asleep = False
-        self._errands.put(None)
+        self._requests.put(None)
 
-    def run_errand(self, timeout: float) -> bool:
-        """Waits for a round that starts after now. False if it failed or is not over."""
-        if not self._thread.is_alive() or self._thread is threading.current_thread():
+    def flush(self, timeout: float) -> bool:
+        """Have the thread send now, and wait for it. False if that failed or took longer than `timeout` seconds."""
+        if not self._can_be_waited_for():
             return False
-        errand = Errand()
-        self._errands.put(errand)
-        return errand.done.wait(min(timeout, threading.TIMEOUT_MAX)) and not errand.failed
+        request = _FlushRequest()
+        self._requests.put(request)
+        if not request.done.wait(min(timeout, threading.TIMEOUT_MAX)):
+            self._timed_out = request
+        return request.succeeded
 
     def stop(self, timeout: float) -> None:
         self._stopping = True
         self.wake()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
+        if self._can_be_waited_for():
             self._thread.join(timeout)
+
+    def _can_be_waited_for(self) -> bool:
+        return self._thread.is_alive() and self._thread is not threading.current_thread()
 
     def _run(self) -> None:
         # An empty context, because instrumented threads inherit their starter's span and baggage.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
-        errands = self._wait(LINGER)
+        flushes = self._wait(BATCH_DELAY)
         while not self._stopping:
-            succeeded = self._guarded(partial(self._courier.round, urgent=bool(errands)))
-            for errand in errands:
-                errand.failed = not succeeded
-                errand.done.set()
+            succeeded = self._guarded(partial(self._retrier.send_due, flush=bool(flushes)))
+            for flush in flushes:
+                flush.succeeded = succeeded
+                flush.done.set()
             self.asleep = True
-            errands = [] if self._spool.written else self._wait(self._courier.next_round())
+            flushes = [] if self._spool.has_unsealed else self._wait(self._retrier.seconds_until_due())
             self.asleep = False
-            if not errands and not self._stopping:
-                errands = self._wait(LINGER)
-        self._guarded(self._courier.close)
+            if not flushes and not self._stopping:
+                flushes = self._wait(BATCH_DELAY)
+        self._guarded(self._retrier.close)
 
-    def _wait(self, seconds: float) -> list[Errand]:
+    def _wait(self, seconds: float) -> list[_FlushRequest]:
+        """Sleep for `seconds` or until woken, and return the flushes that were asked for."""
         try:
-            calls = [self._errands.get(timeout=seconds)]
+            requests = [self._requests.get(timeout=seconds)]
         except queue.Empty:
             return []
-        calls += [self._errands.get() for _ in range(self._errands.qsize())]
-        return [errand for errand in calls if errand is not None]
+        requests += [self._requests.get() for _ in range(self._requests.qsize())]
+        return [request for request in requests if request is not None]
 
-    def _guarded(self, work: Callable[[], object]) -> object:
+    def _guarded(self, work: Callable[[], object]) -> bool:
         try:
-            return work()
+            return bool(work())
         except Exception as error:
-            self._report.once(
-                "The sender of receipts met a %s, and goes on.", type(error).__name__, level=logging.ERROR
-            )
+            self._report.fault("send receipts", error)
             return False

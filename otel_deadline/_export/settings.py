@@ -1,4 +1,4 @@
-"""The lane's environment variables. The table in the docs comes from here."""
+"""The environment variables for delivery. The tables in the docs are made from this file."""
 
 import os
 from typing import NamedTuple

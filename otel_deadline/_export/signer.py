@@ -1,4 +1,4 @@
-"""Signs a receipt before it is spooled, so that whichever process delivers it, it has its writer's authority."""
+"""Signs a receipt before it is spooled, so that it keeps its writer's signature whichever process sends it."""
 
 import codecs
 import os

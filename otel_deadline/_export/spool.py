@@ -1,23 +1,20 @@
 """Where receipts wait: a directory for each service and destination, shared by that service's processes.
 
-A process appends to one open segment. A sealed one has no owner: whoever locks it sends it and removes it. The
-system unlocks a dead process's open segment, so adopting it takes nothing more.
+A process appends to one open segment, which it keeps locked. Sealing a segment unlocks it, and then any process of
+the service may lock it, send it and remove it. The operating system unlocks the open segment of a process that dies,
+so its receipts are sent in the same way.
 """
 
 import contextlib
 import errno
-import hashlib
 import os
-import re
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from opentelemetry.sdk.resources import Resource
-
-from otel_deadline._export import lines, settings
-from otel_deadline._export.record import shareable
+from otel_deadline._export import folders, lines, settings
+from otel_deadline._export.destination import Destination
 from otel_deadline._export.report import Loss, Report
 from otel_deadline._export.segment import CAN_LOCK, FileSegment, MemorySegment, Segment
 
@@ -28,26 +25,25 @@ _BLOCK_BYTES = 4096
 
 
 class Spool:
-    def __init__(self, destination: str | None, resource: Callable[[], Resource], report: Report) -> None:
-        """With no `destination` to share a directory by, receipts stay in memory."""
+    def __init__(self, destination: Destination, resource: Callable[[], dict[str, str]], report: Report) -> None:
+        """Receipts stay in memory if the destination has no identity, since no other process could send them."""
+        self.resource = resource
         self._destination = destination
-        self._resource = resource
-        self._last_resource = {"service.name": os.environ.get("OTEL_SERVICE_NAME") or "unknown_service"}
         self._report = report
-        self._root = _root() if destination else None
+        self._root = folders.root() if destination.identity else None
         self._max_bytes = settings.SPOOL_MAX_BYTES.number()
         self._max_age = settings.SPOOL_MAX_AGE.number()
         self._segment_bytes = min(SEGMENT_BYTES, self._max_bytes // 4)
-        self.start_afresh()
+        self.reset()
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         """Forgets what a parent process wrote."""
         self._lock = threading.RLock()  # A finalizer or a signal handler may write in the middle of a write.
         self._open: Segment | None = None
         self._sealed: list[Segment] = []
 
     @property
-    def written(self) -> bool:
+    def has_unsealed(self) -> bool:
         """Whether the open segment holds a receipt."""
         segment = self._open
         return segment is not None and segment.size > segment.start
@@ -73,7 +69,7 @@ class Spool:
 
     def seal(self, *, last: bool = False) -> None:
         """Makes all that was written ready to send. The next file is made here, so that no `append` waits for it."""
-        if last or self.written:
+        if last or self.has_unsealed:
             following = None if last else self._create()
             with self._lock:
                 self._swap(following)
@@ -88,8 +84,7 @@ class Spool:
             directory = self._directory(self.resource())
             if directory is None:
                 return []
-            _check_owner(directory)
-            entries = [entry for entry in os.scandir(directory) if entry.name.endswith(lines.SUFFIX)]
+            entries = _segments_in(directory) + self._from_first_release(directory)
         except OSError:
             return []
         found: list[Segment] = []
@@ -105,7 +100,7 @@ class Spool:
                 elif total > self._max_bytes and status.st_size:
                     self.drop(FileSegment(Path(entry)), "size")
                 elif status.st_size:
-                    found.append(FileSegment(Path(entry), turn=status.st_ctime_ns))
+                    found.append(FileSegment(Path(entry), changed_at=status.st_ctime_ns))
         return found
 
     def drop(self, segment: Segment, reason: Loss) -> None:
@@ -114,10 +109,19 @@ class Spool:
                 segment.remove()
                 self._report.drop(lines.count(data), reason)
 
-    def resource(self) -> dict[str, str]:
-        with contextlib.suppress(Exception):  # `Resource.create` starts threads, which it cannot do at exit.
-            self._last_resource = shareable(self._resource().attributes)
-        return self._last_resource
+    def _from_first_release(self, directory: Path) -> list[os.DirEntry[str]]:
+        """What release 0.1.0 left for a service with no name. It is ours unless other credentials are in use."""
+        shared = folders.without_credentials(directory)
+        if shared is None or not (entries := _segments_in(shared)):
+            return []
+        if all(other == directory for other in shared.parent.glob(f"{shared.name}.*")):
+            return entries
+        self._report.once(
+            "The receipts in %s may be another application's, so they are not sent. To send them, move them to %s.",
+            shared,
+            directory,
+        )
+        return []
 
     def _swap(self, following: Segment | None) -> None:
         segment, self._open = self._open, following
@@ -131,7 +135,7 @@ class Spool:
         self._trim()
 
     def _trim(self) -> None:
-        """Keeps to the size limits even while the sender, which scans, is stuck in an exporter."""
+        """Apply the size limits here too, because the sender cannot scan while it is stuck in an exporter."""
         total = in_memory = 0
         for segment in reversed(self.own()):
             total += segment.size
@@ -160,9 +164,7 @@ class Spool:
             raise OSError(errno.ENOLCK, "This platform has no flock")
         if not self._root.is_absolute():
             raise OSError(errno.ENOENT, "This user has no home directory")
-        service = resource.get("service.name", "")
-        digest = hashlib.sha256(ascii((service, self._destination)).encode()).hexdigest()
-        return self._root / f"{re.sub('[^A-Za-z0-9_-]', '_', service)[:40]}-{digest[:16]}"
+        return self._root / folders.name(resource.get("service.name", ""), self._destination)
 
     def _warn_of_memory(self, cause: Exception) -> None:
         self._report.once(
@@ -174,14 +176,12 @@ class Spool:
         )
 
 
-def _root() -> Path | None:
-    chosen = settings.SPOOL.read()
-    if chosen.lower() == "off":
-        return None
-    if chosen:
-        return Path(os.path.abspath(os.path.expanduser(chosen)))
-    state = os.environ.get("XDG_STATE_HOME", "")
-    return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "otel-deadline", "spool")
+def _segments_in(directory: Path) -> list[os.DirEntry[str]]:
+    try:
+        _check_owner(directory)
+        return [entry for entry in os.scandir(directory) if entry.name.endswith(lines.SUFFIX)]
+    except OSError:
+        return []
 
 
 def _check_owner(directory: Path) -> None:

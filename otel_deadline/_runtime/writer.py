@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opentelemetry import trace
 
-from otel_deadline._export import Record
+from otel_deadline._export import Record, lifecycle
 from otel_deadline._guard import contain
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.sink import Sink
@@ -39,6 +39,7 @@ class Draft(NamedTuple):
 
 class Writer:
     def __init__(self, sink: Sink, clock: Clock, unit: UnitContext, trace_id: int, parent_id: int) -> None:
+        lifecycle.check_for_fork()
         self.sink = sink
         self.clock = clock
         self.trace_id = trace_id
@@ -59,7 +60,7 @@ class Writer:
         self._sequence = 0
         self._opened = False
         self.quiet_from = 0
-        """Until then, progress is held."""
+        """Progress that is reported before this time is held back, to be coalesced."""
         self._lock = threading.RLock()  # Re-entrant, for signal handlers and finalizers.
         self._process = _process
 
@@ -96,7 +97,7 @@ class Writer:
             return self._send(Draft(event, self.clock.now(), facts, link))
 
     def hold(self, drafts: list[Draft]) -> None:
-        """Call with the lock held."""
+        """Replace the held receipts with `drafts`, which go out within `HOLD_SECONDS`. Call it with the lock held."""
         waiting, self.held = self.held, drafts
         if not waiting:
             _process.watch(self)
@@ -112,7 +113,8 @@ class Writer:
         event, time, facts, link = draft
         if not self._opened and self._opening and event in _NEEDS_OPENING:
             self._opened = True
-            # A forked child repeats it, dated just before: the block stays its parent's, whose stop must still count.
+            # A forked child is a new execution, so it needs an opening receipt of its own. That is dated 1 ns before
+            # the parent's, because the judge takes the stop from the latest execution, which must be the parent.
             self._send(self._opening._replace(time=self._opening.time - 1))
         sequence, self._sequence = self._sequence, self._sequence + 1
         attributes = {**self._identity, "sequence": sequence}
@@ -143,22 +145,22 @@ class _Process:
             self.holding.add(writer)
             if self._timer is not None:
                 return
-            self._timer = timer = threading.Timer(HOLD_SECONDS, self._ring)
-        # `multiprocessing` runs no exit handlers in a child, but does wait for its threads.
-        timer.name, timer.daemon = "otel-deadline-progress", not writer.inherited
+            self._timer = timer = threading.Timer(HOLD_SECONDS, self._on_timer)
+        timer.name, timer.daemon = "otel-deadline-progress", True
         try:
             timer.start()
         except RuntimeError:  # The interpreter is shutting down, or is out of threads.
             self._timer = None
             writer.release()
 
-    def _ring(self) -> None:
+    def _on_timer(self) -> None:
         with self.lock:
             self._timer = None
         release_held()
 
 
 def release_held(sink: Sink | None = None) -> None:
+    """Send the receipts that are held back for `sink`, or for every sink."""
     for writer in _process.holding.copy():
         if sink is None or writer.sink is sink:
             writer.release()
@@ -170,5 +172,4 @@ def _forked() -> None:
 
 
 _process = _Process()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forked)
+lifecycle.after_fork.append(_forked)

@@ -11,9 +11,7 @@ from opentelemetry.trace import TracerProvider
 
 import otel_deadline as od
 from otel_deadline import shared_processor
-from otel_deadline._export import EXIT_SECONDS
 from otel_deadline._guard import contain
-from otel_deadline._runtime import sink as _sink
 from otel_deadline._runtime import values
 from otel_deadline._runtime.context import Attachment
 from otel_deadline.adapters import _celery as sending
@@ -21,7 +19,6 @@ from otel_deadline.adapters._celery import OBSERVE, WAIT, Attempt, Call, executi
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._instrumentor import STANDARD, Instrumentor, Patch
 from otel_deadline.contract.ticket import NAME
-from otel_deadline.processor import _LaneSink
 
 with extra("celery"):
     from celery import Celery, signals, states
@@ -71,14 +68,6 @@ def _postrun(task_id: str, retval: Any, state: str | None, **_: Any) -> None:
         error.sig.set(headers=sending.retry_headers(attempt, error.sig.options.get("headers")))
     attempt.attachment.undo()
     attempt.run.close(error if isinstance(error, BaseException) else None)
-
-
-def _flush(**_: Any) -> None:
-    """A prefork child ends by `os._exit`, which runs no exit handler."""
-    for sink in _sink.installed:
-        if isinstance(sink, _LaneSink):
-            sink.release()
-            sink.lane.flush(EXIT_SECONDS)
 
 
 # What only the worker's main process sees.
@@ -151,7 +140,6 @@ _RECEIVERS = {
     signals.task_revoked: _contained(_on_revoked),
     signals.task_unknown: _contained(_on_unknown),
     signals.task_rejected: _contained(_on_invalid),
-    signals.worker_process_shutdown: _contained(_flush),
 }
 
 

@@ -145,8 +145,8 @@ class Play:
 @pytest.fixture
 def receipts(monkeypatch):
     """What is sent to the stage."""
-    sent, send = [], _processor._LaneSink.send
-    monkeypatch.setattr(_processor._LaneSink, "send", lambda sink, record: (sent.append(record), send(sink, record)))
+    sent, send = [], _processor._ExportingSink.send
+    monkeypatch.setattr(_processor._ExportingSink, "send", lambda sink, record: (sent.append(record), send(sink, record)))
     return sent
 
 

@@ -223,20 +223,6 @@ def test_beside_the_usual_instrumentation(app, usual_first):
     assert len({span.context.trace_id for span in named.values()}) == 1
 
 
-def test_a_child_delivers_before_it_exits(monkeypatch):
-    monkeypatch.setattr("otel_deadline.adapters.celery.EXIT_SECONDS", 60)  # For a busy machine.
-    exporter = InMemorySpanExporter()
-    processor = od.DeadlineSpanProcessor(exporter)
-    try:
-        with sender() as run:
-            run.progress(1)
-            run.progress(2)  # Held, to be coalesced.
-            signals.worker_process_shutdown.send(None, pid=1, exitcode=0)
-            assert len(exporter.get_finished_spans()) == 3
-    finally:
-        processor.shutdown()
-
-
 def test_uninstrument_leaves_nothing(app, seen):
     CeleryInstrumentor().uninstrument()
     with sender():

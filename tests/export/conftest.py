@@ -2,9 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
-from opentelemetry.sdk.resources import Resource
 
-from otel_deadline._export import Lane
+from otel_deadline._export import Pipeline
+from otel_deadline._export.record import shareable
 from tests.export.helpers import Collector
 
 
@@ -34,13 +34,13 @@ def collector(collectors, monkeypatch):
 
 
 @pytest.fixture
-def lanes(collectors):
+def pipelines(collectors):
     made = []
 
     def make(exporter=None, service="shop", **resource):
-        made.append(Lane(exporter, lambda: Resource({"service.name": service, **resource})))
+        made.append(Pipeline(exporter, lambda: shareable({"service.name": service, **resource})))
         return made[-1]
 
     yield make
-    for lane in made:
-        lane.close(1)
+    for pipeline in made:
+        pipeline.close(1)

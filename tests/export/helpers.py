@@ -14,6 +14,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import add_Tr
 from otel_deadline._export import Record
 
 PATIENCE = 60
+_GRPC_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+}
 
 
 def record(sequence=0, **attributes):
@@ -56,6 +61,8 @@ class Collector:
         self.requests = []
         self.answer = lambda receipts: 200
         self.body = b""
+        self.headers = {}
+        """Of every answer. Over gRPC they are its trailers."""
         self._grpc = self._serving = None
         if protocol == "grpc":
             self._grpc = grpc.server(ThreadPoolExecutor(2))
@@ -107,7 +114,8 @@ class Collector:
     def Export(self, request, context):
         status = self.take(request, "grpc", context.invocation_metadata())
         if status != 200:
-            context.abort({400: grpc.StatusCode.INVALID_ARGUMENT, 401: grpc.StatusCode.UNAUTHENTICATED}[status], "")
+            context.set_trailing_metadata(tuple(self.headers.items()))
+            context.abort(_GRPC_CODES[status], "")
         return otlp.ExportTraceServiceResponse()
 
 
@@ -123,6 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(collector.take(request, self.path, self.headers.items()))
         self.send_header("content-length", str(len(collector.body)))
         self.send_header("location", "/login")
+        for header in collector.headers.items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(collector.body)
 

@@ -65,9 +65,8 @@ def down(collectors, monkeypatch):
 
 # A loaded machine may take longer over the imports than an exit is allowed.
 UNHURRIED = """
-import otel_deadline._export as lane
-lane.EXIT_SECONDS, close = 30, lane.Lane.close
-lane.Lane.close = lambda self, _: close(self, 30)
+from otel_deadline._export import pipeline
+pipeline.EXIT_SECONDS = 30
 """
 
 

@@ -58,33 +58,33 @@ def test_receipts_that_differ_sign_differently():
 
 
 @pytest.mark.parametrize("saved", [None, "{}", "{}\n", "\ufeff{}\r\n\r\n"])
-def test_the_key_comes_from_a_variable_or_a_file(collector, lanes, monkeypatch, tmp_path, saved):
+def test_the_key_comes_from_a_variable_or_a_file(collector, pipelines, monkeypatch, tmp_path, saved):
     if saved:
         (tmp_path / "key").write_bytes(saved.format(SECRET).encode())
         monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY_FILE", str(tmp_path / "key"))
     else:
         monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY", SECRET)
-    lane = lanes()
-    lane.send(record(task="導出", estimate=0.1 + 0.2, margin=15.0))
-    assert lane.flush(PATIENCE)
+    pipeline = pipelines()
+    pipeline.send(record(task="導出", estimate=0.1 + 0.2, margin=15.0))
+    assert pipeline.flush(PATIENCE)
     assert signed_by(SECRET, collector.receipts[0])
     assert collector.receipts[0]["signature.key_id"] == "default"
 
 
-def test_a_key_file_that_cannot_be_read_is_reported_without_its_name(collector, lanes, monkeypatch, caplog):
+def test_a_key_file_that_cannot_be_read_is_reported_without_its_name(collector, pipelines, monkeypatch, caplog):
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY_FILE", SECRET)
-    lanes()
+    pipelines()
     assert warnings(caplog) == [
         "Receipts go unsigned: cannot use OTEL_DEADLINE_SIGNING_KEY_FILE (No such file or directory)."
     ]
 
 
 @pytest.mark.parametrize(("writer", "adopter"), [(SECRET, "another"), (SECRET, ""), ("", SECRET)])
-def test_an_adopted_receipt_keeps_its_writers_authority(collector, lanes, monkeypatch, spool, writer, adopter):
+def test_an_adopted_receipt_keeps_its_writers_authority(collector, pipelines, monkeypatch, spool, writer, adopter):
     collector.answer = lambda _: 503
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY", writer)
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY_ID", "writer")
-    first = lanes()
+    first = pipelines()
     first.send(record())
     first.close(PATIENCE)
     until(lambda: not first._sender._thread.is_alive())
@@ -94,7 +94,7 @@ def test_an_adopted_receipt_keeps_its_writers_authority(collector, lanes, monkey
     collector.answer = lambda _: 200
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY", adopter)
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY_ID", "adopter")
-    lanes()
+    pipelines()
     until(lambda: collector.receipts)
     [receipt] = collector.receipts
     assert signed_by(SECRET, receipt) == bool(writer)

@@ -12,8 +12,9 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_deadline._export import Lane, Record, lines, segment
+from otel_deadline._export import Pipeline, Record, lines, segment
 from otel_deadline._export import spool as spool_module
+from otel_deadline._export.destination import Destination, choose
 from otel_deadline._export.protobuf import encode
 from otel_deadline._export.record import to_span
 from otel_deadline._export.report import Report
@@ -24,9 +25,9 @@ FIXTURE = Path(__file__).with_name("segment.v1.jsonl")
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
 
-def spool_of(destination="somewhere", service="shop"):
+def spool_of(destination="somewhere", service="shop", key=""):
     report = Report()
-    return Spool(destination, lambda: Resource({"service.name": service}), report), report
+    return Spool(Destination("", destination, None, credentials=key), lambda: {"service.name": service}, report), report
 
 
 def write(spool, sequences):
@@ -43,23 +44,23 @@ def held(segments):
     return sorted(sequences)
 
 
-def leave_behind(collector, lane, *records):
+def leave_behind(collector, pipeline, *records):
     collector.answer = lambda _: 503
     for one in records:
-        lane.send(one)
-    lane.close(PATIENCE)
-    until(lambda: not lane._sender._thread.is_alive())
+        pipeline.send(one)
+    pipeline.close(PATIENCE)
+    until(lambda: not pipeline._sender._thread.is_alive())
     collector.answer = lambda _: 200
 
 
-def test_the_spool_is_private_and_empty_after_delivery(collector, lanes, spool):
-    lane = lanes(service="../shop")
-    lane.send(record())
+def test_the_spool_is_private_and_empty_after_delivery(collector, pipelines, spool):
+    pipeline = pipelines(service="../shop")
+    pipeline.send(record())
     [directory] = spool.iterdir()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (spool, directory)] == [0o700, 0o700]
-    assert lane.flush(PATIENCE)
+    assert pipeline.flush(PATIENCE)
     assert {stat.S_IMODE(path.stat().st_mode) for path in directory.iterdir()} == {0o600}
-    lane.close(PATIENCE)
+    pipeline.close(PATIENCE)
     assert list(directory.iterdir()) == []
 
 
@@ -72,38 +73,71 @@ def test_the_default_place_is_the_users_state_directory(monkeypatch, tmp_path, v
     assert len(list((tmp_path / place).glob("otel-deadline/spool/shop-*/*.v1.jsonl"))) == 1
 
 
-def test_the_spool_can_be_turned_off(collector, lanes, monkeypatch, tmp_path, caplog):
+def test_the_spool_can_be_turned_off(collector, pipelines, monkeypatch, tmp_path, caplog):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OTEL_DEADLINE_SPOOL", "off")
-    lane = lanes()
-    lane.send(record())
-    assert lane.flush(PATIENCE)
+    pipeline = pipelines()
+    pipeline.send(record())
+    assert pipeline.flush(PATIENCE)
     assert (collector.sequences, list(tmp_path.iterdir()), warnings(caplog)) == ([0], [], [])
 
 
-def test_an_adopted_receipt_keeps_its_writers_resource(collector, lanes):
-    leave_behind(collector, lanes(**{"service.version": "1"}), record(0))
-    assert lanes(service="another").flush(PATIENCE) and collector.receipts == []
-    lanes(**{"service.version": "2"})
+def test_an_adopted_receipt_keeps_its_writers_resource(collector, pipelines):
+    leave_behind(collector, pipelines(**{"service.version": "1"}), record(0))
+    assert pipelines(service="another").flush(PATIENCE) and collector.receipts == []
+    pipelines(**{"service.version": "2"})
     until(lambda: collector.receipts)
     assert collector.receipts[0]["resource"]["service.version"] == "1"
 
 
-def test_adoption_waits_for_a_provider_that_is_set_late(collector, lanes):
-    leave_behind(collector, lanes(), record(0))
-    resources = [Resource({"service.name": "unknown_service"})]
-    lane = Lane(None, lambda: resources[-1])
-    assert lane.flush(PATIENCE) and collector.receipts == []
-    resources.append(Resource({"service.name": "shop"}))
+def test_adoption_waits_for_a_provider_that_is_set_late(collector, pipelines):
+    leave_behind(collector, pipelines(), record(0))
+    resources = [{"service.name": "unknown_service"}]
+    pipeline = Pipeline(None, lambda: resources[-1])
+    assert pipeline.flush(PATIENCE) and collector.receipts == []
+    resources.append({"service.name": "shop"})
     until(lambda: collector.receipts)
-    lane.close(PATIENCE)
+    pipeline.close(PATIENCE)
 
 
-def test_a_receipt_sent_after_closing_is_kept_for_the_next_process(collector, lanes):
-    (lane := lanes()).close(PATIENCE)
-    lane.send(record(0))
-    lanes()
+def test_a_receipt_sent_after_closing_is_kept_for_the_next_process(collector, pipelines):
+    (pipeline := pipelines()).close(PATIENCE)
+    pipeline.send(record(0))
+    pipelines()
     until(lambda: collector.sequences == [0])
+
+
+@pytest.mark.parametrize("service", ["shop", "unknown_service", "unknown_service:python"])
+def test_receipts_go_with_another_key_only_where_the_service_is_named(collector, pipelines, monkeypatch, service):
+    def start(key):
+        monkeypatch.setenv("OTEL_DEADLINE_HEADERS", f"x-api-key={key}")
+        return pipelines(service=service)
+
+    leave_behind(collector, start("first"), record(0))
+    assert start("second").flush(PATIENCE)
+    assert collector.sequences == ([0] if service == "shop" else [])
+    assert start("first").flush(PATIENCE)
+    assert collector.sequences == [0]
+
+
+@pytest.mark.parametrize(
+    ("service", "folder"), [("shop", "shop-1d39ec3b07a81d41"), ("unknown_service", "unknown_service-59d4b47db08f304e")]
+)
+def test_the_first_releases_folders_are_still_read(monkeypatch, spool, service, folder):
+    monkeypatch.setenv("OTEL_DEADLINE_ENDPOINT", "http://localhost:4318")
+    monkeypatch.setenv("OTEL_DEADLINE_HEADERS", "authorization=token")
+    (spool / folder).mkdir(parents=True)
+    shutil.copy(FIXTURE, spool / folder)
+    assert held(Spool(choose(None), lambda: {"service.name": service}, Report()).scan()) == [0, 1]
+
+
+def test_the_first_releases_unnamed_receipts_are_left_alone_where_two_keys_are_in_use(spool, caplog):
+    write(spool_of(service="unknown_service", key="theirs")[0], [7])
+    [theirs] = spool.iterdir()
+    theirs.with_suffix("").mkdir()
+    shutil.copy(FIXTURE, theirs.with_suffix(""))
+    assert spool_of(service="unknown_service", key="ours")[0].scan() == []
+    assert "move them to" in caplog.text
 
 
 def test_a_living_writers_segment_is_left_alone():
@@ -116,8 +150,8 @@ def test_a_living_writers_segment_is_left_alone():
     assert held(other.scan()) == [0]
 
 
-def test_threads_and_lanes_that_share_a_spool_deliver_each_receipt_once(collector, lanes):
-    shared = lanes(), lanes()
+def test_threads_and_pipelines_that_share_a_spool_deliver_each_receipt_once(collector, pipelines):
+    shared = pipelines(), pipelines()
 
     def work(number):
         for sequence in range(number * 600, (number + 1) * 600):
@@ -130,7 +164,7 @@ def test_threads_and_lanes_that_share_a_spool_deliver_each_receipt_once(collecto
         thread.start()
     for thread in threads:
         thread.join()
-    assert all(lane.flush(PATIENCE) for lane in shared)
+    assert all(pipeline.flush(PATIENCE) for pipeline in shared)
     assert collector.sequences == list(range(2400))
 
 
@@ -145,7 +179,7 @@ def test_a_spool_deleted_while_in_use_loses_nothing_new(spool):
 
 
 @pytest.mark.parametrize("fault", ["read-only", "not a directory", "another user's"])
-def test_with_nowhere_to_write_receipts_go_by_memory(collector, lanes, monkeypatch, caplog, spool, fault):
+def test_with_nowhere_to_write_receipts_go_by_memory(collector, pipelines, monkeypatch, caplog, spool, fault):
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
@@ -156,10 +190,10 @@ def test_with_nowhere_to_write_receipts_go_by_memory(collector, lanes, monkeypat
     else:
         spool.parent.mkdir(exist_ok=True)
         spool.touch()
-    lane = lanes()
+    pipeline = pipelines()
     for sequence in range(3):
-        lane.send(record(sequence))
-        assert lane.flush(PATIENCE)
+        pipeline.send(record(sequence))
+        assert pipeline.flush(PATIENCE)
     assert collector.sequences == [0, 1, 2]
     [warning] = warnings(caplog)
     assert "wait in memory" in warning
@@ -208,13 +242,13 @@ def test_a_bad_limit_is_named_and_the_default_used(monkeypatch, caplog):
     assert "OTEL_DEADLINE_SPOOL_MAX_BYTES must be a whole number" in caplog.text
 
 
-def test_a_record_that_cannot_be_encoded_costs_only_itself(lanes):
-    lane = lanes(exporter := InMemorySpanExporter())
+def test_a_record_that_cannot_be_encoded_costs_only_itself(pipelines):
+    pipeline = pipelines(exporter := InMemorySpanExporter())
     for one in record(0, task=object()), record(1, task=None), record(2, task="a\udcffb"):
-        lane.send(one)
-    assert lane.flush(PATIENCE)
+        pipeline.send(one)
+    assert pipeline.flush(PATIENCE)
     assert [span.attributes["agent_run.task"] for span in exporter.get_finished_spans()] == ["a?b"]
-    assert lane._report.dropped == {"damaged": 2}
+    assert pipeline._report.dropped == {"damaged": 2}
 
 
 def test_the_first_format_opens_whole():
@@ -248,7 +282,7 @@ def test_a_segment_cut_anywhere_gives_every_whole_receipt():
 def exportable(data):
     resource, records, _ = lines.read(data)
     request = encode_spans([to_span(one, Resource(resource)) for one in records])
-    assert not records or not resource or encode(Resource(resource), records) == request.SerializeToString()
+    assert not records or not resource or encode(resource, records) == request.SerializeToString()
     spans = [span for group in request.resource_spans for span in group.scope_spans[0].spans]
     assert [len(span.attributes) for span in spans] == [len(one.attributes) for one in records]
     return records

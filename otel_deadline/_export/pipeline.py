@@ -1,0 +1,164 @@
+"""One processor's spool and sender, from its first receipt to the end of the process."""
+
+import atexit
+import contextlib
+import functools
+import math
+import time
+import weakref
+from collections.abc import Callable
+
+from opentelemetry.sdk.trace.export import SpanExporter
+
+from otel_deadline._export import lifecycle
+from otel_deadline._export.destination import choose
+from otel_deadline._export.lines import line
+from otel_deadline._export.record import Record
+from otel_deadline._export.report import Report, logger
+from otel_deadline._export.retries import FIRST_PAUSE
+from otel_deadline._export.segment import MemorySegment, close_inherited_files
+from otel_deadline._export.sender import Sender
+from otel_deadline._export.signer import configured_signer
+from otel_deadline._export.spool import Spool
+
+EXIT_SECONDS = 1.5
+"""The longest that a shutdown or an exit waits for delivery. What is left stays in the spool."""
+
+_pipelines: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
+_parents_senders: list[Sender] = []
+"""Kept so that they are never freed: closing a parent's gRPC channel in a forked child can hang."""
+
+
+class Pipeline:
+    def __init__(
+        self,
+        exporter: SpanExporter | None,
+        resource: Callable[[], dict[str, str]],
+        release_held: Callable[[], None] = lambda: None,
+    ) -> None:
+        """
+        Args:
+            exporter: Where receipts go. With None, the environment decides.
+            resource: Gives the resource's attributes. It is called on any thread and under locks, so it must not block.
+            release_held: Sends the receipts that the caller is holding back. It is called before every flush.
+        """
+        self.destination = choose(exporter)
+        self._release_held = release_held
+        self._report = Report()
+        self._signer = configured_signer()
+        self._spool = Spool(self.destination, resource, self._report)
+        self._closed = False
+        self._open_executions: set[object] = set()
+        self._sender = Sender(self._spool, self.destination, self._report)
+        _pipelines.add(self)
+        _watch_os_exit()
+        logger.info("Receipts go to %s. The reason: %s.", self.destination.label, self.destination.reason)
+
+    def send(self, record: Record) -> None:
+        """Spool a receipt. Never raises. Only the end of a run in a `Pool` worker waits for the network."""
+        try:
+            lifecycle.check_for_fork()
+            self._spool.append(line(record if self._signer is None else self._signer.sign(record)))
+            if self._sender.asleep:
+                self._sender.wake()
+            if self._closed:
+                self._abandon_spool()
+            elif lifecycle.is_pool_worker():
+                self._deliver_if_last(record)
+        except Exception:
+            with contextlib.suppress(Exception):
+                self._report.drop(1, "damaged")
+
+    def flush(self, timeout_seconds: float) -> bool:
+        """Whether every receipt so far is delivered. A failed attempt ends the wait, so an outage costs little time."""
+        lifecycle.check_for_fork()
+        self._release_held()
+        return self._deliver(timeout_seconds)
+
+    def close(self, timeout_seconds: float = math.inf) -> None:
+        """Deliver for `EXIT_SECONDS` at most. Later receipts are still spooled, for the next process."""
+        if self._closed:
+            return
+        deadline = time.monotonic() + min(timeout_seconds, EXIT_SECONDS)
+        # Receipts that are only in memory have no later chance, so they are retried until the time is up.
+        while not self.flush(_left(deadline)) and self._in_memory() and _left(deadline) > FIRST_PAUSE:
+            time.sleep(FIRST_PAUSE)
+        self._closed = True
+        self._sender.stop(_left(deadline))
+        self._abandon_spool()
+        if self._spool.own():
+            self._report.outage(self.destination.label, "no answer before shutdown", time.monotonic())
+
+    def _deliver(self, timeout_seconds: float) -> bool:
+        deadline = time.monotonic() + timeout_seconds
+        try:
+            self._spool.seal()
+        except Exception:
+            return False
+        awaited = self._spool.own()
+        while True:
+            succeeded = self._sender.flush(_left(deadline))
+            if all(segment.gone for segment in awaited):
+                return True
+            if not succeeded or not _left(deadline):
+                return False
+            time.sleep(min(0.02, _left(deadline)))  # Another process of the service is sending some of ours.
+
+    def _deliver_if_last(self, record: Record) -> None:
+        """In a `Pool` worker, deliver a receipt that may be the task's last: any that no open run will follow up."""
+        execution = record.attributes.get("execution.id")
+        if record.event in ("started", "accepted"):
+            self._open_executions.add(execution)
+        elif record.event == "stopped":
+            self._open_executions.discard(execution)
+        if execution not in self._open_executions and self._sender.healthy:
+            self._deliver(EXIT_SECONDS)
+
+    def _in_memory(self) -> list[MemorySegment]:
+        return [segment for segment in self._spool.own() if isinstance(segment, MemorySegment)]
+
+    def _abandon_spool(self) -> None:
+        """Unlock our files for the next process, and count what was only in memory as lost."""
+        self._spool.seal(last=True)
+        for segment in self._in_memory():
+            self._spool.drop(segment, "shutdown")
+
+    def restart_in_child(self) -> None:
+        """Forget the parent's receipts, which the parent sends, and start a sender for this process."""
+        self._spool.reset()
+        self._open_executions = set()
+        if not self._closed:
+            _parents_senders.append(self._sender)
+            self._sender = Sender(self._spool, self.destination, self._report)
+
+    def has_undelivered(self) -> bool:
+        """Whether a receipt of this process is still waiting, counting those that were held back."""
+        self._release_held()
+        return self._spool.has_unsealed or bool(self._spool.own())
+
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0)
+
+
+def _after_fork() -> None:
+    close_inherited_files()
+    for pipeline in list(_pipelines):
+        pipeline.restart_in_child()
+
+
+def _close_all(*, only_if_undelivered: bool = False) -> None:
+    deadline = time.monotonic() + EXIT_SECONDS
+    for pipeline in list(_pipelines):
+        if not only_if_undelivered or pipeline.has_undelivered():
+            pipeline.close(_left(deadline))
+
+
+@functools.cache
+def _watch_os_exit() -> None:
+    """Once, and only in a process that has a processor. With nothing to deliver, `os._exit` is as quick as ever."""
+    lifecycle.call_before_os_exit(functools.partial(_close_all, only_if_undelivered=True))
+
+
+lifecycle.after_fork.append(_after_fork)
+atexit.register(_close_all)
