@@ -39,16 +39,20 @@ class Measurements:
 
 
 class Recorder:
+    """The totals since the process started. Any thread may use it."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._counts: dict[Series, int] = dict.fromkeys(ZEROS, 0)
         self._distributions: dict[Series, Distribution] = {}
 
     def count(self, metric: Metric, *labels: str, by: int = 1) -> None:
+        """Add `by` to the counter `metric` with these `labels`."""
         with self._lock:
             self._counts[metric, labels] = self._counts.get((metric, labels), 0) + by
 
     def record(self, measured: Measurements) -> None:
+        """Add what a committed transaction `measured`."""
         for (metric, labels), amount in measured.counts.items():
             self.count(metric, *labels, by=amount)
         with self._lock:
@@ -63,7 +67,7 @@ class Recorder:
                 )
 
     def keep_only(self, label_sets: Container[tuple[str, ...]]) -> None:
-        """Forget the series of every other service and task."""
+        """Forget the series of every service and task that is not in `label_sets`."""
         with self._lock:
             for kept in (self._counts, self._distributions):
                 for metric, labels in list(kept):

@@ -130,3 +130,24 @@ if FULL:  # The drills above can fail.
 
     def test_without_the_hold_the_backlog_raises_every_false_alarm():
         assert drain_in_any_order(killed, retry_pause=0).keys() == ALARMS
+
+
+@pytest.mark.integration
+def test_a_new_store_behind_a_collector_waits_for_the_backlog():
+    healthy, dead = Writer(), Writer()
+    with contextlib.ExitStack() as stack:
+        collector = MergedCollector(backend_url=stack.enter_context(Sink()).url)
+        stage = Stage("--export", collector.return_url, "--lateness", 1, "--retry-pause", 12, await_backlog=True)
+        collector.feed(stage.url)
+        stack.enter_context(stage)
+        stack.enter_context(collector)
+        deliver(collector.url, packed(healthy(ago=100, stall_after=60), dead(ago=100, stall_after=60)))
+        until(lambda: verdict(stage, healthy.operation))
+        deliver(
+            collector.url,
+            packed(
+                healthy("progress", ago=45, progress__changed=True), healthy("stopped", stop__cause="natural_finish")
+            ),
+        )
+        until(lambda: verdict(stage, dead.operation) == "stalled/silent")
+        assert not alarms(stage, [healthy.operation])

@@ -39,7 +39,7 @@ def _remarks(unit: Json, *, beside: bool) -> Iterator[str]:
 
 
 def _lesser_changes(unit: Json) -> Iterator[str]:
-    """Those that the two verdicts do not show."""
+    """Changes to findings and to earlier alarms, which the two verdicts do not show."""
     before = unit["without_policy"]
     for one, other, verb in ((unit, before, "adds"), (before, unit, "removes")):
         yield from (f"{verb} the finding {name}" for name in one["findings"] if name not in other["findings"])

@@ -20,6 +20,11 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class Client:
+    """Reads from the stage at `url`, with its read `token` if it has one.
+
+    Raises `Unavailable` if the stage does not answer, and `SetupError` if the address, token or request is wrong.
+    """
+
     def __init__(self, url: str, token: str | None) -> None:
         self.url, host = _base(url)
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -27,7 +32,7 @@ class Client:
         self._opener = urllib.request.build_opener(proxies, _NoRedirects)
 
     def get(self, path: str, key: str, **query: object) -> dict[str, Any]:
-        """The JSON object at `path`. One without this key came from some other program."""
+        """The JSON object at `path`, asked with `query`. It must have `key`, or it is not a stage's answer."""
         try:
             answer = json.loads(self.read(path, **query))
         except ValueError:

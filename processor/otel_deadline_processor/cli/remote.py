@@ -26,6 +26,7 @@ OperationId = Annotated[str, typer.Argument(metavar="ID", help="An operation's I
 
 
 def connect(url: str) -> "Client":
+    """A client for the stage at `url`, with the environment's read token. Raises `SetupError` for a bad one."""
     from otel_deadline_processor.cli.client import Client
     from otel_deadline_processor.web.access import read_token
 

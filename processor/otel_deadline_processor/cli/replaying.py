@@ -26,6 +26,10 @@ from otel_deadline_processor.store.records import pack, unpack_receipts
 def replay_files(
     files: Sequence[str], now: int, *, keys: Keys | None, as_json: bool, policy: PolicyFile | None = None
 ) -> None:
+    """Print the units in `files` as of `now`, checking signatures with `keys` and comparing with `policy` if given.
+
+    Raises `SetupError` if a file cannot be read.
+    """
     messages = _Messages()
     evidence = _Evidence(now)
     try:

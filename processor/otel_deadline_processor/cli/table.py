@@ -18,7 +18,7 @@ _INDENT = "    "
 
 
 def line_width() -> int:
-    """A pipe gets whole lines, for `grep`."""
+    """The terminal's width. In a pipe, lines are left unwrapped so that `grep` finds them."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
 
 

@@ -20,7 +20,7 @@ Units = Sequence[dict[str, Any]]
 class Scene(NamedTuple):
     story: str
     ending: str
-    """The verdict and findings to wait for. They are never shown: what is shown comes from the stage."""
+    """The verdict and findings that the demo waits for. What it prints comes from the stage, never from here."""
 
 
 SCENES = {
@@ -45,7 +45,7 @@ class Interrupted(Exception):
 
 
 def run(address: str, *, stay: bool) -> int:
-    """Return the exit status."""
+    """Run the demo with its stage at `address`, until Ctrl-C if `stay`. Return the exit status."""
     demo = _Demo()
     with tempfile.TemporaryDirectory(prefix="otel-deadline-demo-") as folder, closing(Processes(Path(folder))) as cast:
         try:

@@ -137,7 +137,7 @@ class Publisher:
 
 
 def _milestones(unit: Unit) -> tuple[bool, int]:
-    """Whether it was accepted and when it stopped, once enough is known to measure from."""
+    """Whether the unit was accepted, and when it stopped (0 if it has not). Neither counts until its task is known."""
     if unit.task is None or unit.accepted_at is None:
         return False, 0
     return True, unit.stopped_at or 0
@@ -148,7 +148,7 @@ def _seconds(start: int, end: int) -> float:
 
 
 def _sides(unit: Unit) -> tuple[bytes, bytes]:
-    """Where the unit's work is traced (or, failing that, where it was delegated), and the other side of its handoff."""
+    """The trace contexts of the verdict span's parent and of its link: where the unit ran, and where it was sent."""
     delegated = next((receipt.context for receipt in unit.receipts if receipt.event == "delegated"), b"")
     for receipt in reversed(unit.receipts):
         if receipt.event in ("started", "accepted", "rejected"):

@@ -1,4 +1,4 @@
-"""The stage without its listeners: receipts in, sweeps on time, answers out."""
+"""The stage without its listeners: it stores receipts, and sweeps for whatever is due."""
 
 import logging
 import time
@@ -57,7 +57,10 @@ class Stage:
         self.watermark.interrupt(self.clock.now())
 
     def take(self, batches: Sequence[Batch]) -> None:
-        """Store the batches durably, in one transaction. A receipt past a limit joins its batch's `refused`."""
+        """Store `batches` durably, in one transaction, or raise `Unavailable`.
+
+        A receipt past its operation's quota is taken out of its batch, and counted in the batch's `refused`.
+        """
         now = self.clock.now()
         returned: list[int] = []
         measured = Measurements()
@@ -72,7 +75,7 @@ class Stage:
         self.recorder.record(measured)
 
     def sweep(self) -> bool:
-        """Do a bounded share of whatever is due, and return whether more is waiting."""
+        """Do a bounded share of whatever is due, and return whether more is waiting. May raise `Unavailable`."""
         self.clock.compare(self.db.now)
         self.watermark.advance(self.db, self.clock.now)
         now = self.clock.now()

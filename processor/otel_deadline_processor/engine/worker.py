@@ -1,8 +1,9 @@
 """The one thread that decodes, stores and judges.
 
-Under the GIL a second busy thread would only slow this one. Requests that arrive together share a commit. Under load,
-requests and sweeps get equal time, and when the judge falls behind it goes first, so that overload reaches the senders
-as push-back and not as stale verdicts.
+It takes turns: one sweep, then the queued jobs until the next sweep is due. Requests that arrive together share a
+commit. Under load, requests and sweeps get equal time. If the judge still falls behind, sweeps go first, so that
+senders are slowed down and verdicts stay current. There is only one thread because, under the GIL, a second busy one
+would only slow it.
 """
 
 import logging
@@ -25,9 +26,10 @@ _T = TypeVar("_T")
 _INTERNAL_ERROR = "internal error"
 _SWEEP_EVERY = 0.25
 _GATHER_FOR = 0.05
+"""The most seconds spent decoding the requests that share one commit."""
 _RECEIPTS_A_COMMIT = 10_000
 _LULL = 0.005
-"""With no request for this long, the time goes back to a sweep that has more to do."""
+"""If no request comes for this many seconds, a sweep that has more to do goes on early."""
 
 
 class _Job(NamedTuple):
@@ -88,7 +90,7 @@ class Worker:
         self._stage.db.close()
 
     def _serve(self, wait: float) -> bool:
-        """Do the next job and those that follow at once. Return whether one came in that many seconds."""
+        """Do the next job and those that follow at once. Return whether one came within `wait` seconds."""
         decoded: list[tuple[Future[Batch], Batch]] = []
         until, receipts = inf, 0
         while time.monotonic() < until and receipts < _RECEIPTS_A_COMMIT:

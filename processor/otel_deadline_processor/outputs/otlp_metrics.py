@@ -19,6 +19,7 @@ from otel_deadline_processor.recorder import Distribution, Snapshot
 
 
 def metrics_data(snapshot: Snapshot, resource: Resource, *, since: int, now: int) -> MetricsData:
+    """`snapshot` as of `now`, with counters and histograms that are cumulative from `since`."""
     converted = []
     for metric, points in snapshot.items():
         numbers, histograms = [], []

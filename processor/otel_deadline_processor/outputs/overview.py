@@ -47,7 +47,7 @@ def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, A
 
 
 def _matching_gauges(reader: Reader, wanted: Filter) -> tuple[list[dict[str, int]], bool]:
-    """The gauges that may count a wanted service and task, and whether they count nothing else."""
+    """The gauges for the wanted service and task, and whether they are exact: those under `_other` are not."""
     found, exact = [], True
     for (service, task, _), totals in reader.counts().items():
         pairs = [pair for pair in ((wanted.service, service), (wanted.task, task)) if pair[0] is not None]
@@ -58,7 +58,7 @@ def _matching_gauges(reader: Reader, wanted: Filter) -> tuple[list[dict[str, int
 
 
 def _worst_first(reader: Reader, query: Query, watermark: int, gauges: list[dict[str, int]]) -> list[UnitRow]:
-    """One more than a page, verdict by verdict, so that each query follows the index and nothing is sorted."""
+    """A page of units, and one more to show if a next page exists. One query a verdict lets the index sort them."""
     wanted = query.wanted if query.everything else replace(query.wanted, current_at=watermark)
     first, position = query.after or (next(iter(VERDICTS)), None)
     rows: list[UnitRow] = []

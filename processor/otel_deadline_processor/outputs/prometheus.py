@@ -32,4 +32,5 @@ class _Families(Collector):
 
 
 def exposition(snapshot: Snapshot) -> bytes:
+    """`snapshot` in Prometheus's text format."""
     return generate_latest(_Families(snapshot))

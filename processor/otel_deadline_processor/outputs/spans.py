@@ -73,6 +73,6 @@ def _context(trace_id: int, span_id: int) -> SpanContext:
 
 
 def _place(context: bytes) -> SpanContext | None:
-    """The span under which a receipt was written; or the receipt itself, if there was none."""
+    """From a receipt's `context`, the span under which it was written, or its own span if it had no parent."""
     found = _context(int.from_bytes(context[:16]), int.from_bytes(context[24:32]) or int.from_bytes(context[16:24]))
     return found if found.is_valid else None

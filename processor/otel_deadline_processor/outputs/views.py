@@ -10,12 +10,14 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def instant(nanoseconds: int | None) -> str | None:
+    """Unix `nanoseconds` as RFC 3339 in UTC."""
     if nanoseconds is None:
         return None
     return (_EPOCH + timedelta(microseconds=nanoseconds // 1000)).isoformat().replace("+00:00", "Z")
 
 
 def describe_row(row: UnitRow) -> dict[str, Any]:
+    """The API's object for a stored unit."""
     return {
         "operation_id": row.operation,
         "handoff_id": row.handoff or None,
@@ -32,4 +34,5 @@ def describe_row(row: UnitRow) -> dict[str, Any]:
 
 
 def describe(operation_id: str, unit: Unit) -> dict[str, Any]:
+    """The API's object for a `unit` of that operation that has just been judged."""
     return describe_row(UnitRow.of(operation_id, unit))

@@ -21,7 +21,7 @@ def needs_person(unit: Json) -> bool:
 
 
 def finding(name: str) -> str:
-    """What it means, and what to do about it if that is urgent."""
+    """What the finding means and, if it is urgent, what to do about it."""
     return FINDINGS.get(name, "") + (f". {URGENT_FINDINGS[name]}" if name in URGENT_FINDINGS else "")
 
 
@@ -115,11 +115,11 @@ def headline(overview: Json) -> str:
 class Entry(NamedTuple):
     depth: int
     unit: Json
-    """Its object from `units`, joined with that from `details`."""
+    """The unit's objects from the API's `units` and `details`, merged."""
 
 
 def outline(operation: Json) -> list[Entry]:
-    """Each unit under its parent. Siblings are in the order of time, after those that hold something urgent."""
+    """The units as a tree, depth first. Siblings with something urgent in or under them come first, then by time."""
     units = {
         unit["handoff_id"]: {**unit, **details}
         for unit, details in zip(operation["units"], operation["details"], strict=True)
@@ -152,7 +152,7 @@ def outline(operation: Json) -> list[Entry]:
 
 
 def spotlight(entries: Sequence[Entry], handoff_id: str | None) -> list[Json]:
-    """The units to explain in full: the handoff asked for; else the run, and the worst of the causes beneath it."""
+    """The units to explain in full: `handoff_id` if given, or else the run and its worst few handoffs."""
     if handoff_id:
         return [unit for _, unit in entries if unit["handoff_id"] == handoff_id]
     first, *rest = (unit for _, unit in entries)

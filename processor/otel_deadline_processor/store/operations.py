@@ -24,7 +24,7 @@ def claim(db: Database, operations: Collection[str], now: int) -> list[Operation
 
 
 def claim_reached(db: Database, column: Literal["due", "settled"], instant: int, most: int) -> list[OperationRow]:
-    """Lock the operations whose time has come, leaving to other replicas those that they hold."""
+    """Lock up to `most` operations whose `column` is at or before `instant`, skipping any that a replica holds."""
     sql = f"SELECT {_COLUMNS} FROM operations WHERE {column} <= ? ORDER BY {column} LIMIT ? {db.SKIP_LOCKED}"
     return list(map(OperationRow._make, db.query(sql, instant, most)))
 

@@ -1,6 +1,6 @@
 """The policy file.
 
-`--help` imports this module, and the vocabulary brings the whole SDK with it, so each function imports that for itself.
+The vocabulary is imported inside functions: it loads the whole SDK, and `--help` imports this module and must be quick.
 """
 
 import json
@@ -15,7 +15,7 @@ from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.toml import read_toml
 
 TermValues = dict[str, Any]
-"""As in a receipt's facts, with `timeout` standing for the deadline."""
+"""Terms by name, as in a receipt's facts, except that a `timeout` takes the place of the deadline."""
 
 
 def _nanoseconds(value: object) -> int:
@@ -93,7 +93,7 @@ class PolicyFile:
 
 
 def write_task(task: str, terms: TermValues) -> str:
-    """A task's table, for terms that are all durations."""
+    """The TOML table that gives `task` these `terms`, which must all be durations."""
     from otel_deadline.contract.vocabulary import SECOND
 
     return f"[tasks.{_key(task)}]\n" + "".join(f"{name} = {value / SECOND:.10g}\n" for name, value in terms.items())
@@ -123,7 +123,7 @@ def _at(place: str, read: Callable[[object], Any], value: object) -> Any:
 
 
 def _key(name: str) -> str:
-    """As TOML writes it, and with nothing that a terminal would act on."""
+    """`name` as a TOML key, with control characters escaped so that it is safe to print."""
     if re.fullmatch("[A-Za-z0-9_-]+", name):
         return name
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in json.dumps(name, ensure_ascii=False))
