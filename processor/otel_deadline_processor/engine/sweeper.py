@@ -29,7 +29,7 @@ from otel_deadline_processor.recorder import Recorder
 from otel_deadline_processor.store import gauges, inbox, meta, operations
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state
-from otel_deadline_processor.store.repair import undo_partial_writes
+from otel_deadline_processor.store.repair import drop_damaged_inbox_rows, undo_partial_writes
 
 _log = logging.getLogger(__name__)
 
@@ -80,7 +80,12 @@ class Sweeper:
             new, more = inbox.take(self._db, _BYTES_A_SWEEP, _OPERATIONS_A_SWEEP)
             return _Claim(operations.claim(self._db, new, now), new, more)
 
-        return self._sweep(claim, now)
+        try:
+            return self._sweep(claim, now)
+        except Exception as error:
+            if _is_outage(error) or not drop_damaged_inbox_rows(self._db):
+                raise
+            return True
 
     def judge_due(self, now: int) -> bool:
         """Judge the operations whose timer is due, and those whose wait for a new store's backlog is over."""

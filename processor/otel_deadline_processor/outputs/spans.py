@@ -12,7 +12,7 @@ from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlag
 from opentelemetry.util.types import AttributeValue
 
 from otel_deadline.contract.vocabulary import PREFIX, SCOPE
-from otel_deadline.judge import VERDICTS
+from otel_deadline.judge import VERDICTS, next_action
 from otel_deadline_processor.store.records import Announcement
 
 STAGE_SCOPE: Final = InstrumentationScope(f"{SCOPE}.stage", version("otel-deadline"))
@@ -23,7 +23,6 @@ _SAMPLED: Final = TraceFlags(TraceFlags.SAMPLED)
 def verdict_span(announcement: Announcement, resource: Resource) -> ReadableSpan:
     """The span for a transition. Its ID depends only on the transition, so a second delivery has the same ID."""
     row = announcement.row
-    verdict = VERDICTS[row.verdict]
     findings = row.findings.split()
     facts: dict[str, AttributeValue | None] = {
         "operation.id": row.operation,
@@ -34,7 +33,7 @@ def verdict_span(announcement: Announcement, resource: Resource) -> ReadableSpan
         "verdict.previous": announcement.previous,
         "reason": row.reason,
         "explanation": announcement.explanation,
-        "next_action": verdict.next_action,
+        "next_action": next_action(row.verdict, row.reason, findings),
         "findings": findings or None,
         # Jaeger searches by exact value, so each finding also stands alone.
         **{f"finding.{finding}": True for finding in findings},

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from otel_deadline.judge import VERDICTS, Unit
+from otel_deadline.judge import Unit, next_action
 from otel_deadline_processor.store.records import UnitRow
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -27,7 +27,7 @@ def describe_row(row: UnitRow) -> dict[str, Any]:
         "verdict": row.verdict,
         "reason": row.reason,
         "findings": row.findings.split(),
-        "next_action": VERDICTS[row.verdict].next_action,
+        "next_action": next_action(row.verdict, row.reason, row.findings.split()),
         "began_at": instant(row.began),
         "deadline": instant(row.deadline),
     }

@@ -1,6 +1,5 @@
 """The rows and MessagePack values that are stored. Field order is part of the format: only append, with a default."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
@@ -8,8 +7,6 @@ import msgspec
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import Steady, Unit
-
-_log = logging.getLogger(__name__)
 
 NEVER: Final = 2**63 - 1
 AFTER_BACKLOG: Final = NEVER - 1
@@ -114,19 +111,9 @@ class Announcement(msgspec.Struct, array_like=True, gc=False):
 
 pack: Final = msgspec.msgpack.Encoder().encode
 unpack_receipts: Final = msgspec.msgpack.Decoder(list[Receipt]).decode
-_unpack_inbox_row: Final = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 unpack_state: Final = msgspec.msgpack.Decoder(State).decode
 unpack_announcement: Final = msgspec.msgpack.Decoder(Announcement).decode
 _split: Final = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-
-
-def unpack_shard(body: bytes) -> dict[str, msgspec.Raw]:
-    """An inbox row's packed receipts, by operation. A damaged row is logged and gives none, so it blocks no other."""
-    try:
-        return _unpack_inbox_row(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
-        _log.error("a damaged row of the inbox is dropped, with its receipts: %s", error)
-        return {}
 
 
 def join_parts(parts: list[bytes]) -> list[bytes]:

@@ -1,7 +1,8 @@
-"""Healing an operation that was set aside with only part of its rows written, as the first release could do.
+"""Repairing the damage in a store that would otherwise fail every sweep.
 
-Such an operation has transitions that its saved state does not know of, and the next one that it writes collides with
-them. Its state was never half written, so its transitions, its units and the gauges are put back to what that says.
+The first release could set an operation aside with only part of its rows written. Such an operation has transitions
+that its saved state does not know of, and the next one that it writes collides with them. Its state was never half
+written, so its transitions, its units and the gauges are put back to what that says.
 """
 
 import logging
@@ -9,10 +10,10 @@ from collections.abc import Collection
 
 import msgspec
 
-from otel_deadline_processor.store import gauges, operations, units
+from otel_deadline_processor.store import gauges, inbox, operations, units
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import State, unpack_state
-from otel_deadline_processor.store.schema import GAUGES, TRANSITIONS, UNITS
+from otel_deadline_processor.store.schema import GAUGES, INBOX, TRANSITIONS, UNITS
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +35,21 @@ def undo_partial_writes(db: Database, suspects: Collection[str], now: int) -> se
     for operation in repaired:
         _log.warning("operation %s was left half written, and has been repaired", operation)
     return repaired
+
+
+def drop_damaged_inbox_rows(db: Database) -> bool:
+    """Remove the inbox's rows that cannot be decoded, and return whether there were any. Raises `Unavailable`."""
+    damaged = []
+    with db.transaction():
+        for rows in db.stream("SELECT number, body FROM inbox"):
+            for number, body in rows:
+                try:
+                    inbox.unpack(body)
+                except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+                    _log.error("a damaged row of the inbox is dropped, with its receipts: %s", error)
+                    damaged.append((number,))
+        db.delete(INBOX, damaged)
+    return bool(damaged)
 
 
 def _recount_gauges(db: Database, now: int) -> None:
