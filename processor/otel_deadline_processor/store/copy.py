@@ -121,7 +121,7 @@ def _combined(table: Table, surplus: _Surplus) -> Iterator[Any]:
 def _merged_meta(rows: Iterable[Any]) -> Iterable[tuple[str, int]]:
     merged: dict[str, int] = {}
     for name, value in rows:
-        choose = max if name in (meta.EXPIRED_THROUGH, "hold_until") else min
+        choose = max if name in (meta.EXPIRED_THROUGH, "hold_until", "new_since") else min
         merged[name] = choose(value, merged.get(name, value))
     return merged.items()
 
