@@ -89,6 +89,16 @@ groups:
           next_action: Ask the destination whether it happened, and record the answer with reconcile before any retry
           link: *link
 
+      - alert: AgentRunLooped
+        expr: max by (service, task, unit, finding) (agent_run_flagged{finding="looped"}) > 0
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} went round in a loop until stopped"
+          next_action: "A higher limit will not help: find out why it repeats itself, and change the prompt or the tool"
+          link: *link
+
   - name: agent-run-stage
     rules:
       - alert: AgentRunStageSilent

@@ -31,7 +31,7 @@ def test_only_the_verdicts_worth_it_page_and_each_gives_the_judges_next_action()
     assert found == wanted | {"timeout_risk": ("warning", VERDICTS["timeout_risk"].next_action)}
 
 
-def test_the_findings_about_effects_alert_and_every_alert_says_what_to_do():
+def test_the_urgent_findings_alert_and_every_alert_says_what_to_do():
     actions = {
         value: RULES[name]["annotations"]["next_action"]
         for name, (_, label, value) in ABOUT_RUNS.items()

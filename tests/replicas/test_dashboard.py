@@ -23,7 +23,7 @@ ROUNDS = 5
 
 def one_of_each(number):
     """Requests for runs that fill every panel and fire every alert about runs. No verdict here changes with time."""
-    done, empty, late, unclaimed, hung, unrouted, short, repeated = (Job() for _ in range(8))
+    done, empty, late, unclaimed, hung, unrouted, short, repeated, looped = (Job() for _ in range(9))
     effect = {"effect__key": "k", "effect__state": "started", "effect__idempotent": False}
     stories = [
         [
@@ -43,6 +43,11 @@ def one_of_each(number):
         [short.start(200, estimate=9000)],
         [repeated.start(200), *(repeated.run("effect", ago, **effect) for ago in (90, 80))],
         [repeated.run("stopped", 70, stop__cause="tool_error")],
+        [
+            looped.start(200),
+            looped.run("progress", 190, progress__changed=False, progress__repeats=10),
+            looped.run("stopped", 189, stop__cause="step_limit"),
+        ],
     ]
     return [request(*story, service=f"service-{number % 2}") for story in stories]
 

@@ -5,9 +5,9 @@ takes all the rows of a group together. So a backlog costs one judgement for eac
 brought its receipts, and two replicas seldom want the same operation.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Final
 
 import msgspec
 
@@ -16,10 +16,19 @@ from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import pack
 from otel_deadline_processor.store.schema import INBOX
 
-_ROWS_AT_ONCE = 256
+_log = logging.getLogger(__name__)
 
-unpack: Final = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
-"""Turns a row's body into each operation's packed list of receipts."""
+_ROWS_AT_ONCE = 256
+_decode = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def unpack(body: bytes) -> dict[str, msgspec.Raw]:
+    """A row's packed lists of receipts, by operation. A damaged row is logged and gives none, so it blocks no other."""
+    try:
+        return _decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+        _log.error("a damaged row of the inbox cannot be read, so its receipts are lost: %s", error)
+        return {}
 
 
 def row_of(operation: str, packed: bytes, arrived: int) -> tuple[str, int, bytes]:
