@@ -82,7 +82,7 @@ def deployment(prefix, shares):
         "unit": ["run"],
         "cause": ["unauthorized"],
         "verdict": list(VERDICTS),
-        "finding": ["late", "unsafe_retry", "unreconciled_effect"],
+        "finding": ["late", *URGENT_FINDINGS],
     }
     series = {}
     for (replica, share), metric in product(enumerate(shares), METRICS):
