@@ -7,7 +7,7 @@ from pathlib import Path
 from otel_deadline._export import settings
 from otel_deadline._export.record import Record
 from otel_deadline._export.report import logger
-from otel_deadline.contract.signing import KEY_ID, SIGNATURE, signature
+from otel_deadline.contract.signing import KEY_ID, signatures
 
 
 class Signer:
@@ -16,8 +16,8 @@ class Signer:
         self._key_id = key_id
 
     def sign(self, record: Record) -> Record:
-        proof = signature(self._secret, record.event, record.time, record.attributes)
-        return Record(*record[:-1], {**record.attributes, SIGNATURE: proof, KEY_ID: self._key_id})
+        proofs = signatures(self._secret, record.event, record.time, record.attributes)
+        return Record(*record[:-1], {**record.attributes, **proofs, KEY_ID: self._key_id})
 
 
 def configured_signer() -> Signer | None:
