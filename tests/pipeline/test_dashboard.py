@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from otel_deadline.judge import VERDICTS
+from otel_deadline.judge import URGENT_FINDINGS, VERDICTS
 from otel_deadline_processor.metrics import METRICS, UNITS
 from tests.servers import Process, Prometheus, free_port, until
 
