@@ -39,7 +39,7 @@ def _span(span: Span) -> dict[str, Any]:
     }
 
 
-def _as_json(body: bytes) -> bytes:
+def as_json(body: bytes) -> bytes:
     """`json_format` would write IDs in base64, and take longer than the measurement."""
     [group] = ExportTraceServiceRequest.FromString(body).resource_spans
     scopes = [{"scope": {"name": each.scope.name}, "spans": [*map(_span, each.spans)]} for each in group.scope_spans]
@@ -60,7 +60,7 @@ _WAYS = (
     ("HTTP and protobuf", 100_000, 512, bytes, _over_http),
     ("gRPC", 100_000, 512, bytes, _over_grpc),
     ("HTTP and gzip", 100_000, 512, partial(gzip.compress, compresslevel=6), partial(_over_http, headers=GZIP)),
-    ("HTTP and JSON", 100_000, 512, _as_json, partial(_over_http, headers={"Content-Type": "application/json"})),
+    ("HTTP and JSON", 100_000, 512, as_json, partial(_over_http, headers={"Content-Type": "application/json"})),
     ("200 clients, one to a request", 20_000, 1, bytes, partial(_over_http, clients=200)),
 )
 

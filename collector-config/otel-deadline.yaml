@@ -41,6 +41,7 @@ exporters:
     endpoint: ${env:OTEL_DEADLINE_STAGE_URL:-http://127.0.0.1:4418}
     headers:
       Authorization: Bearer ${env:OTEL_DEADLINE_WRITE_TOKEN:-unset}
+      User-Agent: otelcol # the stage answers a Collector's wrong settings with 503, which is retried and not dropped
     timeout: 10s
     retry_on_failure: &never_give_up
       initial_interval: 1s

@@ -15,7 +15,7 @@ receivers:
     message_marking:
       after: true
       on_error: false
-      on_permanent_error: false # a wrong token stops the partition, and does not empty it
+      on_permanent_error: false # a refused record stops the partition, and is not skipped
     error_backoff:
       enabled: true
       initial_interval: 250ms
@@ -29,6 +29,7 @@ exporters:
     endpoint: ${env:OTEL_DEADLINE_STAGE_URL:-http://127.0.0.1:4418}
     headers:
       Authorization: Bearer ${env:OTEL_DEADLINE_WRITE_TOKEN:-unset}
+      User-Agent: otelcol # the stage answers a Collector's wrong settings with 503, which is retried and not dropped
     timeout: 10s
     sending_queue:
       enabled: false

@@ -2,7 +2,6 @@ from collections.abc import Iterable, Iterator
 
 from otel_deadline.contract.vocabulary import ATTRIBUTES, DEFAULT_TERMS, EVENTS, LABEL_LIMIT, SECOND, TERMS
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_READINGS, MAX_RECEIPTS
-from otel_deadline_processor.ingest.nesting import MAX_NESTING
 
 _TYPES = {
     "id32": "32 hex digits",
@@ -47,4 +46,4 @@ def limits() -> Iterator[tuple[str, ...]]:
         "The request is refused",
     )
     yield "Attributes on a request's receipts, less repeats", f"About {MAX_READINGS:,}", "The request is refused"
-    yield "JSON nesting", f"{MAX_NESTING} levels", "The request is refused"
+    yield "JSON nesting", "As deep as Python can recurse: over 900 levels", "The request is refused"

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, Final
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, IDENTITY, LABEL_LIMIT, PREFIX, SECOND, Kind
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, IDENTITY, LABEL_LIMIT, PREFIX, SECOND, Event, Kind
 
 LATEST: Final = 2**62 - 1
 """Instants are clamped to this, in the year 2116."""
@@ -18,12 +18,22 @@ LATEST: Final = 2**62 - 1
 LONGEST: Final = 2**60
 """Durations are clamped to this, 36 years, so that an instant and four of them still fit in 63 bits."""
 
+UNKNOWN_EVENT: Final = "unknown"
+"""Stands for an event of a newer writer. Its receipt has no facts, and only keeps a gap out of the sequence.
+
+The real name is not kept, since a later release that knew it would expect the facts too.
+"""
+
+UNKNOWN_CHOICE: Final = "other"
+"""Stands for a value that a newer writer has added to a choice, such as a new kind of wait."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ONE_SECOND = timedelta(seconds=1)
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:?\d\d)", re.A | re.I)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_REQUIRED = {name: (*IDENTITY, *event.required) for name, event in EVENTS.items()}
-_KNOWN = {name: frozenset((*_REQUIRED[name], *event.optional, "handoff.id")) for name, event in EVENTS.items()}
+_EVENTS = EVENTS | {UNKNOWN_EVENT: Event("anyone")}
+_REQUIRED = {name: (*IDENTITY, *event.required) for name, event in _EVENTS.items()}
+_KNOWN = {name: frozenset((*_REQUIRED[name], *event.optional, "handoff.id")) for name, event in _EVENTS.items()}
 
 
 class MalformedReceipt(ValueError):
@@ -31,8 +41,12 @@ class MalformedReceipt(ValueError):
 
 
 def read_receipt(event: str, time: int, attributes: Mapping[str, object]) -> tuple[str, Receipt]:
-    """Return the operation's ID and the receipt. The event and the attributes' names come without their prefix."""
-    if event not in EVENTS:
+    """Return the operation's ID and the receipt.
+
+    `time` is the span's start. The event and the attributes' names come without their prefix. Raises
+    `MalformedReceipt` if the event is neither in the vocabulary nor `UNKNOWN_EVENT`, or an attribute is missing or bad.
+    """
+    if event not in _EVENTS:
         raise MalformedReceipt("the span's name is not a known event")
     known = _KNOWN[event]
     values = {
@@ -44,7 +58,7 @@ def read_receipt(event: str, time: int, attributes: Mapping[str, object]) -> tup
 
 
 def read_attribute(name: str, value: object) -> Any:
-    """Return a known attribute's value as the judge reads it, or None if it counts as absent."""
+    """Return a known attribute's value as the judge reads it, or None if it is absent. Raises `MalformedReceipt`."""
     if value is None:
         return None
     kind, _, choices = ATTRIBUTES[name]
@@ -53,9 +67,7 @@ def read_attribute(name: str, value: object) -> Any:
     except ValueError as error:
         raise MalformedReceipt(f"{PREFIX}{name} {error}") from None
     if choices and value not in choices:
-        if name == "stop.cause":  # That the work stopped is worth knowing, even if not why.
-            return None
-        raise MalformedReceipt(f"{PREFIX}{name} must be one of {', '.join(choices)}")
+        return None if name == "stop.cause" else UNKNOWN_CHOICE  # A stop with no cause has a verdict of its own.
     return value
 
 
@@ -67,7 +79,11 @@ def assemble(
     context: bytes = b"",
     arrived: int | None = None,
 ) -> tuple[str, Receipt]:
-    """Build a receipt of a known event from values that `read_attribute` gave. The dictionary becomes the receipt's."""
+    """Return the operation's ID and a receipt, from `values` that `read_attribute` gave.
+
+    `values` is changed, and becomes the receipt's facts. The other arguments are fields of `Receipt`. Raises
+    `MalformedReceipt` if a required value is missing.
+    """
     for name in _REQUIRED[event]:
         if name not in values:
             raise MalformedReceipt(f"{PREFIX}{name} is missing from {PREFIX}{event}")
@@ -81,11 +97,11 @@ def assemble(
         for name in values.keys() - _KNOWN[event]:
             del values[name]
     fields = (time, execution, sequence, event, handoff, values, service, context, arrived, True)
-    return operation, tuple.__new__(Receipt, fields)  # Receipt(...) is a Python call, a tenth of all decoding.
+    return operation, tuple.__new__(Receipt, fields)  # Calling `Receipt` would add a tenth to the decoding time.
 
 
 def read_service(name: object) -> str:
-    """A resource's `service.name` was not chosen for us, so it is cut to size and never refused."""
+    """Return a resource's `service.name`, cut to size. It is never refused, since it serves other telemetry too."""
     return storable(name[:LABEL_LIMIT]) if isinstance(name, str) else ""
 
 
@@ -108,7 +124,7 @@ def _start_of(minute: str, offset: str) -> int:
 
 
 def storable(text: str) -> str:
-    """UTF-8 has no lone surrogates, and PostgreSQL's text no NUL."""
+    """Replace the characters that a database cannot hold: lone surrogates, and NUL in PostgreSQL."""
     return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
 
 

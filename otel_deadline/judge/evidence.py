@@ -5,6 +5,7 @@ from math import inf
 from typing import Any
 
 from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import EVENTS
 
 from .facts import Facts
 from .timers import GRACE, Timers
@@ -61,6 +62,8 @@ class Evidence:
         for receipt in kept.values():
             if (previous := receipt.sequence - 1) >= 0 and (receipt.execution, previous) not in kept:
                 self._gaps[receipt.execution] = max(previous, self._gaps.get(receipt.execution, 0))
+            if receipt.event not in EVENTS:  # From a newer writer: it fills its place in the sequence, and no more.
+                continue
             if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:
                 # At face value, it would keep its relatives looking alive until its date came round.
                 ahead[receipt.handoff] = max(lead, ahead.get(receipt.handoff, 0))

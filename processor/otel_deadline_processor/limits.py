@@ -8,6 +8,8 @@ REQUEST_BYTES: Final = 64 * _MIB
 BYTES_IN_FLIGHT: Final = 128 * _MIB
 REQUESTS_IN_FLIGHT: Final = 2_000
 READ_SECONDS: Final = 30
+OPEN_FILES: Final = 65_536
+GRPC_IDLE_SECONDS: Final = 10
 HANDOFFS: Final = 25_000
 PROGRESS_RECEIPTS: Final = 200_000
 OTHER_RECEIPTS: Final = 200_000
@@ -22,6 +24,11 @@ DOCUMENTED: Final = (
         "Requests not yet stored",
         f"{REQUESTS_IN_FLIGHT:,}, or {BYTES_IN_FLIGHT // _MIB} MiB",
         "HTTP 503 or gRPC `UNAVAILABLE`, which clients retry",
+    ),
+    (
+        "Connections",
+        f"The hard limit on open files, up to {OPEN_FILES:,}, less 128; a third of them are for gRPC",
+        f"Idle ones are closed, on gRPC always after {GRPC_IDLE_SECONDS} s. Timers wait while a new one has no room",
     ),
     ("Handoffs in an operation", f"{HANDOFFS:,}", "Receipts about further handoffs are refused"),
     (

@@ -6,7 +6,10 @@ import time
 import pytest
 
 from otel_deadline.contract.vocabulary import SCOPE, STOP_CAUSES
-from tests.servers import until
+from tests.ingest.wire import request
+from tests.servers import Collector, Stage, free_port, until
+from tests.servers.http import post_traces
+from tests.stage.sending import Writer, verdicts
 
 from .parts import SHIPPED, USERS, MergedCollector, Sink, load, span, users_processors
 
@@ -84,7 +87,7 @@ def test_only_the_stage_gets_the_write_token(merged, stage, backend):
     assert {headers["Authorization"] for headers in backend.headers} == {None}
 
 
-def test_the_pulse_goes_back_and_verdicts_go_past_the_sampler(merged, stage, backend):
+def test_the_probe_goes_back_and_verdicts_go_past_the_sampler(merged, stage, backend):
     with merged() as collector:
         sent = span("agent_run.pulse", SCOPE), span("verdict", "otel_deadline.stage"), receipt(), span("other")
         assert collector.send(*sent, to=collector.return_url) == 200
@@ -105,6 +108,59 @@ def test_the_queues_outlive_an_outage_and_the_collector(merged, stage, backend, 
         stage.status = backend.status = 200
         collector.start()
         until(lambda: set(stage.names()) == {str(number) for number in range(20)} and backend.spans)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "complaint"),
+    [
+        (lambda url: {"headers": {"Authorization": "Bearer wrong-secret"}}, "in place of 401"),
+        (lambda url: {"endpoint": f"{url}/v1/traces"}, "in place of 404"),
+        (lambda url: {"traces_endpoint": url}, "in place of 404"),
+        (lambda url: {"compression": "snappy"}, "in place of 415"),
+        (lambda url: {"endpoint": url.replace("http", "https")}, "Will retry"),
+    ],
+    ids=["token", "path twice", "no path", "compression", "TLS"],
+)
+def test_a_wrong_setting_makes_receipts_wait_until_it_is_corrected(backend, tmp_path, wrong, complaint):
+    def collector(exporter):
+        override = {"exporters": {"otlp_http/otel_deadline": exporter}}
+        queue = {"OTEL_DEADLINE_QUEUE_DIRECTORY": tmp_path}
+        return MergedCollector(override, stage_url=stage.url, backend_url=backend.url, env=token | queue)
+
+    write, token = Writer(), {"OTEL_DEADLINE_WRITE_TOKEN": "right-secret"}
+    with Stage(env=token) as stage:
+        with collector(wrong(stage.url)) as mistaken:
+            assert post_traces(mistaken.url, request(write())).status == 200
+            until(lambda: complaint in mistaken.log(), 30)
+            mistaken.stop()
+        if "in place of" in complaint:
+            until(lambda: stage.get("/api/status").json()["holding"])
+            assert stage.log().count("refusing receipts from 127.0.0.1") == 1
+        assert (verdicts(stage, write), "secret" in stage.log()) == ([], False)
+        with collector({"compression": "zstd"}):
+            until(lambda: verdicts(stage, write))
+
+
+def test_a_collector_that_uses_grpc_waits_for_the_right_token_too():
+    write, address = Writer(), f"127.0.0.1:{free_port()}"
+    with Stage(env={"OTEL_DEADLINE_WRITE_TOKEN": "old"}) as stage:
+        exporter = {
+            "endpoint": stage.grpc,
+            "tls": {"insecure": True},
+            "headers": {"authorization": "Bearer new"},
+            "retry_on_failure": {"initial_interval": "200ms", "max_interval": "1s"},
+        }
+        config = {
+            "receivers": {"otlp": {"protocols": {"http": {"endpoint": address}}}},
+            "exporters": {"otlp_grpc": exporter},
+            "service": {"pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["otlp_grpc"]}}},
+        }
+        with Collector(config) as collector:
+            post_traces(f"http://{address}", request(write()))
+            until(lambda: "send the write token" in collector.log(), 15)
+            stage.env["OTEL_DEADLINE_WRITE_TOKEN"] = "new"
+            stage.restart()
+            until(lambda: verdicts(stage, write), 15)
 
 
 def test_a_full_queue_refuses_receipts_aloud_and_nothing_else(merged, stage, backend):

@@ -5,9 +5,9 @@ import grpc
 import pytest
 import trustme
 
+from otel_deadline_processor.access import Tokens
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.web.access import Tokens
-from tests.otlp.wire import as_json, request
+from tests.ingest.wire import as_json, request
 from tests.servers import Stage, fetch, until
 from tests.stage.sending import Writer, over_grpc, verdicts
 

@@ -7,11 +7,13 @@ from contextlib import closing
 
 import grpc
 import pytest
+from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from otel_deadline_processor.ingest.compression import zstd
 from otel_deadline_processor.limits import REQUEST_BYTES
-from tests.otlp.wire import as_json, as_protobuf, pair, request
+from tests.ingest.wire import as_json, as_protobuf, pair, request
 from tests.servers import Stage, fetch, free_port, until
 from tests.stage.sending import Writer, over_grpc, verdicts
 
@@ -72,7 +74,7 @@ def test_a_body_that_cannot_be_read_gets_a_status_that_is_not_retried(stage):
     assert "JSON" in post(stage, b"{", JSON).json()["message"]
     assert Status.FromString(post(stage, b"\xff\xff", PROTOBUF).body).message
     assert post(stage, b"not gzip", PROTOBUF, Content_Encoding="gzip").status == 400
-    assert post(stage, b"{}", "text/plain").status == post(stage, b"{}", JSON, Content_Encoding="zstd").status == 415
+    assert post(stage, b"{}", "text/plain").status == post(stage, b"{}", JSON, Content_Encoding="br").status == 415
     with pytest.raises(grpc.RpcError) as raised:
         over_grpc(stage.grpc, b"\xff\xff")
     assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT
@@ -88,19 +90,39 @@ def test_every_error_under_v1_is_a_status_in_the_requests_encoding(stage):
     assert detail["@type"].endswith("/google.rpc.BadRequest")
 
 
-def test_only_a_whole_gzip_stream_is_acknowledged(stage):
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
+def test_only_a_whole_compressed_stream_is_acknowledged(stage, encoding, compress):
     write = Writer()
     body = as_protobuf(request(write(), ordinary=[{"name": "x" * 3_000_000}]))
-    whole = gzip.compress(body)
-    for broken in (whole[:12], whole[:-1], whole + b"junk", gzip.compress(b"") * 1001):
-        assert post(stage, broken, PROTOBUF, Content_Encoding="gzip").status == 400
+    whole = compress(body)
+    for broken in (whole[:12], whole[:-1], whole + b"junk", whole + whole[:3], compress(b"") * 1001):
+        assert post(stage, broken, PROTOBUF, Content_Encoding=encoding).status == 400
     assert not verdicts(stage, write)
-    in_two = gzip.compress(body[:-50]) + gzip.compress(body[-50:])
-    assert post(stage, in_two, PROTOBUF, Content_Encoding="gzip").status == 200
+    for cut in (2**20, 2**21, -50):
+        assert (
+            post(stage, compress(body[:cut]) + compress(body[cut:]), PROTOBUF, Content_Encoding=encoding).status == 200
+        )
     until(lambda: verdicts(stage, write))
 
 
-def test_an_empty_request_is_a_success(stage):
+def health(stage, service="", method="Check"):
+    codecs = StringValue.SerializeToString, Int32Value.FromString
+    with grpc.insecure_channel(stage.grpc) as channel:
+        replies = channel.unary_stream(f"/grpc.health.v1.Health/{method}", *codecs)(StringValue(value=service), 30)
+        return {1: "SERVING", 2: "NOT_SERVING", 3: "SERVICE_UNKNOWN"}[next(replies).value]
+
+
+def test_grpc_has_a_health_check(stage):
+    traces = "opentelemetry.proto.collector.trace.v1.TraceService"
+    assert health(stage) == health(stage, traces) == health(stage, method="Watch") == "SERVING"
+    assert health(stage, "another", "Watch") == "SERVICE_UNKNOWN"
+    with pytest.raises(grpc.RpcError) as raised:
+        health(stage, "another")
+    assert raised.value.code() == grpc.StatusCode.NOT_FOUND
+
+
+def test_an_empty_request_is_a_success_every_time(stage):
+    assert [post(stage, b"", PROTOBUF).status for _ in range(3)] == [200] * 3
     assert post(stage, b"", PROTOBUF).status == post(stage, b"{}", f"{JSON}; charset=utf-8").status == 200
     assert over_grpc(stage.grpc, b"") == ExportTraceServiceResponse()
 
@@ -108,7 +130,8 @@ def test_an_empty_request_is_a_success(stage):
 def test_size_is_limited_after_decompression(stage):
     body = bytes(REQUEST_BYTES + 1)
     assert post(stage, gzip.compress(body, 1), PROTOBUF, Content_Encoding="gzip").status == 413
-    assert stage.metric("agent_run_stage_requests_refused_total", cause="too_large") == 1
+    assert post(stage, zstd.compress(body), PROTOBUF, Content_Encoding="zstd").status == 413
+    assert stage.metric("agent_run_stage_requests_refused_total", cause="too_large") == 2
     with pytest.raises(grpc.RpcError) as raised:
         over_grpc(stage.grpc, body, compression=grpc.Compression.Gzip)
     assert raised.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
@@ -125,6 +148,7 @@ def test_a_locked_database_gets_a_retryable_answer_and_then_recovers(stage):
         with pytest.raises(grpc.RpcError) as raised:
             over_grpc(stage.grpc, body)
         assert raised.value.code() == grpc.StatusCode.UNAVAILABLE
+        assert health(stage) == "NOT_SERVING"
         assert (stage.ready(), stage.get("/healthz").status, stage.metric("agent_run_stage_store_up")) == (
             False,
             200,

@@ -11,7 +11,7 @@ import pytest
 
 from otel_deadline_processor import limits
 from otel_deadline_processor.ingest.batch import MAX_FIELDS, MAX_RECEIPTS
-from tests.otlp.wire import as_protobuf, field, request, span
+from tests.ingest.wire import as_protobuf, field, request, span
 from tests.servers import Stage, until
 from tests.stage.sending import Writer, over_grpc
 
@@ -71,7 +71,7 @@ def zipped(body):
 
 HOSTILE = {
     "10 GiB of zeros": (lambda: gzip.compress(bytes(16 * MIB)) * 640, PROTOBUF, 413, "64 MiB"),
-    "nesting": (lambda: zipped(b'{"a":' + b"[" * 50_000_000), JSON, 400, "500 levels"),
+    "nesting": (lambda: zipped(b'{"a":' + b"[" * 50_000_000), JSON, 400, "nested too deeply"),
     "receipts": (
         lambda: zipped(field(1, field(2, OURS + field(2, b"") * (MAX_RECEIPTS + 1)))),
         PROTOBUF,

@@ -13,7 +13,7 @@ import grpc
 import pytest
 
 from otel_deadline.contract.signing import KEY_ID, SIGNATURE, signature
-from tests.otlp.wire import IDENTITY, request, span
+from tests.ingest.wire import IDENTITY, request, span
 from tests.servers import ROOT, Stage, free_port, until
 from tests.stage.sending import Writer, over_grpc
 

@@ -47,10 +47,10 @@ def serve(
     tls_key: Annotated[Path | None, option("tls-key", "The certificate's PEM key.")] = None,
 ) -> None:
     """Take receipts over OTLP, judge them, and publish the verdicts."""
+    from otel_deadline_processor.access import Tokens
     from otel_deadline_processor.ingest import Keys
     from otel_deadline_processor.web import logs
     from otel_deadline_processor.web import serve as server
-    from otel_deadline_processor.web.access import Tokens
     from otel_deadline_processor.web.ports import Address, Certificate
 
     if (tls_cert is None) != (tls_key is None):

@@ -7,13 +7,13 @@ from typing import Any, Final
 from otel_deadline.contract.receipt import Receipt
 
 MAX_RECEIPTS: Final = 250_000
-"""In one request, and as many resources and scopes. 64 MiB of the smallest real receipts are fewer."""
+"""In one request; resources and scopes have the same limit. Real receipts reach the limit on size first."""
 
 MAX_ATTRIBUTES: Final = 256
 """On one receipt or its resource: twice what an OpenTelemetry SDK allows a span by default."""
 
 MAX_READINGS: Final = 4 * MAX_RECEIPTS
-"""Attributes in one request that are not repeats of recent ones. They are what takes the time."""
+"""Attributes in one request that are not in the cache. Reading these is most of the time that decoding takes."""
 
 MAX_FIELDS: Final = 8_000_000
 """In one request. Only a body of over 16 MB is counted, and real ones have fewer at 64 MiB."""
@@ -52,8 +52,10 @@ class Batch:
     refused: Counter[str] = field(default_factory=Counter)
     """Malformed receipts by cause. Causes come from a fixed set and hold nothing that the sender wrote."""
     skipped: int = 0
-    """The exact number of ordinary spans."""
+    """Spans that are not receipts."""
+    unknown: int = 0
+    """How many of the receipts are of an event that this stage does not know."""
     probes: list[int] = field(default_factory=list)
-    """The start times of the stage's own pulses."""
+    """The start times of the stage's own probes."""
     pinned: dict[str, dict[str | None, dict[str, Any]]] = field(default_factory=dict)
     """The terms that an export carries, by operation and handoff. Always empty for a request from the network."""

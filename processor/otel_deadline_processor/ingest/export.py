@@ -28,7 +28,7 @@ def encode_json(
     receipts: Iterable[Receipt],
     pinned: Mapping[str | None, Mapping[str, Any]] = MappingProxyType({}),
 ) -> bytes:
-    """One request on one line. `pinned` holds terms by handoff, in the form of a receipt's facts."""
+    """Return an operation's receipts as one request on one line. `pinned` holds the policy's terms, by handoff."""
     unwritten = dict(pinned)
     by_service: dict[str, list[msgspec.Raw]] = {}
     for receipt in receipts:

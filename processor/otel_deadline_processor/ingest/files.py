@@ -53,7 +53,7 @@ def read_file(
 
 
 def _split(file: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
-    """Cut where a line opens a request, without parsing: what is pretty-printed inside a request is indented."""
+    """Yield each request's first line number and text. A new one starts with a brace in the first column."""
     text = io.BytesIO()
     first, line, start = b"", 1, 1
     previous, at_margin = b"", True
@@ -81,5 +81,5 @@ def _split(file: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
 
 
 def _opens_request(line: bytes, previous: bytes, first: bytes) -> bool:
-    """`line` starts with a brace. It may yet be an item of an array, or of a request printed with no indent."""
+    """Whether a line that starts with a brace begins a request, and not an item inside one that has no indentation."""
     return first == b"{" and (bool(_REQUEST.match(line)) or previous.rstrip().endswith(b"}") or previous.isspace())

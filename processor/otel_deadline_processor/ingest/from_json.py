@@ -1,4 +1,8 @@
-"""OTLP/JSON, read by msgspec into structures cut down to what a receipt needs. Whatever is `Raw` goes unparsed."""
+"""OTLP/JSON, read by msgspec into structures cut down to what a receipt needs. Whatever is `Raw` goes unparsed.
+
+protobuf's own JSON parser does not serve: it reads OTLP's hex IDs as base64, and refuses a whole request for one bad
+value. `benchmarks/decoding.py` shows how much slower it is.
+"""
 
 import codecs
 import re
@@ -13,8 +17,7 @@ from msgspec import Raw, Struct
 from otel_deadline.contract.vocabulary import SCOPE
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch, NotJson, limit_fields
 from otel_deadline_processor.ingest.keys import Keys
-from otel_deadline_processor.ingest.nesting import limit_nesting
-from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, Encoding, Pair, Reader, Span
+from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, BatchBuilder, Encoding, Pair, Span
 
 _T = TypeVar("_T")
 
@@ -95,39 +98,41 @@ _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 
 
 def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
-    """Read an `ExportTraceServiceRequest` from the network."""
+    """Read an `ExportTraceServiceRequest` that came at the instant `arrived`, checking signatures against any `keys`.
+
+    Raises `BadRequest` if the body as a whole cannot be read. A malformed receipt is only counted in the batch.
+    """
     limit_fields(body, b",")
-    limit_nesting(body)
     request = _parse(_request, body.removeprefix(codecs.BOM_UTF8))
-    return _read(request.resource_spans or [], Reader(_ENCODING, arrived, keys))
+    return _read(request.resource_spans or [], BatchBuilder(_ENCODING, arrived, keys))
 
 
 def decode_saved(body: bytes, keys: Keys | None = None) -> Batch:
-    """Read requests, or arrays of them, from the operator's own file, believing the notes of `encode_json`."""
+    """Read requests, or arrays of them, from a file, with the notes of `encode_json`. Raises `BadRequest`."""
     resources = []
     for value in _parse(_saved_requests, body):
         for request in value if isinstance(value, list) else [value]:
             if request == _SavedRequest() and not _EMPTY.fullmatch(body):
                 raise BadRequest("the JSON is not an OTLP request: it has no resourceSpans")
             resources += request.resource_spans or []
-    return _read(resources, Reader(_ENCODING, None, keys, saved=True))
+    return _read(resources, BatchBuilder(_ENCODING, None, keys, saved=True))
 
 
-def _read(resources: list[_ResourceSpans], reader: Reader) -> Batch:
-    reader.expect(len(resources), "resources")
+def _read(resources: list[_ResourceSpans], builder: BatchBuilder) -> Batch:
+    builder.expect(len(resources), "resources")
     for resource in resources:
         service = None
-        reader.expect(len(resource.scope_spans or ()), "scopes")
+        builder.expect(len(resource.scope_spans or ()), "scopes")
         for scope in resource.scope_spans or ():
             spans = scope.spans or []
             if scope.scope is None or scope.scope.name != SCOPE:
-                reader.batch.skipped += len(spans)
+                builder.batch.skipped += len(spans)
                 continue
-            reader.expect(len(spans), "receipts")
+            builder.expect(len(spans), "receipts")
             if service is None:
                 service = _ENCODING.service(_encoded(resource.resource.attributes) if resource.resource else [])
-            reader.take(_parse_spans(spans, reader.batch.refused), service)
-    return reader.batch
+            builder.take(_parse_spans(spans, builder.batch.refused), service)
+    return builder.batch
 
 
 def _parse(decode: Callable[[bytes], _T], body: bytes) -> _T:

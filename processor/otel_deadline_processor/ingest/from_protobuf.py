@@ -1,7 +1,7 @@
 """OTLP's binary encoding, read by protobuf's native decoder through descriptors cut down to what a receipt needs.
 
 A nested message and a `bytes` field look alike on the wire, so whatever is declared as bytes here goes unparsed:
-ordinary spans, and with them all nesting.
+ordinary spans, and with them all nesting. `benchmarks/decoding.py` compares this with the generated classes.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from otel_deadline.contract.vocabulary import SCOPE
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, BadRequest, Batch, limit_fields
 from otel_deadline_processor.ingest.keys import Keys
-from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, Encoding, Pair, Reader
+from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, BatchBuilder, Encoding, Pair
 
 _MESSAGES = {
     "Request": {1: "repeated ResourceSpans resource_spans"},
@@ -69,7 +69,7 @@ _request, _resource, _receipts, _key_value = (
 )
 _SCOPE = SCOPE.encode()
 _REPEATED_TAGS = b"\x0a\x12\x4a\x8a\x92\xca"
-"""How fields 1, 2 and 9 begin, in their usual form and in an overlong one."""
+"""The first byte of the repeated fields (1, 2 and 9), with the tag in one byte or padded to more."""
 
 
 def _parse_attribute(encoded: bytes) -> Pair:
@@ -91,28 +91,31 @@ _ENCODING = Encoding(_parse_attribute)
 
 
 def decode_protobuf(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
-    """Read an `ExportTraceServiceRequest`."""
+    """Read an `ExportTraceServiceRequest` that came at the instant `arrived`, checking signatures against any `keys`.
+
+    Raises `BadRequest` if the body as a whole cannot be read. A malformed receipt is only counted in the batch.
+    """
     limit_fields(body, _REPEATED_TAGS)
-    reader = Reader(_ENCODING, arrived, keys)
+    builder = BatchBuilder(_ENCODING, arrived, keys)
     try:
         resources = _request(body).resource_spans
-        reader.expect(len(resources), "resources")
+        builder.expect(len(resources), "resources")
         for resource in resources:
-            _read_resource(resource, reader)
+            _read_resource(resource, builder)
     except DecodeError:
         raise BadRequest("the body is not an ExportTraceServiceRequest in protobuf, or is cut short") from None
-    return reader.batch
+    return builder.batch
 
 
-def _read_resource(resource: Any, reader: Reader) -> None:
+def _read_resource(resource: Any, builder: BatchBuilder) -> None:
     service = None
     scopes = resource.scope_spans
-    reader.expect(len(scopes), "scopes")
+    builder.expect(len(scopes), "scopes")
     for scope in scopes:
         if scope.scope.name != _SCOPE:
-            reader.batch.skipped += len(scope.spans)
+            builder.batch.skipped += len(scope.spans)
             continue
-        reader.expect(len(scope.spans), "receipts")
+        builder.expect(len(scope.spans), "receipts")
         if service is None:
             service = _ENCODING.service(_resource(resource.resource).attributes)
         spans = (
@@ -124,4 +127,4 @@ def _read_resource(resource: Any, reader: Reader) -> None:
             )
             for span in _receipts(scope.SerializeToString()).spans
         )
-        reader.take(spans, service)
+        builder.take(spans, service)

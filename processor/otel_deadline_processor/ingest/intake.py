@@ -1,54 +1,110 @@
-"""What the two OTLP receivers share: bounded memory, the commit before the reply, and the reply's content."""
+"""What the HTTP and gRPC receivers share: a bound on memory, the reply's content, and what a refusal sets off.
 
-import asyncio
+A receiver wraps each request in `Intake.request`, claims memory as the body arrives, and passes the body to
+`Intake.store`, which returns once the receipts are committed. Any step may raise `Refused`. The receiver turns that
+into a status, and the intake counts it, logs it if a setting is wrong, and holds the timers if receipts are waiting.
+"""
+
+import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, Self
+from math import inf
+from typing import Literal, NamedTuple, Protocol, Self
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor import limits, metrics
-from otel_deadline_processor.engine.stage import Stage
-from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import BadRequest, Batch, Keys
+from otel_deadline_processor.recorder import Recorder
+
+_log = logging.getLogger(__name__)
 
 Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store"]
 Decode = Callable[[bytes, int | None, Keys | None], Batch]
 
 _CAUSES_NAMED = 10
-_OVERLOADED = "the stage is overloaded; try again"
-_PATIENCE = 5
-"""Seconds. A sender that leaves sooner has died rather than timed out, and its last receipts are worth having."""
+_LOG_EVERY = 300
+_COLLECTOR = re.compile(r"collector|otelcol|/\S{0,40} \(\w+/\w+\)", re.IGNORECASE)
+"""Each distribution has a name of its own in its User-Agent, followed by `/VERSION (OS/ARCHITECTURE)`.
+
+The version may be empty. For distributions that differ, the shipped configs set the header to `otelcol`.
+"""
+
+
+class Destination(Protocol):
+    """The engine, as the receivers see it."""
+
+    async def store(self, decode: Callable[[int], Batch], given_up: Callable[[], bool]) -> Batch:
+        """Call `decode` with the time of arrival, and commit its batch. `given_up` says if the sender has left.
+
+        Raises what `decode` raises, `Refused` under overload, and `Unavailable` if the store cannot be written.
+        """
+
+    def hold_timers(self) -> None:
+        """Make the timers wait for a sender that was turned away and will try again."""
+
+
+class Sender(NamedTuple):
+    """Where a request came from. Anyone can claim any User-Agent, so it never grants access."""
+
+    address: str
+    user_agent: str
+
+    @property
+    def is_collector(self) -> bool:
+        return bool(_COLLECTOR.search(self.user_agent[:200]))
+
+    @property
+    def keeps_receipts(self) -> bool:
+        """Whether it will send refused receipts again, from a queue or a spool."""
+        return self.is_collector or self.user_agent.startswith("otel-deadline")
 
 
 class Refused(Exception):
-    """A whole request was not taken."""
+    """A whole request was not taken. `status` is for HTTP, where there is a more exact one than the cause's."""
 
     def __init__(self, cause: Cause, message: str, *, status: int | None = None) -> None:
         super().__init__(message)
         self.cause = cause
         self.status = status
-        """For HTTP, where it has a more exact one than the cause's."""
 
     @classmethod
     def too_large(cls) -> Self:
         return cls("too_large", f"a request may hold {limits.REQUEST_BYTES >> 20} MiB after decompression")
 
+    @classmethod
+    def overload(cls) -> Self:
+        return cls("overload", "the stage is overloaded; try again")
+
+    @property
+    def wrong_setting(self) -> bool:
+        """Whether the same receipts would be taken once the sender's token, URL or compression is corrected."""
+        return self.cause == "unauthorized" or self.status in (404, 415)
+
 
 class Intake:
-    """Used from the event loop alone."""
+    """Used from the event loop alone. `max_hold` is in seconds, as is what `monotonic` returns."""
 
-    def __init__(self, stage: Stage, worker: Worker, keys: Keys | None) -> None:
-        self._stage, self._worker, self._keys = stage, worker, keys
+    def __init__(
+        self,
+        destination: Destination,
+        recorder: Recorder,
+        keys: Keys | None,
+        max_hold: float,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._destination, self._recorder, self._keys = destination, recorder, keys
+        self._max_hold, self._monotonic = max_hold, monotonic
         self._requests = self._bytes = 0
-        self._queued: dict[object, int] = {}
+        self._first_turned_away = self._last_turned_away = -inf
+        self._logged_at: dict[str, float] = {}
 
     @contextmanager
-    def request(self) -> Iterator[Callable[[int], None]]:
-        """Spans one request. The function yielded claims memory for more of its body."""
+    def request(self, sender: Sender) -> Iterator[Callable[[int], None]]:
+        """Span one request. The function yielded claims that many more bytes of memory, or raises `Refused`."""
         held = 0
 
         def claim(size: int) -> None:
@@ -58,56 +114,29 @@ class Intake:
             if held > limits.REQUEST_BYTES:
                 raise Refused.too_large()
             if self._bytes > limits.BYTES_IN_FLIGHT or self._requests > limits.REQUESTS_IN_FLIGHT:
-                raise Refused("overload", _OVERLOADED)
+                raise Refused.overload()
 
         self._requests += 1
         try:
             try:
-                claim(0)
                 yield claim
             except MemoryError:
-                raise Refused("overload", _OVERLOADED) from None
+                raise Refused.overload() from None
         except Refused as refusal:
-            self._stage.recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
-            if refusal.cause == "overload":
-                self._stage.interrupt()
+            self._note(refusal, sender)
             raise
         finally:
             self._requests -= 1
             self._bytes -= held
 
-    @contextmanager
-    def _in_queue(self) -> Iterator[None]:
-        """No timer may pass a request that waits for the worker."""
-        watermark, place = self._stage.watermark, object()
-        self._queued[place] = self._stage.clock.now()
-        watermark.queued_since = next(iter(self._queued.values()))
-        try:
-            yield
-        except asyncio.CancelledError:  # gRPC's way of saying that the sender has given up.
-            if self._stage.clock.now() - self._queued[place] > _PATIENCE * SECOND:
-                self._stage.interrupt()
-            raise
-        finally:
-            del self._queued[place]
-            watermark.queued_since = next(iter(self._queued.values()), None)
-
     async def store(
         self, decode: Decode, body: bytes, given_up: Callable[[], bool] = lambda: False
     ) -> ExportTraceServiceResponse:
-        arrived, stale_at = self._stage.clock.arrival(), time.monotonic() + _PATIENCE
-
-        def work() -> Batch:
-            # Its sender has timed out and will send it again. To work on both would keep an overload going for ever.
-            if time.monotonic() > stale_at and given_up():
-                raise Refused("overload", _OVERLOADED)
-            return decode(body, arrived, self._keys)
-
+        """Decode and commit `body`, unless `given_up` says that its sender has timed out. Raises `Refused`."""
         try:
-            with self._in_queue():
-                batch = await asyncio.wrap_future(self._worker.ingest(work))
+            batch = await self._destination.store(lambda arrived: decode(body, arrived, self._keys), given_up)
         except (BadRequest, Unavailable, Refused) as error:
-            # Its frames hold the body and the future that holds it, which only a garbage collection would free.
+            # The traceback refers to the body and is part of a cycle, which would keep it until a garbage collection.
             error.__traceback__ = error.__context__ = None
             if isinstance(error, Refused):
                 raise Refused(error.cause, str(error)) from None
@@ -117,4 +146,37 @@ class Intake:
             causes = (f"{cause} ({count})" for cause, count in batch.refused.most_common(_CAUSES_NAMED))
             response.partial_success.rejected_spans = batch.refused.total()
             response.partial_success.error_message = f"receipts refused: {'; '.join(causes)}"
+        elif batch.unknown:  # With no rejected spans, OTLP takes the message for a warning.
+            response.partial_success.error_message = (
+                f"receipts of an event that this stage does not know were kept, but not judged ({batch.unknown})"
+            )
         return response
+
+    def turned_away(self) -> None:
+        """Hold the timers for a sender that was refused before it could show the write token.
+
+        Anyone can cause this, so it works for `max_hold` at most, and again only after as long with no such refusal.
+        """
+        now = self._monotonic()
+        if now - self._last_turned_away > self._max_hold:
+            self._first_turned_away = now
+        self._last_turned_away = now
+        if now - self._first_turned_away < self._max_hold:
+            self._destination.hold_timers()
+
+    def warn(self, message: str, *arguments: object, topic: str = "") -> None:
+        """Log a warning, unless this message was logged on this topic in the last five minutes."""
+        now = self._monotonic()
+        if now - self._logged_at.get(message + topic, -inf) >= _LOG_EVERY:
+            self._logged_at[message + topic] = now
+            _log.warning(message, *arguments)
+
+    def _note(self, refusal: Refused, sender: Sender) -> None:
+        self._recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
+        if refusal.cause == "overload":
+            self._destination.hold_timers()
+        elif refusal.wrong_setting:
+            # These messages come from a fixed set, and quote nothing of the request.
+            self.warn("refusing receipts from %s: %s", sender.address, str(refusal), topic=str(refusal))
+            if sender.keeps_receipts:
+                self.turned_away()

@@ -1,14 +1,13 @@
 """The keys that receipts may be signed with, and what each may write."""
 
 import codecs
-import hmac
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, Self
 
-from otel_deadline.contract.signing import KEY_ID, SIGNATURE, signature
+from otel_deadline.contract.signing import KEY_ID, is_signed
 from otel_deadline.contract.vocabulary import EVENTS
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.toml import read_toml
@@ -20,6 +19,14 @@ _SETTINGS: Final = ("secret_env", "secret_file", "events")
 class Key:
     secret: bytes = field(repr=False)
     events: frozenset[str] = frozenset(EVENTS)
+
+    def may_write(self, event: str) -> bool:
+        """Whether the key covers this event.
+
+        Any key may write an event that the stage does not know, since such a receipt is evidence of nothing. `progress`
+        covers `call`, so that a key file from before that event still covers all that a worker writes.
+        """
+        return event in self.events or event not in EVENTS or (event == "call" and "progress" in self.events)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +49,10 @@ class Keys:
         return cls({name: _read_key(table, path.parent, f"{path}: key {name!r}") for name, table in tables.items()})
 
     def trust(self, event: str, time: int, attributes: Mapping[str, object]) -> bool:
-        """Whether a key that may write this event signed it. `attributes` are as sent, without their prefix."""
-        key_id, claimed = attributes.get(KEY_ID), attributes.get(SIGNATURE)
+        """Whether a key that may write this event signed it. The arguments are as sent, without their prefix."""
+        key_id = attributes.get(KEY_ID)
         key = self.by_id.get(key_id) if isinstance(key_id, str) else None
-        if key is None or event not in key.events or not isinstance(claimed, str) or not claimed.isascii():
-            return False
-        return hmac.compare_digest(claimed, signature(key.secret, event, time, attributes))
+        return key is not None and key.may_write(event) and is_signed(key.secret, event, time, attributes)
 
 
 def _read_key(table: object, folder: Path, place: str) -> Key:

@@ -1,28 +1,34 @@
-"""OTLP/gRPC: `TraceService/Export`."""
+"""OTLP/gRPC: `TraceService/Export`.
+
+A Collector drops what is refused as `UNAUTHENTICATED`, so one with a wrong token gets `UNAVAILABLE`, which it retries.
+"""
 
 import asyncio
+from collections.abc import Callable
 from typing import TypeAlias
+from urllib.parse import unquote
 
 import grpc
 
 from otel_deadline_processor import limits
-from otel_deadline_processor.ingest import decode_protobuf
-from otel_deadline_processor.ingest.intake import Intake, Refused
-from otel_deadline_processor.web.access import Tokens
+from otel_deadline_processor.access import Tokens
+from otel_deadline_processor.ingest import decode_protobuf, grpc_health
+from otel_deadline_processor.ingest.intake import Intake, Refused, Sender
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _CODES = {"malformed": grpc.StatusCode.INVALID_ARGUMENT, "unauthorized": grpc.StatusCode.UNAUTHENTICATED}
 _READS_AT_ONCE = 4
-"""A message's size is not known until it is all in memory, where gRPC has it up to three times."""
+"""Few, because a message's size is not known until it is all in memory, where gRPC holds up to three copies."""
 
 
-def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
+def server(intake: Intake, tokens: Tokens, ready: Callable[[], bool], max_connections: int) -> grpc.aio.Server:
+    """Build a server that has no port yet. Its health check passes while `ready()` is true."""
     reading = asyncio.Semaphore(_READS_AT_ONCE)
 
-    async def take(context: _Context) -> bytes:
-        with intake.request() as claim:
+    async def take(context: _Context, sender: Sender) -> bytes:
+        with intake.request(sender) as claim:
             if not tokens.allow("write", _metadata(context, "authorization") or ""):
                 raise Refused("unauthorized", "send the write token as `authorization: Bearer`")
             async with reading:
@@ -34,11 +40,13 @@ def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
     # Declared as a stream, which is the same on the wire. The message then stays with its sender until the token is
     # checked and there is room for it.
     async def export(_: object, context: _Context) -> bytes:
+        sender = Sender(unquote(context.peer()), _metadata(context, "user-agent") or "")
         try:
-            return await take(context)
+            return await take(context, sender)
         except Refused as refusal:
             # Not `abort`: its exception would keep the refused body alive until the next garbage collection.
-            context.set_code(_CODES.get(refusal.cause, grpc.StatusCode.UNAVAILABLE))
+            retry = refusal.cause not in _CODES or (refusal.wrong_setting and sender.is_collector)
+            context.set_code(grpc.StatusCode.UNAVAILABLE if retry else _CODES[refusal.cause])
             context.set_details(str(refusal))
             return b""
 
@@ -47,8 +55,11 @@ def server(intake: Intake, tokens: Tokens) -> grpc.aio.Server:
         ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
         ("grpc.http2.bdp_probe", 0),  # Or the window would grow until every waiting message was in memory.
         ("grpc.so_reuseport", 0),  # Or a second stage would share the port, and take half of the receipts.
+        ("grpc.max_allowed_incoming_connections", max_connections),
+        ("grpc.max_connection_idle_ms", limits.GRPC_IDLE_SECONDS * 1000),
+        ("grpc.server_handshake_timeout_ms", limits.GRPC_IDLE_SECONDS * 1000),
     ]
-    return grpc.aio.server(handlers=[handler], options=options)
+    return grpc.aio.server(handlers=[handler, grpc_health.handler(_SERVICE, ready)], options=options)
 
 
 def _metadata(context: _Context, name: str) -> str | None:

@@ -2,13 +2,24 @@
 
 Reading an attribute in Python costs far more than parsing it, and most attributes repeat from one receipt to the next.
 So both decoders leave each attribute as the bytes that it came in, and those bytes are the key to a cache.
+
+There are two caches. One holds validated values, from which a plain receipt is built with no Python call for each
+attribute. The other holds values as they were sent, which `_read_as_sent` needs to check a signature, to read an
+export's notes, or to name what is wrong. `benchmarks/decoding.py` measures what the first one saves.
 """
 
 from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any, Final
 
-from otel_deadline.contract.reading import MalformedReceipt, assemble, read_attribute, read_receipt, read_service
+from otel_deadline.contract.reading import (
+    UNKNOWN_EVENT,
+    MalformedReceipt,
+    assemble,
+    read_attribute,
+    read_receipt,
+    read_service,
+)
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, PREFIX
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_READINGS, MAX_RECEIPTS, BadRequest, Batch
@@ -31,7 +42,7 @@ _SELDOM_REPEATED = {name for name, attribute in ATTRIBUTES.items() if attribute.
 
 
 class _Cache(dict[bytes, Pair]):
-    """Holds a few megabytes at most. Unlike `lru_cache`, it can decline what is long or will not come again."""
+    """Attributes by their bytes, in a few megabytes at most. Unlike `lru_cache`, it skips long and one-off values."""
 
     def __init__(self, read: Callable[[bytes], Pair], encoding: "Encoding") -> None:
         self._read, self._encoding = read, encoding
@@ -70,15 +81,15 @@ class Encoding:
         self.validated = _Cache(validated, self).__getitem__
         self._service = _Cache(service, self).__getitem__
         self.readings_left = inf
-        """For the request under way."""
+        """How many more cache misses the request that is being decoded may cause."""
 
     def service(self, resource: list[bytes]) -> str:
         """The `service.name` among a resource's attributes."""
         return next((name for key, name in map(self._service, resource[:MAX_ATTRIBUTES]) if key), "")
 
 
-class Reader:
-    """Fills one batch. Only a `saved` request may say when a receipt arrived, or hold any number of them."""
+class BatchBuilder:
+    """Fills one batch. A `saved` request, from the operator's file, may carry notes and has no limit on its size."""
 
     def __init__(self, encoding: Encoding, arrived: int | None, keys: Keys | None, *, saved: bool = False) -> None:
         self.batch = Batch()
@@ -90,7 +101,7 @@ class Reader:
         self._counts = dict.fromkeys(("resources", "scopes", "receipts"), 0)
 
     def expect(self, number: int, of: str) -> None:
-        """Count items before any work is spent on them."""
+        """Count resources, scopes or receipts before they are read. Raises `BadRequest` if there are too many."""
         self._counts[of] += number
         if self._counts[of] > MAX_RECEIPTS and not self._saved:
             raise BadRequest(f"the request holds more than {MAX_RECEIPTS:,} {of}; send smaller batches")
@@ -102,20 +113,23 @@ class Reader:
         unsigned = self._keys is None
         for name, time, attributes, context in spans:
             event = _EVENTS.get(name)
-            if event is None or not time or len(attributes) > MAX_ATTRIBUTES:
-                self._set_aside(name, time)
+            if event is None and not self._is_newer_receipt(name, time, attributes):
+                continue
+            if not time or len(attributes) > MAX_ATTRIBUTES:
+                fault = f"more than {MAX_ATTRIBUTES} attributes" if time else "no start time"
+                batch.refused[f"the span has {fault}"] += 1
                 continue
             if len(context) not in (24, 32):  # A receipt without usable IDs is still evidence.
                 context = b""
             try:
                 found = None
-                if unsigned and NOTES not in (values := dict(map(validated, attributes))):
+                if event and unsigned and NOTES not in (values := dict(map(validated, attributes))):
                     found = assemble(event, time, values, service, context, arrived)
             except MalformedReceipt:
                 pass  # The fault may lie in an attribute that this event drops, so look again.
             if found is None:
                 try:
-                    found = self._read_as_sent(event, time, attributes, service, context)
+                    found = self._read_as_sent(name.removeprefix(PREFIX), time, attributes, service, context)
                 except MalformedReceipt as error:
                     batch.refused[str(error)] += 1
                     continue
@@ -128,25 +142,24 @@ class Reader:
     def _read_as_sent(
         self, event: str, time: int, attributes: list[bytes], service: str, context: bytes
     ) -> tuple[str, Receipt]:
-        """The facts come from the very values that the signature was checked against."""
+        """Read a receipt from the same values that its signature is checked against. Raises `MalformedReceipt`."""
         sent = dict(map(self._encoding.as_sent, attributes))
-        operation, receipt = read_receipt(event, time, sent)
+        operation, receipt = read_receipt(event if event in EVENTS else UNKNOWN_EVENT, time, sent)
         arrived, trusted = self._arrived, self._keys is None or self._keys.trust(event, time, sent)
         if self._saved:
             arrived, authentic, pinned = read_notes(sent)
             trusted = trusted and authentic
             if pinned:
                 self.batch.pinned.setdefault(operation, {})[receipt.handoff] = pinned
+        self.batch.unknown += event not in EVENTS
         return operation, Receipt(*receipt[:6], service, context, arrived, trusted)
 
-    def _set_aside(self, name: str, time: int) -> None:
+    def _is_newer_receipt(self, name: str, time: int, attributes: list[bytes]) -> bool:
+        """Sort out a span whose name is no known event. It is a receipt if it has taken a sequence number."""
         if name == PROBE:
             self.batch.probes.append(time)
-        elif not name.startswith(PREFIX):
-            self.batch.skipped += 1
-        elif name not in _EVENTS:
-            self.batch.refused["the span's name is not a known event"] += 1
-        elif not time:
-            self.batch.refused["the span has no start time"] += 1
+        elif name.startswith(PREFIX) and "sequence" in dict(map(self._encoding.as_sent, attributes)):
+            return True
         else:
-            self.batch.refused[f"the span has more than {MAX_ATTRIBUTES} attributes"] += 1
+            self.batch.skipped += 1
+        return False

@@ -3,14 +3,15 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from otel_deadline_processor.access import Tokens, foreign_page
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest.intake import Intake
-from otel_deadline_processor.ingest.otlp_http import Receiver
+from otel_deadline_processor.ingest.otlp_http import Receiver, sender_of
 from otel_deadline_processor.outputs import prometheus
 from otel_deadline_processor.web import api
-from otel_deadline_processor.web.access import Tokens, foreign_page
+from otel_deadline_processor.web.connections import Connections
 from otel_deadline_processor.web.page import routes as page
 from otel_deadline_processor.web.page.render import error_page
 from otel_deadline_processor.web.reads import Reads
@@ -23,7 +24,10 @@ _HEADERS = {
 }
 
 
-def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, tokens: Tokens) -> web.Application:
+def application(
+    stage: Stage, worker: Worker, intake: Intake, reads: Reads, tokens: Tokens, connections: Connections
+) -> web.Application:
+    """Route receipts to `intake` and queries to `reads`, each behind its token."""
     export = Receiver(intake, tokens).export
 
     async def metrics(request: web.Request) -> web.Response:
@@ -38,9 +42,11 @@ def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, toke
 
     @web.middleware
     async def guard_reads(request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Whatever is not named as something else is a read, so a new route is guarded from the start."""
+        """Every route needs the read token unless it is listed here, so a new one cannot be left open by mistake."""
         if request.match_info.handler in (export, alive, ready):
             return await handler(request)
+        if request.match_info.http_exception and request.method == "POST" and sender_of(request).keeps_receipts:
+            return await export(request)  # Receipts, sent to a wrong path.
         response: web.StreamResponse
         try:
             _admit(request, tokens)
@@ -52,7 +58,7 @@ def application(stage: Stage, worker: Worker, intake: Intake, reads: Reads, toke
         response.headers.update(_HEADERS)
         return response
 
-    app = web.Application(middlewares=[guard_reads])
+    app = web.Application(middlewares=[connections.track, guard_reads])
     app.add_routes(
         [
             web.route("*", "/v1/{signal:.*}", export),

@@ -1,4 +1,4 @@
-"""The stage's log, less what its libraries would give away in it, or fill it with."""
+"""The stage's log. Filters keep its libraries from writing secrets to it, or flooding it."""
 
 import logging
 

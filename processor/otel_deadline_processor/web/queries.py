@@ -61,5 +61,5 @@ def one_of(query: Mapping[str, str], name: str, choices: Collection[str]) -> str
 
 
 def _label(value: str | None) -> str | None:
-    """Links from alerts carry metric labels, two of which stand for no name and for any name."""
+    """Turn a metric label from an alert's link into a filter: `UNKNOWN` matches no name, and `OTHER` matches all."""
     return "" if value == UNKNOWN else None if value == OTHER else value or None

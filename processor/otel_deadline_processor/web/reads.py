@@ -26,7 +26,7 @@ class Reads:
         return await asyncio.get_running_loop().run_in_executor(self._threads, read, self._reader)
 
     async def catch_up(self) -> None:
-        """Let whoever has just sent a receipt see it, unless the stage is too busy."""
+        """Wait up to a second for acknowledged receipts to be judged, so that a client reads its own writes."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.wrap_future(self._worker.catch_up()), _CATCH_UP_WITHIN)
 
@@ -37,7 +37,8 @@ class Reads:
             raise web.HTTPNotFound(text="an operation's ID is 32 hex digits")
 
         def read(reader: Reader) -> _T:
-            if operation := reader.operation(operation_id):
+            # It has no units if all its receipts so far are of events that this stage does not know.
+            if (operation := reader.operation(operation_id)) and operation.judgement.units:
                 return present(operation)
             raise web.HTTPNotFound(text="no such operation: none of its receipts has arrived, or it has expired")
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import grpc
 from aiohttp import web
 
+from otel_deadline_processor.access import Tokens
 from otel_deadline_processor.engine.reader import Reader
 from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.engine.stage import Stage
@@ -19,10 +20,11 @@ from otel_deadline_processor.errors import SetupError, Unavailable
 from otel_deadline_processor.ingest import Keys, otlp_grpc
 from otel_deadline_processor.ingest.intake import Intake
 from otel_deadline_processor.store.database import connect
-from otel_deadline_processor.web.access import Tokens
 from otel_deadline_processor.web.app import application
+from otel_deadline_processor.web.connections import Connections, Shares
 from otel_deadline_processor.web.ports import Address, Certificate
 from otel_deadline_processor.web.reads import Reads
+from otel_deadline_processor.web.writes import Writes
 
 _log = logging.getLogger(__name__)
 
@@ -40,10 +42,12 @@ class Listeners:
 
 
 def serve(settings: Settings, listeners: Listeners) -> None:
-    """Run until SIGINT or SIGTERM."""
+    """Run a stage on these listeners until SIGINT or SIGTERM. Raises `SetupError` if it cannot start."""
     sys.setswitchinterval(0.0005)  # A reader gives up the GIL at every row, and waits this long to get it back.
     gc.set_threshold(50_000, 20, 20)  # A sweep holds many small objects, which the default would scan again and again.
-    bytes(16 * 2**20)  # Once glibc has freed a large block it reuses memory for such, with no page faults.
+    # After freeing one large block, glibc serves blocks up to that size from its heap. Otherwise it would map new
+    # memory for each request's body, and pay for the page faults.
+    bytes(16 * 2**20)
     asyncio.run(_serve(settings, listeners))
 
 
@@ -52,6 +56,7 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
     if listeners.grpc:
         listeners.tokens.require(listeners.grpc.host, "write")
     tls = listeners.certificate.context() if listeners.certificate else None
+    shares = Shares.claim(with_grpc=listeners.grpc is not None)
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -62,7 +67,8 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
             listeners.grpc.bind().close()  # gRPC's own error for a port in use is a page of C++.
         stage = _open(settings)
         worker, reader = Worker(stage), Reader(stage)
-        reads, intake = Reads(reader, worker), Intake(stage, worker, listeners.keys)
+        reads, writes = Reads(reader, worker), Writes(stage, worker)
+        intake = Intake(writes, stage.recorder, listeners.keys, settings.max_hold)
         stack.callback(reads.close)
         worker.start()
         stack.callback(worker.stop)
@@ -74,17 +80,25 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
             stack.callback(pusher.stop)
         stack.push_async_callback(reads.catch_up)
 
-        grpc_address = await _listen_grpc(stack, otlp_grpc.server(intake, listeners.tokens), listeners)
-        app = application(stage, worker, intake, reads, listeners.tokens)
+        grpc_server = otlp_grpc.server(intake, listeners.tokens, writes.ready, shares.grpc)
+        grpc_address = await _listen_grpc(stack, grpc_server, listeners)
+        connections = Connections(shares, intake)
+        app = application(stage, worker, intake, reads, listeners.tokens, connections)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE, auto_decompress=False)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, http_socket, ssl_context=tls, backlog=1024).start()
+        assert runner.server
 
         url = f"{'https' if tls else 'http'}://{listeners.http._replace(port=http_socket.getsockname()[1])}"
         _log.info("listening on %s, gRPC %s, storing in %s", url, grpc_address or "off", stage.db.name)
         gc.freeze()
-        await stopping.wait()
+        async with asyncio.TaskGroup() as group:  # If either task fails, the stage exits rather than go deaf.
+            accepting = group.create_task(connections.accept(http_socket, runner.server, tls))
+            watching = group.create_task(connections.watch())
+            await stopping.wait()
+            accepting.cancel()
+            watching.cancel()
+        http_socket.close()
     _log.info("stopped")
 
 

@@ -44,7 +44,7 @@ class Timeline:
         units = list(operation.judgement.units.values())
         self._judged_at = operation.judged_at
         self._start = min(min(unit.began_at, unit.accepted_at or unit.began_at) for unit in units)
-        # Not the last receipt of a clock that runs ahead, which would squeeze everything else out of sight.
+        # A receipt from a clock that runs ahead must not set the end of the axis, or all else would be too small.
         heard = [unit.receipts[-1] for unit in units if unit.receipts]
         last = max([self._start, *(min(receipt.time, receipt.arrived or receipt.time) for receipt in heard)])
         self._now = max(operation.judged_at, last)
@@ -52,7 +52,7 @@ class Timeline:
         running = [unit for unit in units if _ended_at(unit) is None]
 
         busy = min(self._now, self._deadline or self._now)
-        if last - self._start >= SECOND:  # Less than that is not worth a tenth of the width: the silence is the story.
+        if last - self._start >= SECOND:  # If all receipts fall within a second, the silence keeps its true width.
             busy = min(busy, last + 9 * (last - self._start))
         busy = max(last, busy)
         busy = max(busy if running else last, self._start + SECOND // 100)

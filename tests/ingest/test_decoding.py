@@ -55,7 +55,7 @@ def test_only_the_exact_scope_holds_receipts(decode, scope):
     assert decode({"resourceSpans": [{"scopeSpans": [{"scope": scope, "spans": [span()]}]}]}) == Batch(skipped=1)
 
 
-def test_pulses(decode):
+def test_probes(decode):
     assert decode(request({"name": "agent_run.pulse", "startTimeUnixNano": "42"})) == Batch(probes=[42])
 
 
@@ -68,7 +68,7 @@ def test_pulses(decode):
         (span(attributes={"task": {"arrayValue": {"values": [{"stringValue": "SECRET"}]}}}), "agent_run.task must be"),
         (span(attributes={"margin": {"kvlistValue": {}}}), "agent_run.margin must be"),
         (span(attributes={"task": {"bytesValue": "SECRETS="}}), "agent_run.task must be"),
-        (span("SECRET"), "not a known event"),
+        (span("SECRET", {"execution.id": None}), "execution.id is missing"),
         (span(time=0), "no start time"),
     ],
 )

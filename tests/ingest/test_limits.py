@@ -2,13 +2,10 @@ import os
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from otel_deadline_processor.ingest import BadRequest, decode_json, decode_protobuf, spans
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_RECEIPTS
 from otel_deadline_processor.ingest.from_json import decode_saved
-from otel_deadline_processor.ingest.nesting import MAX_NESTING
 
 from .wire import as_json, field, only, request, span, through_json
 
@@ -72,25 +69,15 @@ def test_junk_attributes_are_limited_and_repeats_are_free(decode, monkeypatch):
     assert not decode_saved(as_json(receipts(lambda: os.urandom(8).hex()))).refused
 
 
-def nested(depth, text=""):
-    """A request of that depth in all, with `text` at every level."""
-    level = b"{%b:" % as_json(text)
-    return as_json(request(span(), ordinary=["HERE"])).replace(
-        b'"HERE"', level * (depth - 6) + b"1" + b"}" * (depth - 6)
-    )
+def nested(depth):
+    return as_json(request(span(), ordinary=["HERE"])).replace(b'"HERE"', b'{"a":' * depth + b"1" + b"}" * depth)
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.text('[]{}"\\né', max_size=6))
-def test_json_nesting_is_limited_whatever_its_strings_hold(text):
-    assert only(decode_json(nested(MAX_NESTING, text), None)).event == "started"
-    with pytest.raises(BadRequest, match="more than 500 levels"):
-        decode_json(nested(MAX_NESTING + 1, text), None)
-
-
-def test_a_saved_request_that_is_nested_without_end():
-    with pytest.raises(BadRequest, match="nested too deeply"):
-        decode_saved(nested(1_000_000))
+def test_json_may_be_nested_deeply_but_not_without_end():
+    assert only(decode_json(nested(800), None)).event == "started"
+    for decode in (decode_saved, lambda body: decode_json(body, None)):
+        with pytest.raises(BadRequest, match="nested too deeply"):
+            decode(nested(1_000_000))
 
 
 def test_memory_between_requests_is_bounded():

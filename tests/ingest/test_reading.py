@@ -87,9 +87,8 @@ def test_an_unknown_stop_cause_leaves_a_stop_without_one():
     assert facts("stop.cause", "sunspots", "stopped") == {}
 
 
-def test_any_other_unknown_choice_is_refused():
-    with pytest.raises(MalformedReceipt, match="kind must be one of approval, dependency"):
-        read_receipt("waiting", TIME, BASE | {"wait.id": "w", "wait.kind": "nap"})
+def test_any_other_unknown_choice_reads_as_other():
+    assert read_receipt("waiting", TIME, BASE | {"wait.id": "w", "wait.kind": "nap"})[1].facts["wait.kind"] == "other"
 
 
 def test_labels_count_characters_and_lose_only_what_no_database_holds():
