@@ -13,7 +13,13 @@ _Session = TypeVar("_Session", bound=requests.Session)
 
 
 def limit(session: _Session) -> _Session:
-    """Shorten the session's timeouts to the budget of the run that is current at each request, and return it."""
+    """Shorten the session's timeouts to the budget of the run that is current at each request, and return it.
+
+    A request raises `requests.Timeout` if it waits past the budget, and `BudgetExhausted` if no time is available.
+
+    Args:
+        session: The session, which is changed in place.
+    """
     send = session.send
 
     def send_in_time(request: requests.PreparedRequest, **options: Any) -> requests.Response:
@@ -21,7 +27,8 @@ def limit(session: _Session) -> _Session:
             options["timeout"] = _shortened(options.get("timeout"), budget)
         return send(request, **options)
 
-    session.send = send_in_time  # type: ignore[method-assign]  # Redirects come back through it, and adapters stay.
+    # Wrapping `send` covers redirects too, and leaves the session's own transport adapters in place.
+    session.send = send_in_time  # type: ignore[method-assign]
     return session
 
 

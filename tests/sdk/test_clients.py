@@ -1,4 +1,4 @@
-"""The budget reaches HTTP and gRPC calls, against real servers. With the clock standing still, only it can end them."""
+"""The budget reaches HTTP and gRPC calls, against real servers. The run's clock is fake and stands still."""
 
 import asyncio
 import math
@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import httpx
+import httpx2
 import pytest
 import requests
 import urllib3
@@ -18,17 +19,18 @@ from tests.sdk.support import causes, judged
 from tests.servers import until
 
 
-@pytest.fixture(params=["httpx", "requests"])
+@pytest.fixture(params=["httpx", "httpx2", "requests"])
 def client(request):
     limited = {
         "httpx": lambda: od_httpx.limit(httpx.Client(timeout=None, follow_redirects=True)),
+        "httpx2": lambda: od_httpx.limit(httpx2.Client(timeout=None, follow_redirects=True)),
         "requests": lambda: od_requests.limit(requests.Session()),
     }
     with limited[request.param]() as client:
         yield client
 
 
-TIMEOUTS = (httpx.TimeoutException, requests.Timeout)
+TIMEOUTS = (httpx.TimeoutException, httpx2.TimeoutException, requests.Timeout)
 
 
 @pytest.mark.parametrize("path", ["hang", "to/hang"])
