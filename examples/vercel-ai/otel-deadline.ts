@@ -3,6 +3,7 @@
 import { hash, randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { crc32 } from "node:zlib";
+import { blake2b } from "@noble/hashes/blake2.js";
 import { type Attributes, context, isSpanContextValid, type Link, ROOT_CONTEXT, trace } from "@opentelemetry/api";
 import { type ExportResult, parseKeyPairsIntoRecord as pairs, suppressTracing } from "@opentelemetry/core";
 import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-proto";
@@ -13,9 +14,10 @@ import * as ai from "ai";
 const { env } = process;
 const hex = (bytes: number) => randomBytes(bytes).toString("hex");
 const warn = (message: string) => console.warn(`otel-deadline: ${message}`);
-const label = (text?: string) => text && [...text].slice(0, 128).join(""); // The stage refuses a longer one.
+/** The stage refuses a label of more than 128 characters, so cut it to fit. */
+const label = (text?: string) => text && [...text].slice(0, 128).join("").toWellFormed();
 
-// Receipts pass neither the app's sampler nor its batch queue, which drops what it cannot send.
+// Delivery. Receipts have a tracer and a queue of their own, since the app's sampler or batch queue could drop them.
 
 /** Optional: set `setup.exporter` before the first run, in place of the environment's destination. */
 export const setup: { exporter?: SpanExporter } = {};
@@ -65,7 +67,7 @@ export async function flush(seconds = 2): Promise<boolean> {
   return queue.length === 0;
 }
 
-// Stop conditions: the AI SDK says that one of them held, and these say which.
+// Stop conditions. The AI SDK does not report which one ended a loop, so these wrappers remember it.
 
 const CAUSES = ["tool_error", "error", "approval_required", "retrying", "timeout", "cancelled", "budget_refused",
   "token_limit", "step_limit", "done_tool", "natural_finish"] as const; // Strongest first.
@@ -114,10 +116,10 @@ function causeOf(error: unknown, otherwise: Cause): Cause {
   return name === "TimeoutError" ? "timeout" : otherwise;
 }
 
-// Runs, and their tickets, which are in the Python SDK's format, with times in nanoseconds.
+// Runs, tickets and digests. docs/tickets-and-digests.md specifies the formats. Times in a ticket are nanoseconds.
 
 type Unit = Record<"operation" | "key" | "task", string> &
-  { handoff?: string; deadline?: number; margin?: number; trace?: string; span?: string };
+  { handoff?: string; deadline?: number; margin?: number; stall_after?: number; trace?: string; span?: string };
 export type Route = { owner: string; until: Date; resumeRef: unknown };
 /** Durations are in seconds. */
 export type Options = {
@@ -135,35 +137,91 @@ type Settings = Record<string, any>; // The options of a call, or the settings o
 const isLabel = (text: unknown) => typeof text === "string" && text !== "" && label(text) === text;
 const nanos = (seconds: number) => Math.round(Math.min(seconds, 1e9) * 1e9);
 const checksum = (body: string) => crc32(body).toString(16).padStart(8, "0");
-/** Our callback, then the app's, whose result the AI SDK may read. */
+/** Call our callback and then the app's, and return the app's result, which the AI SDK may read. */
 const before = (ours: (event: any) => unknown, theirs?: (event: any) => unknown) => (event: unknown) =>
   (ours(event), theirs?.(event));
 
-/** Equal values give equal text, whatever the order of their keys. */
-function canonical(value: any): string {
-  if (typeof value === "string") return `${value.length}"${value}`;
-  if (typeof value !== "object" || value === null) return String(value);
-  if (value instanceof ArrayBuffer || value instanceof Uint8Array) return Buffer.from(value as any).toString("base64");
-  if (typeof value.toJSON === "function") return canonical(value.toJSON());
-  if (value instanceof Map || value instanceof Set) return `(${[...value].map(canonical).sort()})`;
-  if (Array.isArray(value)) return `[${value.map(canonical)}]`;
-  return `${Object.keys(value).sort().reduce((text, key) => `${text}${key}:${canonical(value[key])},`, "{")}}`;
+/** JSON text as the digest specifies it, but for the escaping of non-ASCII. Throws if the value cannot be read. */
+function canonical(value: any, done: Map<object, string>): string {
+  if (typeof value === "function" || typeof value === "symbol") throw new TypeError("unreadable");
+  if (typeof value === "string") return JSON.stringify(value);
+  if (typeof value === "number") return numberText(value);
+  if (typeof value !== "object" || value === null) return String(value ?? null);
+  let text = done.get(value); // An object that is referred to twice is read once.
+  if (text === undefined) done.set(value, (text = objectText(value, (member) => canonical(member, done))));
+  if (text.length > 2 ** 26) throw new RangeError("too long");
+  return text;
 }
 
-/** JSON is far quicker for a large value. It cannot hold a bigint, and writes a `Map` or the like as `{}`. */
-function textOf(value: unknown, json = ""): string {
-  try { json = JSON.stringify([value]); } catch {}
-  return json.length < 2000 || json.includes("{}") ? canonical(value) : json;
+function numberText(value: number): string {
+  if (Number.isInteger(value)) return Number.isSafeInteger(value) ? String(value) : String(BigInt(value));
+  return Math.abs(value) < 1e-4 ? value.toExponential().replace(/e-(\d)$/, "e-0$1") : String(value);
 }
 
-function readTicket(carrier: object | null | undefined): Unit | undefined {
+function objectText(value: any, write: (member: unknown) => string): string {
+  // Strings are joined with `+`, which does not copy them, so shared parts take no extra time.
+  const join = (texts: string[]) => texts.reduce((all, text, index) => (index ? all + "," + text : text), "");
+  if (Array.isArray(value)) return `[${join(Array.from(value, write))}]`;
+  if (value instanceof ArrayBuffer || value instanceof Uint8Array) {
+    return write(["bytes", hash("sha256", Buffer.from(value as any))]);
+  }
+  if (typeof value.toJSON === "function") return write(value.toJSON());
+  if (value instanceof Map || value instanceof Set) return `["set",[${join([...value].map(write).sort())}]]`;
+  if (value instanceof Error) return write([value.name, value.message, { ...value }]);
+  const keys = Object.keys(value).filter((key) => value[key] !== undefined);
+  // A response, stream or promise keeps its content out of sight, as does a class that has only private fields.
+  const isOpaque = Symbol.toStringTag in value || Symbol.asyncIterator in value;
+  if (isOpaque || (!keys.length && value.constructor && value.constructor !== Object)) throw new TypeError("unreadable");
+  // JavaScript sorts by UTF-16 unit, which differs from the order of code points only if there are surrogates.
+  keys.sort(keys.some((key) => /[\ud800-\udfff]/.test(key)) ? (a, b) => Buffer.compare(utf8(a), utf8(b)) : undefined);
+  return `{${join(keys.map((key) => `${JSON.stringify(key)}:${write(value[key])}`))}}`;
+}
+
+/** UTF-8 in which a lone surrogate is encoded like any other code point. Node would replace it. */
+function utf8(text: string): Buffer {
+  if (text.isWellFormed()) return Buffer.from(text);
+  const threeBytes = (unit: number) => Buffer.from([0xed, 0x80 | ((unit >> 6) & 63), 0x80 | (unit & 63)]);
+  return Buffer.concat([...text].map((c) => (c.isWellFormed() ? Buffer.from(c) : threeBytes(c.charCodeAt(0)))));
+}
+
+/**
+ * The keyed digest of a value. For a JSON value it equals the Python SDK's. `key` is in hex, and `purpose` is a word
+ * such as "progress". A value that cannot be read gets a random digest, so that it is never taken for a repeat.
+ */
+export function digest(key: string, purpose: string, value: any): string {
+  try {
+    if (typeof value?.toJSON === "function") value = value.toJSON();
+    const escape = (c: string) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`;
+    const isText = typeof value === "string";
+    const data = isText ? utf8(value) : canonical(value, new Map()).replace(/[\x7f-\uffff]/g, escape);
+    const content = Buffer.from((isText ? "s" : "j") + hash("sha256", data, "binary"), "binary");
+    const options = { key: Buffer.from(key, "hex"), personalization: Buffer.from(purpose.padEnd(16, "\0")), dkLen: 16 };
+    return Buffer.from(blake2b(content, options)).toString("hex");
+  } catch {
+    return hex(16);
+  }
+}
+
+/** A large tool result as its JSON text, which is far quicker to digest. Not if JSON drops a part, such as a `Map`. */
+function quickForm(result: unknown, json = ""): unknown {
+  try { json = JSON.stringify(result); } catch {}
+  return json.length < 2000 || json.includes("{}") ? result : json;
+}
+
+/** What a ticket says. For a missing or damaged one, it warns and returns nothing. */
+export function readTicket(carrier: object | null | undefined): Unit | undefined {
   try {
     const entries = carrier instanceof Headers || carrier instanceof Map ? [...carrier] : Object.entries(carrier!);
     const text = String(entries.find(([name]) => name.toLowerCase() === "oteldeadline")![1]).trim();
-    const [, body, sum] = /^1\.([\w-]{1,8192})\.([0-9a-f]{8})$/.exec(text)!;
-    const unit: Unit = JSON.parse(Buffer.from(body!, "base64url").toString());
-    const ids = /^[0-9a-f]{32} [0-9a-f]{64} ([0-9a-f]{16})?$/.test([unit.operation, unit.key, unit.handoff].join(" "));
-    const times = [unit.deadline ?? 0, unit.margin ?? 0].every((t) => Number.isInteger(t) && t >= 0 && t < 2 ** 63);
+    const [, body, sum] = /^1\.([\w-]{1,8183})\.([0-9a-f]{8})$/.exec(text)!;
+    const unit: Unit = JSON.parse(Buffer.from(body!, "base64url").toString(), (_, field) => field ?? undefined);
+    const isHex = (id: unknown, size: number) => typeof id === "string" && id.length === size && !/[^0-9a-f]/.test(id);
+    const optional = [[unit.handoff, 16], [unit.trace, 32], [unit.span, 16]] as const;
+    const ids = isHex(unit.operation, 32) && isHex(unit.key, 64) && optional.every(([id, n]) => id == null || isHex(id, n));
+    const times = [unit.deadline, unit.margin, unit.stall_after].every(
+      (time = 0) => Number.isInteger(time) && time >= 0 && time <= 2 ** 62);
+    // The latest deadline, 2^62 - 1, is rounded up when it is parsed, and could not be written into a ticket again.
+    if (unit.deadline === 2 ** 62) unit.deadline -= 1024;
     if (sum === checksum(body!) && ids && times && isLabel(unit.task)) return unit;
   } catch {}
   warn("A ticket is missing, damaged or of an unknown format, so the work goes ahead as `unreadable-ticket`.");
@@ -195,7 +253,7 @@ export class Run {
   #sequence = 0;
   #recent = new Set<string>();
   #approvals = new Map<string, string>(); // The wait's ID for each one that is not answered yet.
-  #open = 1; // The body, and each loop that has not ended.
+  #open = 1; // Counts the body and the loops that are still going. The run stops when it reaches 0.
   #ending: Ending = { cause: "natural_finish" };
   #alarm?: NodeJS.Timeout;
 
@@ -256,7 +314,7 @@ export class Run {
 
   /** Report the state that the work has reached. Only a keyed digest leaves the process. */
   progress(state: unknown): void {
-    const fingerprint = this.#digest(state);
+    const fingerprint = digest(this.#unit.key, "progress", state);
     const changed = !this.#recent.delete(fingerprint);
     if (this.#recent.add(fingerprint).size > 1024) this.#recent.delete(this.#recent.values().next().value!);
     this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint });
@@ -269,7 +327,7 @@ export class Run {
     return verified;
   }
 
-  /** Make one call, with what is needed to follow it. `limit` is the AI SDK's default number of steps. */
+  /** Call the AI SDK with callbacks that report progress and the ending. `limit` is its default number of steps. */
   #loop(given: Settings, limit: number, streams: boolean, call: (settings: any) => any): any {
     const abortSignal = given.abortSignal ? AbortSignal.any([given.abortSignal, this.signal]) : this.signal;
     const conditions: Condition[] = [given.stopWhen ?? isStepCount(limit)].flat(), held: Condition[] = [];
@@ -296,9 +354,11 @@ export class Run {
       onStepEnd: before((step: Step) => {
         [steps, inStep] = [steps + 1, false];
         for (const { type, toolName, input, output } of step.content as Settings[]) {
-          // An error's text is left out, since request IDs would make each one new. The digest calls `toJSON`.
-          const result = { toolName, input, output }, toJSON = () => this.#options.fingerprint?.(result) ?? result;
-          if (type === "tool-result") this.progress([toolName, { toJSON }]);
+          const result = { toolName, input, output };
+          // The app's `fingerprint` runs inside `toJSON`, so that the digest catches whatever it throws.
+          const toJSON = () => quickForm([toolName, this.#options.fingerprint?.(result) ?? result]);
+          if (type === "tool-result") this.progress({ toJSON });
+          // An error's text is left out, since the request IDs in it would make each error look new.
           else if (type === "tool-error") this.progress(result);
         }
       }, given.onStepEnd ?? given.onStepFinish),
@@ -319,7 +379,7 @@ export class Run {
     if (abortSignal.aborted) abort();
     else abortSignal.addEventListener("abort", abort);
     try {
-      // The AI SDK waits for a tool that ignores the signal.
+      // Race the call against the signal, since the AI SDK would wait for a tool that ignores it.
       const result = streams ? call(settings) : abortSignal.aborted ? aborted : Promise.race([call(settings), aborted]);
       return result instanceof Promise ? result.catch(rethrow) : result;
     } catch (error) {
@@ -332,8 +392,8 @@ export class Run {
       if (request.type !== "tool-approval-request" || request.isAutomatic) continue;
       const facts = await (async () => {
         const { owner, until, resumeRef } = (await this.#options.route?.(request, this)) ?? {};
-        const digest = resumeRef == null ? undefined : this.#digest(resumeRef);
-        return { "wait.owner": label(owner), "wait.until": until?.toISOString(), "wait.resume_ref": digest };
+        const ref = resumeRef == null ? undefined : digest(this.#unit.key, "resume", resumeRef);
+        return { "wait.owner": label(owner), "wait.until": until?.toISOString(), "wait.resume_ref": ref };
       })().catch(() => void warn("`route` threw, so the approval is unrouted."));
       const [id, name] = [hex(8), label(request.toolCall.toolName)];
       this.#approvals.set(request.approvalId, id);
@@ -341,7 +401,7 @@ export class Run {
     }
   }
 
-  /** Close the approvals that a later loop of the same run brings an answer to. */
+  /** End the wait for each approval that `messages` answers. */
   #answered(messages: ai.ModelMessage[] = []): void {
     for (const { approvalId } of messages.flatMap((one): Settings[] => (one.role === "tool" ? one.content : []))) {
       const id = this.#approvals.get(approvalId);
@@ -351,19 +411,11 @@ export class Run {
 
   #leave(): void {
     if (--this.#open !== 0) return;
-    this.#open = -Infinity; // An execution stops once.
+    this.#open = -Infinity; // So that a loop that ends later writes no second stop.
     clearTimeout(this.#alarm);
     const { cause, condition, limit, steps } = this.#ending;
     const counts = { "steps.count": steps, "steps.done_at": cause === "done_tool" ? steps : undefined };
     this.#write("stopped", { "stop.cause": cause, "stop.condition": condition, "steps.limit": limit, ...counts });
-  }
-
-  #digest(value: unknown): string {
-    try {
-      return hash("sha256", this.#unit.key + textOf(value)).slice(0, 32);
-    } catch {
-      return hex(16); // What cannot be read is not called a repeat.
-    }
   }
 
   #write(event: string, facts: Attributes, links: Link[] = []) {

@@ -1,97 +1,207 @@
-"""Keyed digests of arbitrary values: equal values agree, whatever their dict order or address, in any process."""
+"""Keyed digests of values. Equal values have equal digests, in any process and whatever their dict order.
 
-import dataclasses
-import enum
+A digest is made in three steps, which docs/tickets-and-digests.md specifies for JSON values:
+
+1. The value is copied into plain data: dicts, lists, strings, numbers, booleans and None. `_objects.simplify` does
+   that for one object. Most values are plain already, and `_is_plain_tree` finds that out much faster than copying.
+2. The plain data is written as JSON and hashed. JSON repeats a shared part at each reference, which can take
+   exponential time. Where it would be far longer than the data, or cannot be written, a hash tree is used instead.
+3. That hash is hashed again with the operation's key, so that nobody can look up a guessable value.
+
+Stored operations hold digests of effect keys, and `key=` derives an operation's ID from one. So the bytes that are
+hashed here are a stored format: tests/contract/released.json holds digests that must not change.
+"""
+
+import gc
 import hashlib
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping, MappingView, Set
-from contextlib import suppress
-from types import BuiltinFunctionType, FunctionType, GeneratorType
+import sys
+from itertools import chain
+from typing import Any
 
-from otel_deadline._guard import contain
+from otel_deadline.contract._objects import Unreadable, simplify
 
-_DEEPEST = 100
-_ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
+_DEEPEST = 200
+"""A value with more levels than this is unreadable."""
+
+_FREE_SIZE = 65_536
+_GROWTH = 8
+"""JSON is used while its size is at most `_FREE_SIZE` plus `_GROWTH` times the size of the distinct objects."""
+
+_BATCH = 128
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_CONTAINERS = frozenset({dict, list, tuple})
+_UNSHARED = sum(map(sys.getrefcount, [[]])) + 1
+"""The reference count that `_is_plain_tree` sees for an object that only one container holds."""
+_to_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def digest(key: bytes, purpose: bytes, value: object) -> str:
-    """Return 32 hex digits. `purpose` keeps one value's digests apart, as progress and as an effect's key."""
+    """Return a keyed digest of a value, as 32 hex digits.
+
+    Args:
+        key: The operation's key, of at most 64 bytes.
+        purpose: What the digest is for, such as `b"progress"` or `b"effect"`, in at most 16 bytes. One value has
+            unrelated digests for different purposes.
+        value: Anything. It is never changed or consumed. If a part of it cannot be read, such as an iterator or an
+            open connection, the digest is random, so the value is never taken for a repeat.
+
+    Raises:
+        ValueError: If `key` or `purpose` is too long.
+    """
     try:
         content = _content(value)
-    except Exception as error:  # Another thread changed it, say. What cannot be read is not called a repeat.
-        contain("digest a value", error)
+    except Exception:  # Besides `Unreadable`: the value's own code raised, or another thread changed it meanwhile.
         content = os.urandom(32)
     return hashlib.blake2b(content, digest_size=16, key=key, person=purpose).hexdigest()
 
 
 def _content(value: object) -> bytes:
-    if type(value) is str:
-        return _hash(b"s", value.encode(errors="surrogatepass"))
-    if isinstance(value, bytes | bytearray):
-        return _hash(b"b", value)
-    try:
-        return _hash(b"j", _JSON.encode(value).encode())
-    except (TypeError, ValueError, RecursionError):  # Keys that JSON cannot sort, a cycle or great depth.
-        return _walk(value, {}, 0)
+    if type(value) is not str and _is_plain_tree(value):
+        try:
+            return _hash_json(value)
+        except (TypeError, ValueError, RecursionError):
+            pass  # `_Hasher` has a way for what JSON cannot hold.
+    return _Hasher().content(value)
 
 
-def _hash(tag: bytes, data: bytes | bytearray | memoryview) -> bytes:
+def _hash(tag: bytes, data: bytes | bytearray) -> bytes:
     return tag + hashlib.sha256(data).digest()
 
 
-def _simpler(value: object) -> object:
-    """One step from an object towards plain data."""
-    kind = type(value).__qualname__
-    if isinstance(value, bytes | bytearray | memoryview):
-        return ["bytes", _hash(b"b", bytes(value) if isinstance(value, memoryview) else value).hex()]
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Set):
-        return ["set", sorted(_content(member).hex() for member in value)]
-    if isinstance(value, MappingView):
-        return list(value)  # type: ignore[call-overload]
-    if isinstance(value, type | FunctionType | BuiltinFunctionType):
-        return value.__qualname__
-    if isinstance(value, GeneratorType):
-        raise LookupError("reading a generator would use it up")
-    if isinstance(value, enum.Enum):
-        return [kind, value.name]
-    if dataclasses.is_dataclass(value):
-        return [kind, [getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare]]
-    if hasattr(type(value), "__pydantic_fields__"):  # Its pickled state also tells which fields were left to default.
-        return [kind, dict(value)]  # type: ignore[call-overload]
-    with suppress(Exception):
-        # What `copy` and `pickle` would keep: whole where a repr is cut short, and free of addresses.
-        state = value.__reduce_ex__(4)[1:]
-        return [kind, [list(part) if isinstance(part, Iterator) else part for part in state]]
-    return [kind, _ADDRESS.sub("", repr(value))]
+def _hash_json(plain: object) -> bytes:
+    if type(plain) is not list or len(plain) <= _BATCH:
+        return _hash(b"j", _to_json(plain).encode())
+    # The same text, written a few members at a time. That is quicker, since it stays in the processor's cache.
+    hashed = hashlib.sha256()
+    for start in range(0, len(plain), _BATCH):
+        hashed.update((("," if start else "[") + _to_json(plain[start : start + _BATCH])[1:-1]).encode())
+    hashed.update(b"]")
+    return b"j" + hashed.digest()
 
 
-_JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_simpler)
+def _is_plain_tree(value: object) -> bool:
+    """Whether the value can be written as JSON just as it is: built-in types, no whole float and little sharing.
+
+    It looks at one level of nesting at a time, so that each loop over the objects runs in C.
+    """
+    level: list[Any] = [value]
+    seen: set[int] = set()
+    for _ in range(_DEEPEST):
+        kinds = set(map(type, level))
+        if not kinds <= _SCALARS | _CONTAINERS:
+            return False
+        if float in kinds and any(type(each) is float and each.is_integer() for each in level):
+            return False
+        if str in kinds and _repeats_long_text(level):
+            return False
+        if kinds <= _SCALARS:
+            return True
+        if not kinds <= _CONTAINERS:
+            level = list(chain.from_iterable([filter(kind.__instancecheck__, level) for kind in kinds - _SCALARS]))
+        # Counting references is far cheaper than collecting IDs, and mostly shows that nothing here is shared.
+        if sum(map(sys.getrefcount, level)) > _UNSHARED * len(level):
+            expected = len(seen) + len(level)
+            seen.update(map(id, level))
+            if len(seen) < expected:
+                return False
+        level = gc.get_referents(*level)  # The members of all these containers.
+    return False
 
 
-def _walk(value: object, seen: dict[int, tuple[object, bytes]], depth: int) -> bytes:
-    """The slow way, which visits each object once."""
-    if isinstance(value, str | bytes | float | None):
-        return _content(value)
-    if isinstance(value, int):
-        return _hash(b"i", hex(value).encode())
-    if id(value) in seen:
-        return seen[id(value)][1]
-    if depth > _DEEPEST:
-        return b"deep"
-    seen[id(value)] = value, b"cycle"  # Holding the object keeps its ID from being reused.
-    depth += 1
-    if isinstance(value, dict):
-        keys = sorted(((_walk(key, seen, depth), key) for key in value), key=lambda pair: pair[0])
-        content = _hash(b"d", b"".join(name + _walk(value[key], seen, depth) for name, key in keys))
-    elif isinstance(value, Set):
-        content = _hash(b"e", b"".join(sorted(_walk(member, seen, depth) for member in value)))
-    elif isinstance(value, list | tuple):
-        content = _hash(b"l", b"".join(_walk(member, seen, depth) for member in value))
-    else:
-        content = _walk(_simpler(value), seen, depth)
-    seen[id(value)] = value, content
-    return content
+def _repeats_long_text(level: list[Any]) -> bool:
+    """Whether one long string occurs again and again. A sample of a large level is enough to show that."""
+    sample = level if len(level) < 4096 else level[::61]
+    long = [id(each) for each in sample if type(each) is str and len(each) > 1024]
+    return len(set(long)) < len(long)
+
+
+class _Key:
+    """The plain copy of a dict key that is no scalar. The copy may be a list, which could not be a key itself."""
+
+    def __init__(self, plain: object) -> None:
+        self.plain = plain
+
+
+class _Hasher:
+    """Hashes any one value, and reads each object in it only once."""
+
+    def __init__(self) -> None:
+        # Both tables hold on to the objects that they list, so that no new object can get the same `id`.
+        self._copies: dict[int, tuple[object, object, int]] = {}
+        self._hashes: dict[int, tuple[object, bytes]] = {}
+        self._allowance = _FREE_SIZE
+
+    def content(self, value: Any, depth: int = 0) -> bytes:
+        """The unkeyed hash of the whole value, or of one member of a set."""
+        if type(value) is str:
+            return _hash(b"s", value.encode(errors="surrogatepass"))
+        if issubclass(type(value), bytes | bytearray):
+            return _hash(b"b", value)
+        plain, size = self._copy(value, depth)
+        if size <= self._allowance:
+            self._allowance -= size
+            try:
+                return _hash_json(plain)
+            except (TypeError, ValueError, RecursionError):
+                pass  # Keys that cannot be sorted, an integer of thousands of digits, or a long chain of references.
+        return self._hash_tree(plain)
+
+    def _copy(self, value: Any, depth: int) -> tuple[object, int]:
+        """Return the value as plain data, and about how long its JSON is. Shared parts stay shared in the copy."""
+        kind = type(value)
+        self._allowance += _GROWTH
+        if kind is float:
+            return int(value) if value.is_integer() else value, 1
+        if kind in _SCALARS and (kind is not str or len(value) <= 1024):
+            return value, 1
+        if known := self._copies.get(id(value)):
+            return known[1:]
+        if depth > _DEEPEST:
+            raise Unreadable
+        self._copies[id(value)] = value, ["cycle", depth], 1  # What a reference back to this object is copied as.
+        plain: Any
+        size = 1
+        if kind is str:
+            plain, size = value, len(value) // 16  # Text is much quicker to write than as many separate values.
+            self._allowance += _GROWTH * size
+        elif kind is dict:
+            plain = {}
+            for key, member in value.items():
+                name, key_size = self._copy(key, depth + 1)
+                member_copy, member_size = self._copy(member, depth + 1)
+                plain[name if type(name) in _SCALARS else _Key(name)] = member_copy
+                size += key_size + member_size
+            if len(plain) < len(value):
+                raise Unreadable  # Two keys have one plain form, so a member was lost.
+        elif kind is list or kind is tuple:
+            plain = []
+            for member in value:
+                member_copy, member_size = self._copy(member, depth + 1)
+                plain.append(member_copy)
+                size += member_size
+        else:
+            plain, size = self._copy(simplify(value, lambda part: self.content(part, depth + 1)), depth + 1)
+        self._copies[id(value)] = value, plain, size
+        return plain, size
+
+    def _hash_tree(self, plain: Any) -> bytes:
+        """Hash plain data from the leaves up: a container's hash is the hash of its members' hashes."""
+        if known := self._hashes.get(id(plain)):
+            return known[1]
+        if isinstance(plain, _Key):
+            content = self._hash_tree(plain.plain)
+        elif isinstance(plain, dict):
+            members = sorted(self._hash_tree(key) + self._hash_tree(member) for key, member in plain.items())
+            content = _hash(b"d", b"".join(members))
+        elif isinstance(plain, list):
+            content = _hash(b"l", b"".join(map(self._hash_tree, plain)))
+        elif isinstance(plain, int):
+            content = _hash(b"i", hex(plain).encode())
+        elif isinstance(plain, str):
+            content = self.content(plain)
+        else:
+            content = _hash_json(plain)
+        self._hashes[id(plain)] = plain, content
+        return content

@@ -1,4 +1,8 @@
-"""The ticket: what another process needs to write for a unit, as one entry that survives any carrier."""
+"""The ticket: what another process needs in order to write receipts for a run or a handoff (a "unit").
+
+It is a dictionary with one entry, whose name and value are safe in JSON, HTTP headers and environment variables.
+docs/tickets-and-digests.md specifies the format. Users store tickets, so every later release must read version 1.
+"""
 
 import base64
 import json
@@ -8,15 +12,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from otel_deadline._guard import log
-from otel_deadline._runtime.values import label
 from otel_deadline.contract.reading import LATEST
+from otel_deadline.contract.vocabulary import LABEL_LIMIT
 
 Ticket = dict[str, str]
 Carrier = Mapping[str, Any] | None
 """A ticket, or any mapping that one was merged into: headers, an environment, a message."""
 
 NAME = "oteldeadline"
-"""Letters only, since proxies drop headers with `_` and shells drop variables with `-`."""
+"""The name of the ticket's entry. It has only letters, since proxies drop headers with `_` and shells drop
+variables with `-`."""
 
 _VERSION = "1"
 _LONGEST = 8192
@@ -25,11 +30,11 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class UnitContext(NamedTuple):
-    """The run or one handoff. The field names are part of the ticket's format."""
+    """What a ticket says about a run or one handoff. The field names are part of the format. Times are nanoseconds."""
 
     operation: str
     key: str
-    """Keys the operation's digests. It travels in tickets and nowhere else."""
+    """The key of the operation's digests, in hex. It is sent in tickets and never in receipts."""
     task: str
     handoff: str | None = None
     deadline: int | None = None
@@ -37,17 +42,20 @@ class UnitContext(NamedTuple):
     stall_after: int | None = None
     trace: str = "0" * 32
     span: str = "0" * 16
-    """With `trace`, the receipt that created the unit."""
+    """`trace` and `span` identify the receipt that created the unit, so that a recipient can link to it."""
 
     @property
     def origin(self) -> tuple[int, int] | None:
+        """The trace ID and span ID of the receipt that created the unit, or None if they are not known."""
         trace, span = int(self.trace, 16), int(self.span, 16)
         return (trace, span) if trace and span else None
 
     def created_by(self, trace: int, span: int) -> "UnitContext":
+        """Return a copy whose origin is the receipt with this `trace` ID and `span` ID."""
         return UnitContext._make((*self[:-2], f"{trace:032x}", f"{span:016x}"))
 
     def ticket(self) -> Ticket:
+        """Write the unit as a ticket."""
         fields = {name: value for name, value in zip(self._fields, self, strict=True) if value is not None}
         body = base64.urlsafe_b64encode(_to_json(fields).encode()).rstrip(b"=")
         return {NAME: f"{_VERSION}.{body.decode()}.{zlib.crc32(body):08x}"}
@@ -57,11 +65,17 @@ class UnitContext(NamedTuple):
 
 
 class _Unreadable(Exception):
-    """Says what is wrong, and quotes nothing of the ticket."""
+    """Its message says what is wrong with a ticket. It is logged, so it must not quote the ticket."""
 
 
 def read(carrier: Carrier) -> UnitContext | None:
-    """A ticket is input from outside, so a missing or damaged one is logged and never raises."""
+    """Return the unit that a ticket stands for.
+
+    A ticket comes from outside, so this never raises. For a missing or damaged one it logs a warning and returns None.
+
+    Args:
+        carrier: A ticket, a mapping that one was merged into, or an object with a `ticket` attribute.
+    """
     try:
         return _parse(_find(getattr(carrier, "ticket", carrier)))
     except Exception as error:
@@ -91,9 +105,13 @@ def _parse(text: str) -> UnitContext:
     fields = json.loads(base64.urlsafe_b64decode(body + "==").decode())
     unit = UnitContext(**{name: fields[name] for name in UnitContext._fields if fields.get(name) is not None})
     ids = [unit.operation, unit.key, unit.trace, unit.span, *(() if unit.handoff is None else (unit.handoff,))]
-    if not (_IDS(text := " ".join(ids)) and text.count(" ") == len(ids) - 1 and label("task", unit.task) == unit.task):
+    if not (_IDS(text := " ".join(ids)) and text.count(" ") == len(ids) - 1 and _is_label(unit.task)):
         raise ValueError
     for time in (unit.deadline, unit.margin, unit.stall_after):
         if not (time is None or (type(time) is int and 0 <= time <= LATEST)):
             raise ValueError
     return unit
+
+
+def _is_label(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= LABEL_LIMIT and text.encode(errors="replace").decode() == text

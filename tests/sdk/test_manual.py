@@ -15,12 +15,15 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import otel_deadline as od
 from otel_deadline._runtime import causes as _causes
+from tests.sdk.model_api import model_api
 from tests.servers import Stage, until
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["sdk.md", "sdk-children.md", "sdk-testing.md", "../README.md"])
+@pytest.mark.parametrize(
+    "page", ["sdk.md", "sdk-children.md", "sdk-testing.md", "tickets-and-digests.md", "../README.md"]
+)
 def test_the_code_in_a_page_runs(page, seen, site, tmp_path, monkeypatch):
     async def stream(prompt):
         yield "token"
@@ -50,8 +53,9 @@ def test_the_code_in_a_page_runs(page, seen, site, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
     try:
-        for block in blocks:
-            exec(block, names)
+        with model_api(monkeypatch):
+            for block in blocks:
+                exec(block, names)
     finally:
         provider.shutdown()
     for name, test in names.items():
