@@ -1,11 +1,11 @@
 """Deadlines, receipts and verified outcomes for agent runs."""
 
+from otel_deadline._runtime.base_run import Handoff
 from otel_deadline._runtime.blocks import Effect, Step
 from otel_deadline._runtime.causes import BudgetExhausted, RunCancelled, register_cause
-from otel_deadline._runtime.context import bind, current
-from otel_deadline._runtime.execution import Handoff
+from otel_deadline._runtime.context import bind
 from otel_deadline._runtime.remote import cancel, reconcile, reject, verify
-from otel_deadline._runtime.run import Run
+from otel_deadline._runtime.run import Run, current
 from otel_deadline._runtime.scope import Scope, accept, resume, run
 from otel_deadline._runtime.verify import Outcome
 from otel_deadline.processor import DeadlineSpanProcessor

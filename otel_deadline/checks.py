@@ -30,9 +30,15 @@ class _Check:
 
 
 def file(path: str | os.PathLike[str], *, min_size: int = 0, sha256: str | None = None) -> Callable[[], Outcome]:
-    """Passes if a regular file is there, of at least `min_size` bytes and with that digest, in hex, if one is given.
+    """A check that passes if a regular file is there. One that cannot be read is neither a pass nor a failure.
 
-    A file that cannot be looked at, for lack of permission say, is neither a pass nor a failure.
+    Args:
+        path: The file.
+        min_size: The fewest bytes that it may have.
+        sha256: The digest that it must have, in hex.
+
+    Raises:
+        TypeError, ValueError: An argument is of the wrong type, or out of range.
     """
     wanted = _Content(min_size, sha256)
     path = os.fspath(path)
@@ -61,10 +67,18 @@ def http(
     timeout: Duration = 10,
     follow_redirects: bool = False,
 ) -> Callable[[], Outcome]:
-    """Passes if a GET finds the resource, with that size and digest. Fails on 404 and 410.
+    """A check that passes if a GET finds the resource, and fails on 404 and 410. Any other answer is neither.
 
-    Any other answer is neither. So is a redirect, unless it is followed: it may lead to a login page, which is a 200.
-    `headers` are never sent on to where a redirect leads.
+    Args:
+        url: An http or https URL.
+        min_size: The fewest bytes that the body may have.
+        sha256: The digest that the body must have, in hex.
+        headers: Sent with the request, and never to where a redirect leads.
+        timeout: How long the request may take.
+        follow_redirects: Off by default, because a redirect may lead to a login page that answers 200.
+
+    Raises:
+        TypeError, ValueError: An argument is of the wrong type, or out of range.
     """
     wanted = _Content(min_size, sha256)
     limit = seconds(duration("timeout", timeout)) or 0

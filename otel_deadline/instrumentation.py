@@ -14,7 +14,7 @@ from opentelemetry.trace import TracerProvider
 from otel_deadline._guard import contain
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._instrumentor import Instrumentor
-from otel_deadline.adapters._options import Given
+from otel_deadline.integration import OptionArguments
 
 with extra("instrumentation"):
     from wrapt import register_post_import_hook
@@ -48,7 +48,7 @@ class DeadlineInstrumentor(Instrumentor):
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()
 
-    def instrument(self, *, tracer_provider: TracerProvider | None = None, **given: Unpack[Given]) -> None:  # type: ignore[override]
+    def instrument(self, *, tracer_provider: TracerProvider | None = None, **given: Unpack[OptionArguments]) -> None:  # type: ignore[override]
         """Install the processor and the adapters. The arguments and errors are those of an adapter's `instrument`."""
         super().instrument(tracer_provider=tracer_provider, **given)
         for adapter in _ADAPTERS:

@@ -17,9 +17,9 @@ from otel_deadline import _phoenix
 from otel_deadline._export import Pipeline, Record
 from otel_deadline._export.resource import ProviderResource
 from otel_deadline._guard import contain
-from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime import backend as _backend
 from otel_deadline._runtime.clock import Clock
-from otel_deadline._runtime.context import RUN, Relay, ambient, still_open
+from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open
 from otel_deadline._runtime.span import HANDOFF, OPERATION
 from otel_deadline._runtime.writer import release_held
 
@@ -42,9 +42,9 @@ class Stamper(SpanProcessor):
             if parent_context is not None:
                 run = parent_context.get(RUN) or run
                 context = parent_context if _BAGGAGE in parent_context else context
-            if run and (run._closed or run._host):
-                if isinstance(run, Relay):
-                    run.notice(span)
+            if run and (run._closed or run._generator):
+                if isinstance(run, RunProxy):
+                    run.on_span_start(span)
                 run = still_open(run)
             if run:
                 span.set_attributes(run._span.stamp_now())
@@ -64,7 +64,7 @@ def _stamp_from_baggage(span: Span, context: Context) -> None:
         span.set_attributes(ids)
 
 
-class _ExportingSink(_sink.Sink):
+class _ExportingBackend(_backend.Backend):
     def __init__(
         self, exporter: "SpanExporter | None", provider: TracerProvider | None, secret: str | bytes | None
     ) -> None:
@@ -115,10 +115,10 @@ class DeadlineSpanProcessor(Stamper):
         if exporter is not None and not hasattr(exporter, "export"):
             raise TypeError(f"exporter must be a SpanExporter, not {type(exporter).__name__}")
         _phoenix.keep_default_exporter(DeadlineSpanProcessor)
-        self._sink: _ExportingSink | None = None
+        self._backend: _ExportingBackend | None = None
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
-            self._sink = _ExportingSink(exporter, tracer_provider, secret)
-            _sink.installed.append(self._sink)
+            self._backend = _ExportingBackend(exporter, tracer_provider, secret)
+            _backend.installed.append(self._backend)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Send this process's receipts now, and wait up to `timeout_millis` for the answer. Raises nothing.
@@ -126,18 +126,18 @@ class DeadlineSpanProcessor(Stamper):
         Returns whether all of them are delivered. A failed attempt ends the wait, and the receipts are retried later.
         When a provider calls this, half of the time is left for the processors that it flushes next.
         """
-        if (sink := self._sink) is None:
+        if (backend := self._backend) is None:
             return True
         if not _called_by_provider():
-            return sink.pipeline.flush(timeout_millis / 1000)
-        return sink.pipeline.flush(timeout_millis / 2000) or _PROVIDER_STOPS_AT_FALSE
+            return backend.pipeline.flush(timeout_millis / 1000)
+        return backend.pipeline.flush(timeout_millis / 2000) or _PROVIDER_STOPS_AT_FALSE
 
     def shutdown(self) -> None:
         """Deliver for up to 1.5 s, and stop. The rest stays in the spool, for the service's next process."""
-        sink, self._sink = self._sink, None
-        if sink is not None:
+        backend, self._backend = self._backend, None
+        if backend is not None:
             # A provider cannot drop a processor, so one that is shut down must stop stamping by itself.
             self.on_start = SpanProcessor().on_start  # type: ignore[method-assign]
             with suppress(ValueError):
-                _sink.installed.remove(sink)
-            sink.pipeline.close()
+                _backend.installed.remove(backend)
+            backend.pipeline.close()

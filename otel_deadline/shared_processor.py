@@ -11,7 +11,7 @@ from opentelemetry.trace import TracerProvider
 
 from otel_deadline import _phoenix
 from otel_deadline._guard import contain
-from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime import backend as _backend
 from otel_deadline.processor import DeadlineSpanProcessor
 
 __all__ = ["acquire", "attach", "release", "use_provider"]
@@ -44,11 +44,11 @@ def acquire(user: object, tracer_provider: TracerProvider | None = None) -> None
     """
     global _processor
     _users.add(user)
-    if not _sink.installed:
+    if not _backend.installed:
         _processor = _SharedProcessor(tracer_provider=tracer_provider)
         _attached_to.clear()
-        if sink := _shared_sink():
-            sink.before_span = attach
+        if backend := _shared_backend():
+            backend.before_span = attach
         attach()
 
 
@@ -58,8 +58,8 @@ def use_provider(tracer_provider: TracerProvider) -> None:
     `opentelemetry-instrument` installs the processor before the application can name its provider. This does nothing to
     a processor that the application installed itself.
     """
-    if sink := _shared_sink():
-        sink.move_to(tracer_provider)
+    if backend := _shared_backend():
+        backend.move_to(tracer_provider)
     attach()
 
 
@@ -68,8 +68,8 @@ def attach() -> None:
 
     Every run calls it. An adapter calls it as well if its framework starts spans before the run begins.
     """
-    processor, sink = _processor, _shared_sink()
-    if sink is None or (provider := sink.provider()) in _attached_to:
+    processor, backend = _processor, _shared_backend()
+    if backend is None or (provider := backend.provider()) in _attached_to:
         return
     add = getattr(provider, "add_span_processor", None)  # The API's placeholder for a provider has none.
     if add and _attaching.acquire(blocking=False):  # Otherwise another thread is adding it.
@@ -94,6 +94,6 @@ def release(user: object) -> None:
         processor.shutdown()
 
 
-def _shared_sink() -> _sink.Sink | None:
+def _shared_backend() -> _backend.Backend | None:
     """None if there is no shared processor, or if it is disabled or shut down."""
-    return _processor._sink if _processor else None
+    return _processor._backend if _processor else None

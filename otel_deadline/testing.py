@@ -12,10 +12,10 @@ from typing import Any
 from opentelemetry.trace import TracerProvider
 
 from otel_deadline._export import Record
-from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime import backend as _backend
 from otel_deadline._runtime import values
+from otel_deadline._runtime.base_run import Handoff
 from otel_deadline._runtime.clock import Cancel, Clock
-from otel_deadline._runtime.execution import Handoff
 from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.values import Duration
 from otel_deadline._runtime.writer import release_held
@@ -70,7 +70,7 @@ class _FakeClock(Clock):
                 callback()
 
 
-class _Recorder(_sink.Sink):
+class _Recorder(_backend.Backend):
     def __init__(self, start: int, provider: TracerProvider | None, secret: str | bytes) -> None:
         super().__init__(provider, secret)
         self.fake = _FakeClock(start)
@@ -101,13 +101,13 @@ class Capture:
         return values.to_datetime(self._clock.time)
 
     def advance(self, seconds: Duration) -> None:
-        """Move the clock. An `async with` block whose budget ends on the way is interrupted at its next `await`."""
+        """Move the clock by `seconds`. An `async with` block whose budget ends is interrupted at its next `await`."""
         end = self._end(seconds)
         while self._clock.time < end:
             self._clock.move_towards(end)
 
     async def sleep(self, seconds: Duration) -> None:
-        """Stand in for a slow call: move the clock, no further than the moment at which a budget interrupts."""
+        """Stand in for a call that takes `seconds`: move the clock, but stop where a budget interrupts the caller."""
         end = self._end(seconds)
         await asyncio.sleep(0)
         while self._clock.time < end:
@@ -127,6 +127,7 @@ class Capture:
 
     @property
     def events(self) -> list[str]:
+        """The name of each receipt's event, in order."""
         return [receipt["event"] for receipt in self.receipts]
 
     def verdict(self, subject: Subject = None, *, after: Duration = 0) -> str:
@@ -134,9 +135,14 @@ class Capture:
         return self.unit(subject, after=after).verdict
 
     def unit(self, subject: Subject = None, *, after: Duration = 0) -> Unit:
-        """How the stage would judge a unit now, or `after` a silence: its `verdict`, `reason`, `findings` and more.
+        """How the stage would judge a unit: its `verdict`, `reason`, `findings` and more.
 
-        Name the unit by its run, handoff, ticket or task. With no name, it is the run of the only operation.
+        Args:
+            subject: Its run, handoff, ticket or task's name. By default the run of the only operation.
+            after: Judge it as if this much time had passed with no further receipt.
+
+        Raises:
+            LookupError: No unit matches, or several do.
         """
         units = self._judge(after)
         if subject is None:
@@ -152,7 +158,7 @@ class Capture:
         return found[0]
 
     def units(self, *, after: Duration = 0) -> list[Unit]:
-        """Every run and handoff, judged."""
+        """Every run and handoff, judged as if the time `after` had passed with no further receipt."""
         return list(self._judge(after).values())
 
     def _judge(self, after: Duration) -> dict[tuple[str, str | None], Unit]:
@@ -179,16 +185,22 @@ def capture(
 ) -> Iterator[Capture]:
     """Keep the receipts of the runs that begin in this block, in any thread, and give those runs a fake clock.
 
-    The clock stands at `start`, by default the present, until it is moved. Nothing is sent.
+    Args:
+        start: Where the clock stands until it is moved. By default the present.
+        tracer_provider: Where runs open their spans. By default where they otherwise would.
+        secret: Stands in for `OTEL_DEADLINE_SECRET`.
+
+    Raises:
+        TypeError, ValueError: `start` is not a `datetime` with a time zone.
     """
     began = values.instant("start", start) or Clock().now() // 1000 * 1000
-    recorder = _Recorder(began, tracer_provider or _sink.active().provider(), secret)
-    captured, before = Capture(recorder), _sink.own_capture.get()
-    _sink.captures.append(recorder)
-    _sink.own_capture.set(recorder)
+    recorder = _Recorder(began, tracer_provider or _backend.active().provider(), secret)
+    captured, before = Capture(recorder), _backend.own_capture.get()
+    _backend.captures.append(recorder)
+    _backend.own_capture.set(recorder)
     try:
         yield captured
         captured._read()
     finally:
-        _sink.captures.remove(recorder)
-        _sink.own_capture.set(before)  # Not reset: a fixture may be torn down in another context.
+        _backend.captures.remove(recorder)
+        _backend.own_capture.set(before)  # Not reset: a fixture may be torn down in another context.

@@ -5,17 +5,15 @@ import sys
 from contextlib import suppress
 from contextvars import ContextVar
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from otel_deadline._runtime.alarm import Alarm
+from otel_deadline._runtime.base_run import BaseRun
+from otel_deadline._runtime.cancel_timer import CancelTimer
 from otel_deadline._runtime.causes import BudgetExhausted, RunCancelled
-from otel_deadline._runtime.host import Host
+from otel_deadline._runtime.generators import EnclosingGenerator
 from otel_deadline._runtime.values import Attributes, after, earliest
 from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.vocabulary import SECOND
-
-if TYPE_CHECKING:
-    from otel_deadline._runtime.run import Run
 
 _innermost: ContextVar["Step | None"] = ContextVar("otel_deadline.step", default=None)
 
@@ -42,7 +40,7 @@ class Step(Block):
 
     def __init__(
         self,
-        run: "Run",
+        run: BaseRun,
         name: str | None,
         *,
         timeout: int | None,
@@ -63,7 +61,7 @@ class Step(Block):
         self._open = self._cleanup = False
         self._ends: int | None = None
         self._outer: Step | None = None
-        self._alarm: Alarm | None = None
+        self._cancel_timer: CancelTimer | None = None
 
     timeout: float | None = None
     """Seconds to give the client for one attempt, fixed on entry. None if nothing limits it."""
@@ -92,6 +90,7 @@ class Step(Block):
         return self
 
     def _limit(self) -> int | None:
+        """The latest that the step may end. One with a margin of its own is cleanup, and may use the run's margin."""
         self._outer = outer = open_step(self._run)
         deadline = self._run._unit.deadline
         self._cleanup = self._margin is not None or bool(outer and outer._cleanup)
@@ -101,7 +100,7 @@ class Step(Block):
 
     def _admit(self, available: int | None, pauses: int) -> None:
         refusal: BudgetExhausted
-        if self._run.cancelled and not self._cleanup:
+        if self._run._cancelled and not self._cleanup:
             refusal = RunCancelled(f"step {self.name!r} was refused: its run is cancelled")
         elif available is not None and (available <= pauses or available < self._needs):
             needed = max(self._needs, pauses)
@@ -115,27 +114,29 @@ class Step(Block):
     def _leave(self, error: BaseException | None) -> None:
         self._open = False
         if _innermost.get() is self:
-            with suppress(ValueError):  # Left from another context, where `open_step` passes over it.
+            with suppress(ValueError):  # Left from another context. `open_step` skips closed steps.
                 _innermost.reset(self._token)
 
     async def __aenter__(self) -> Self:
         self.__enter__()
         if self._enforce:
-            self._alarm = Alarm(f"step {self.name!r}", self._run._clock, self._ends, None, Host.of(sys._getframe(1)))
+            self._cancel_timer = CancelTimer(
+                f"step {self.name!r}", self._run._clock, self._ends, None, EnclosingGenerator.of(sys._getframe(1))
+            )
             if not self._cleanup:
-                self._run._when_cancelled(self._alarm.interrupt)
+                self._run._when_cancelled(self._cancel_timer.interrupt)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._leave(error)
-        alarm, self._alarm = self._alarm, None
-        if alarm:
-            self._run._on_cancel.discard(alarm.interrupt)
-            if interruption := alarm.close(error):
+        timer, self._cancel_timer = self._cancel_timer, None
+        if timer:
+            self._run._on_cancel.discard(timer.interrupt)
+            if interruption := timer.close(error):
                 raise interruption from error
 
 
-def open_step(run: "Run") -> Step | None:
+def open_step(run: BaseRun) -> Step | None:
     """The innermost enforced step of this run that the calling code is in."""
     step = _innermost.get()
     while step is not None and not step._open:
@@ -143,10 +144,10 @@ def open_step(run: "Run") -> Step | None:
     return step if step is not None and step._run is run else None
 
 
-class Wait(Block):
+class WaitBlock(Block):
     """Time in which the run is not expected to move. Made by `Run.waiting`."""
 
-    def __init__(self, run: "Run", facts: Attributes) -> None:
+    def __init__(self, run: BaseRun, facts: Attributes) -> None:
         self._run = run
         self._facts = facts
         self._ids: list[str] = []
@@ -161,13 +162,13 @@ class Wait(Block):
         self._run._progress.waits(-1)
         self._run._writer.write("resumed", {"wait.id": self._ids.pop()})
         if error is not None:
-            self._run._broken_wait = self._run._clock.now(), self._facts
+            self._run._interrupted_wait = self._run._clock.now(), self._facts
 
 
 class Effect(Block):
     """A side effect that must not happen twice unnoticed. Made by `Run.effect`."""
 
-    def __init__(self, run: "Run", key: str, idempotent: bool) -> None:
+    def __init__(self, run: BaseRun, key: str, idempotent: bool) -> None:
         self._run = run
         self._facts: Attributes = {"effect.key": key, "effect.idempotent": idempotent}
         self._settled = False
@@ -178,7 +179,11 @@ class Effect(Block):
         return self
 
     def settle(self, *, committed: bool) -> None:
-        """Say what the destination answered, where leaving the block would not show it: a declined card, say."""
+        """Say what the destination answered, where leaving the block would not show it: a declined card, say.
+
+        Args:
+            committed: True if the effect happened, and False if it certainly did not.
+        """
         self._settled = True
         self._write("committed" if committed else "absent")
 

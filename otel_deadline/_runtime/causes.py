@@ -14,7 +14,7 @@ _Error = TypeVar("_Error", bound=BaseException)
 class BudgetExhausted(Exception):
     """A step was refused, because it cannot fit in the time that is left.
 
-    It is no `TimeoutError`, which retry libraries would try again.
+    It is not a `TimeoutError`, because retry libraries take those for passing faults and try again.
     """
 
     step: str | None = None
@@ -26,14 +26,22 @@ class RunCancelled(BudgetExhausted):
 
 
 class Stop(NamedTuple):
+    """How a run or an agent call ended."""
+
     cause: str
+    """One of `contract.vocabulary.STOP_CAUSES`."""
     condition: str | None = None
+    """The name of the limit, tool or rule that ended it."""
     steps: int | None = None
+    """The steps that were taken."""
     limit: int | None = None
+    """The steps that were allowed."""
     done_at: int | None = None
+    """The step that called the done tool."""
 
     @property
-    def weakness(self) -> int:
+    def rank(self) -> int:
+        """Of several causes, the one with the lowest rank is the strongest: failures first, and finishes last."""
         return STOP_CAUSES.index(self.cause)
 
 
@@ -47,14 +55,24 @@ _registered: dict[type[BaseException], Callable[[Any], str | None]] = {
     SystemExit: lambda error: "error" if error.code else "natural_finish",
 }
 
-# Client libraries each have a timeout of their own that is no `TimeoutError`, and agree only on how they name it.
+# By module and name, so that Trio is not imported. AnyIO raises the exceptions of Trio or of asyncio.
+_BY_NAME = {("trio", "Cancelled"): "cancelled", ("trio", "TooSlowError"): "timeout"}
+
+# Most client libraries' timeouts do not inherit from `TimeoutError`, so they are known by how their names end.
 _TIMEOUT_NAMES = ("Timeout", "TimeoutError", "TimeoutException", "TimeoutExpired", "DeadlineExceeded")
 
 
 def register_cause(kind: type[_Error], cause: str | Callable[[_Error], str | None]) -> None:
-    """Say which stop cause an exception, or a subclass of it, shows when it leaves a run.
+    """Say which stop cause an exception shows when it leaves a run.
 
-    A function may decide for each exception. If it returns None, the exception's base classes decide.
+    Args:
+        kind: The exception's class. Its subclasses are included.
+        cause: A stop cause, or a function that takes the exception and returns one. If the function returns None, the
+            exception's base classes decide.
+
+    Raises:
+        TypeError: `kind` is not an exception class.
+        ValueError: `cause` is not a stop cause.
     """
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):
         raise TypeError("kind must be an exception class")
@@ -66,10 +84,11 @@ def register_cause(kind: type[_Error], cause: str | Callable[[_Error], str | Non
 
 
 def stop_shown_by(error: BaseException | None) -> Stop:
+    """The stop that `error` stands for, as `register_cause` has it. None is a natural finish. It never raises."""
     if error is None:
         return _FINISHED
     if isinstance(error, BaseExceptionGroup):
-        return min(map(stop_shown_by, error.exceptions), key=lambda stop: stop.weakness)
+        return min(map(stop_shown_by, error.exceptions), key=lambda stop: stop.rank)
     try:
         return Stop(_cause(error), error.step if isinstance(error, BudgetExhausted) else None)
     except Exception as fault:
@@ -81,6 +100,8 @@ def _cause(error: Any) -> str:
     for kind in type(error).__mro__:
         if kind in _registered and (cause := _registered[kind](error)):
             return choice("cause", cause, STOP_CAUSES)
+        if cause := _BY_NAME.get((kind.__module__, kind.__name__)):
+            return cause
         if kind.__name__.endswith(_TIMEOUT_NAMES):
             return "timeout"
         if (kind.__module__, kind.__name__) == ("grpc", "RpcError"):

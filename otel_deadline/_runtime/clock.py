@@ -1,4 +1,4 @@
-"""Time, behind the one seam that `otel_deadline.testing` replaces."""
+"""The SDK's source of time and timers. `otel_deadline.testing` replaces it with a fake one."""
 
 import asyncio
 import threading
@@ -14,7 +14,7 @@ class Clock:
     """Unix nanoseconds that advance monotonically: the wall clock is read once, so a step of it moves no budget."""
 
     def __init__(self) -> None:
-        # A thread switch between the two readings can only make the difference too small.
+        # A thread switch between the two readings makes the offset too small, so take the larger of two tries.
         self._offset = max(time.time_ns() - time.monotonic_ns(), time.time_ns() - time.monotonic_ns())
 
     def now(self) -> int:

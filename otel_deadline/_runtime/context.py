@@ -1,62 +1,73 @@
 """Which run is current.
 
-A run is kept twice. OpenTelemetry's context carries it wherever a trace is carried on purpose; a variable of our own
-keeps it when instrumentation attaches a context that was extracted from headers.
+The current run is stored twice. OpenTelemetry's context carries it wherever a trace is carried on purpose. A context
+variable of our own keeps it when instrumentation replaces that context with one extracted from headers.
+
+A context can outlive its run, as in a task that the run started. So a lookup starts at the stored entry, and follows
+each entry's `_fallback` until it reaches a run that is still open.
 """
 
 import contextvars
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from opentelemetry import context as otel
+from opentelemetry.sdk.trace import Span
 
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import Span
-
-    from otel_deadline._runtime.run import Run
+from otel_deadline._runtime.generators import EnclosingGenerator
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-RUN = otel.create_key("otel_deadline.run")
-ambient: "contextvars.ContextVar[Run | None]" = contextvars.ContextVar("otel_deadline.run", default=None)
 
-
-class Relay:
-    """Stands in a context for a run that can change while the context lives, as when one agent hands over to the next.
-
-    It looks like a run that has ended, so whatever finds it goes on to its successor.
-    """
+class ContextEntry:
+    """What a context holds: a run, or a proxy for one. As it is here, it stands for no run at all."""
 
     _closed = True
-    _host = None
-    _successor: "Run | None" = None
+    _generator: EnclosingGenerator | None = None
+    """The async generator in whose body the run was entered, if any."""
+    _fallback: "ContextEntry | None" = None
+    """What is current in its place once it is closed."""
 
-    def notice(self, span: "Span") -> None:
-        """Told of each span that starts under it."""
+
+class RunProxy(ContextEntry):
+    """Stands for a run that can change while the context lives, as when one agent hands over to the next.
+
+    It is always closed, so a lookup goes on to its `_fallback`, which it points at the run that is at work.
+    """
+
+    def on_span_start(self, span: Span) -> None:
+        """The span processor calls this for each span that starts while the proxy is in the context."""
 
 
-def innermost() -> "Run | Relay | None":
+RUN = otel.create_key("otel_deadline.run")
+ambient: contextvars.ContextVar[ContextEntry | None] = contextvars.ContextVar("otel_deadline.run", default=None)
+
+
+def innermost() -> ContextEntry | None:
+    """The entry that the calling code's context holds, open or not."""
     found: Any = otel.get_current().get(RUN)
     return found or ambient.get()
 
 
-def current() -> "Run | None":
-    """The run that this code is part of, or None. A run that has ended is never current."""
-    run: Any = innermost()
-    return still_open(run)
-
-
-def still_open(run: "Run | None") -> "Run | None":
-    while run is not None and (run._closed or (run._host is not None and run._host.consumer_is_calling())):
-        run = run._successor
+def still_open(run: ContextEntry | None) -> Any:
+    """The first open run from this entry on, or None. Only a `Run` is ever open, but this module cannot import it."""
+    while run is not None and (run._closed or (run._generator is not None and run._generator.consumer_is_calling())):
+        run = run._fallback
     return run
 
 
 def bind(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Carry the current run, step and span into a thread or pool: `pool.submit(od.bind(work), item)`."""
+    """Carry the current run, step and span into a thread or pool: `pool.submit(od.bind(work), item)`.
+
+    Args:
+        function: What the other thread will call. The result may be called many times, and in several threads at once.
+
+    Raises:
+        TypeError: It is a coroutine function.
+    """
     if inspect.iscoroutinefunction(function):
         raise TypeError("function must not be a coroutine function: a task takes its context along by itself")
     context = contextvars.copy_context()
@@ -71,17 +82,20 @@ def bind(function: Callable[_P, _T]) -> Callable[_P, _T]:
 class Attachment:
     """Makes a run current, until it is undone from any context and in any order."""
 
-    def __init__(self, run: "Run", context: otel.Context) -> None:
+    def __init__(self, run: ContextEntry, context: otel.Context) -> None:
         self._run = run
         self._before = otel.get_current()
         self._token = ambient.set(run)
         self._otel_token = otel.attach(context)
 
     def undo(self) -> bool:
-        """Return whether the context that was changed is as it was. A generator left early is closed from another."""
+        """Make the run no longer current, and return whether the context that it was attached in is restored.
+
+        That fails when this is called from another context, as when a generator that was left early is collected.
+        """
         inner = ambient.get()
         while inner is not None and inner is not self._run:
-            inner = inner._successor
+            inner = inner._fallback
         if inner is None:
             return False
         try:

@@ -1,4 +1,9 @@
-"""A run as a decorator. A generator gets a context of its own, so that its run is current only while it executes."""
+"""A run as a decorator, of a function, a coroutine function or either kind of generator.
+
+A generator shares the context of whoever reads it, so a run entered in it would be current in the reader too. To
+prevent that, a decorated generator gets a context of its own, and each of its steps is taken in that context: by
+`drive` for a plain generator, and by `Stream` for an async one.
+"""
 
 import contextvars
 import functools
@@ -7,12 +12,9 @@ import sys
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
-from otel_deadline._runtime.alarm import innermost, open_alarms
-
-if TYPE_CHECKING:
-    from otel_deadline._runtime.scope import Scope
+from otel_deadline._runtime.cancel_timer import innermost, open_timers
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -24,7 +26,13 @@ class _Block(Protocol):
     async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any, /) -> None: ...
 
 
-def decorate(function: _Function, scope: Callable[[], "Scope"]) -> _Function:
+class _Scope(_Block, Protocol):
+    def __enter__(self) -> object: ...
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any, /) -> None: ...
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+
+def decorate(function: _Function, scope: Callable[[], _Scope]) -> _Function:
     def plain(*args: Any, **kwargs: Any) -> Any:
         return scope()._call(function, args, kwargs)
 
@@ -60,7 +68,8 @@ def decorate(function: _Function, scope: Callable[[], "Scope"]) -> _Function:
 def streaming(begin: Callable[..., Awaitable["Stream"]]) -> Callable[..., AsyncGenerator[Any, Any]]:
     """An async generator function that stands in for the stream that `begin` gives.
 
-    It is the only generator that the event loop sees, which would close two that nest at the same time.
+    The event loop closes every unfinished async generator that it knows of, all at once, which fails if one is reading
+    another. So the loop is shown only this wrapper, which closes the inner generator itself.
     """
 
     async def items(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
@@ -106,7 +115,7 @@ def _awaited_in(context: contextvars.Context, awaitable: Awaitable[Any]) -> Gene
 
 
 class Stream:
-    """An async generator inside a run. While it is suspended, no alarm may cancel the task that consumes it."""
+    """An async generator inside a run. While it is suspended, no timer may cancel the task that consumes it."""
 
     def __init__(self, generator: AsyncGenerator[Any, Any], scope: _Block) -> None:
         self.generator = generator
@@ -116,7 +125,7 @@ class Stream:
         self._context.run(innermost.set, None)
 
     def start(self) -> Awaitable[Any]:
-        # The event loop must close the wrapper alone, which closes this one in its context.
+        # The hooks are how the event loop learns of a generator. Hide this one from it: see `streaming`.
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
         try:
@@ -136,8 +145,8 @@ class Stream:
             await _awaited_in(self._context, self._advance(close()))
 
     async def _advance(self, resume: Awaitable[Any]) -> Any:
-        for alarm in open_alarms(innermost.get()):
-            alarm.arm()
+        for timer in open_timers(innermost.get()):
+            timer.arm()
         if not self._entered:
             self._entered = True
             await self._scope.__aenter__()
@@ -146,6 +155,6 @@ class Stream:
         except BaseException as error:
             await self._scope.__aexit__(None, None if isinstance(error, StopAsyncIteration) else error, None)
             raise
-        for alarm in open_alarms(innermost.get()):
-            alarm.disarm()
+        for timer in open_timers(innermost.get()):
+            timer.disarm()
         return item

@@ -1,7 +1,8 @@
-"""Work left, from the rate observed so far.
+"""Estimates the work that is left from reports of `done` out of `total`.
 
-The estimate errs low by what is not yet known, because a false warning is as bad as none: a slow patch in a bursty job
-is not a miss. benchmarks/risk.py measures the result.
+Each report gives a pace: the time per item since the report before. The estimate is the items left times the mean pace
+or, if items are clearly getting slower or faster, the pace that a fitted line predicts. Some standard errors are taken
+off, so that a slow patch in a bursty job raises no false warning. benchmarks/risk.py measures the result.
 """
 
 import math
@@ -12,9 +13,9 @@ _FEW = 3
 _CAUTION = 2.0
 """Standard errors taken off the pace."""
 _TREND_AFTER = 10
-"""Reports."""
+"""How many reports it takes before a trend is considered."""
 _TREND_ERRORS = 6.0
-"""Slow items come in runs, which look like a trend. So the bar for one is high."""
+"""Standard errors by which a slope must differ from zero. Many, since a cluster of slow items looks like a trend."""
 
 
 class _Fit:
@@ -38,18 +39,18 @@ class _Fit:
     def pace(self, done: float, total: float) -> float:
         """A cautious time for each of the items that are left."""
         variance = max(self._paces, 0) / max(self.reports - 1, 1)
-        pace = self._mean_pace - self._doubt(variance / self.items)
+        pace = self._mean_pace - self._allowance(variance / self.items)
         if self.reports >= _TREND_AFTER and self._places > 0:
             slope = self._both / self._places
             variance = max(self._paces - slope * self._both, 0) / (self.reports - 2)
             if slope * slope * self._places > _TREND_ERRORS**2 * variance:
                 # A trend is trusted for no further ahead than it has been watched.
                 reach = done + min(total - done, self.items) / 2 - self._mean_place
-                doubt = self._doubt(variance * (1 / self.items + reach * reach / self._places))
-                pace = self._mean_pace + slope * reach - doubt
+                allowance = self._allowance(variance * (1 / self.items + reach * reach / self._places))
+                pace = self._mean_pace + slope * reach - allowance
         return max(pace, 0)
 
-    def _doubt(self, variance: float) -> float:
+    def _allowance(self, variance: float) -> float:
         return _CAUTION * (1 + _FEW / self.reports) * math.sqrt(variance)
 
 
@@ -59,7 +60,7 @@ class Pace:
     def __init__(self, fresh: bool) -> None:
         self._fresh = fresh
         self.begins_after = 0
-        """The last progress of another kind: the plan, say, that the items come from."""
+        """When progress without a count was last reported, such as a plan. Work on the items is timed from then."""
         self._last: tuple[int, float] | None = None
         self._fit = _Fit()
 

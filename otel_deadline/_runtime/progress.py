@@ -1,4 +1,8 @@
-"""Tells progress from repetition, and coalesces bursts of either."""
+"""Tells progress from repetition, and coalesces bursts of either.
+
+A report is new if its fingerprint is not among the run's recent ones. The first report after a quiet interval is
+written at once. Those that follow within the interval are held and merged, so a tight loop costs few receipts.
+"""
 
 from collections import OrderedDict
 
@@ -47,7 +51,7 @@ class Progress:
             return changed
 
     def waits(self, change: int) -> None:
-        """Count waits as they open and close: time with one open says nothing of the rate."""
+        """Count a wait that opens (+1) or closes (-1). Time spent waiting is left out of the rate of work."""
         with self._writer.lock:
             now = self._writer.clock.now()
             if self._waits:

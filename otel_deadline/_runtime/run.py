@@ -7,13 +7,12 @@ from datetime import datetime
 from typing import Any, Unpack, overload
 
 from otel_deadline._runtime import values
-from otel_deadline._runtime.blocks import Effect, Step, Wait, open_step
+from otel_deadline._runtime.base_run import BaseRun, Handoff
+from otel_deadline._runtime.blocks import Effect, Step, WaitBlock, open_step
 from otel_deadline._runtime.causes import Stop
-from otel_deadline._runtime.context import Attachment
-from otel_deadline._runtime.execution import Execution, Handoff
-from otel_deadline._runtime.span import FINGERPRINT
-from otel_deadline._runtime.terms import Stated, Terms
-from otel_deadline._runtime.values import Attributes, Duration
+from otel_deadline._runtime.context import Attachment, innermost, still_open
+from otel_deadline._runtime.terms import CheckedTerms, TermArguments
+from otel_deadline._runtime.values import Duration
 from otel_deadline._runtime.verify import AsyncCheck, Check, Pending, run_check
 from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.digest import digest
@@ -23,15 +22,17 @@ from otel_deadline.contract.vocabulary import SECOND, STOP_CAUSES
 _NOTHING: Any = object()
 
 
-class Run(Execution):
+class Run(BaseRun):
     """What `run`, `accept` and `resume` give. Its methods may be called from any thread or task."""
 
     @property
     def task(self) -> str:
+        """The kind of work, as given to `run` or `delegate`."""
         return self._unit.task
 
     @property
     def operation_id(self) -> str:
+        """The ID that a run shares with its handoffs and resumes."""
         return self._unit.operation
 
     @property
@@ -42,15 +43,18 @@ class Run(Execution):
     @property
     def ticket(self) -> Ticket:
         """For `resume`, `verify` and the like. Whoever holds it can write for this unit."""
-        return self._unit.ticket()
+        self._ticket = self._ticket or self._unit.ticket()
+        return self._ticket.copy()
 
     @property
     def deadline(self) -> datetime | None:
+        """When the result is due, in UTC, or None."""
         at = self._unit.deadline
         return None if at is None else values.to_datetime(at)
 
     @property
     def margin(self) -> float:
+        """Seconds before the deadline that are kept for cleanup and the check."""
         return self._unit.margin / SECOND
 
     @property
@@ -88,10 +92,21 @@ class Run(Execution):
         margin: Duration | None = None,
         enforce: bool | None = None,
     ) -> Step:
-        """Give one call at most `timeout`, or refuse it with `BudgetExhausted` if less than `needs` is available.
+        """A block that gives one call its share of the budget. Pass `step.timeout` to the client.
 
-        For a client that retries by itself, `step.timeout` is the time divided among `attempts`, less a `backoff`
-        between each two. A step that states its own `margin` may use the run's, even after a cancel: that is cleanup.
+        Args:
+            name: Names the step in errors, and in the stop if it is refused.
+            timeout: The most that it may take. It gets less if less is available.
+            needs: Refuse the step if less time than this is available.
+            attempts: How many tries the client makes by itself. `step.timeout` is the time for one of them.
+            backoff: The client's pause between two tries.
+            margin: Makes it a cleanup step, which may run until this long before the deadline, even after a cancel.
+            enforce: False to refuse, shorten and interrupt nothing. By default, as the run.
+
+        Raises:
+            TypeError, ValueError: An argument is of the wrong type, or out of range.
+            BudgetExhausted: On entry, if it cannot fit. It is a `RunCancelled` if the run was cancelled.
+            TimeoutError: From `async with`, if its time ran out.
         """
         if not values.count("attempts", attempts):
             raise ValueError("attempts must be at least 1")
@@ -114,9 +129,17 @@ class Run(Execution):
         total: float | None = None,
         estimate: Duration | None = None,
     ) -> bool:
-        """Report the state that the work has reached, and return whether it is new. Only a keyed digest leaves.
+        """Report the state that the work has reached, and return whether it is new.
 
-        `done` of `total` restates the estimate from the observed rate; `estimate` states the work left outright.
+        Args:
+            state: Any value that differs when the work has moved on. Only a keyed digest of it leaves the process.
+            done: How many items are finished.
+            total: How many there are. With `done`, it gives a new estimate from the rate so far.
+            estimate: The work that is left, if you know it.
+
+        Raises:
+            TypeError: Nothing is given, `total` comes without `done`, or an argument is of the wrong type.
+            ValueError: A number is negative.
         """
         done = None if done is None else values.amount("done", done)
         total = None if total is None else values.amount("total", total)
@@ -130,9 +153,7 @@ class Run(Execution):
             fingerprint = digest(self._key, b"progress", state)
         elif stated is None:
             raise TypeError("progress needs a state, done or estimate")
-        if fingerprint:
-            self._span.stamp = {**self._span.stamp, FINGERPRINT: fingerprint}
-        return self._progress.report(fingerprint, stated, done, total)
+        return self._record_progress(fingerprint, stated, done, total)
 
     def delegate(
         self,
@@ -141,13 +162,21 @@ class Run(Execution):
         expect: str | None,
         accept_within: Duration | None = None,
         replaces: Handoff | Carrier | str = None,
-        **terms: Unpack[Stated],
+        **terms: Unpack[TermArguments],
     ) -> Handoff:
         """Hand part of the work to someone else, who passes `handoff.ticket` to `accept`.
 
-        A retry names the handoff that it `replaces`: the handoff itself, its ticket or its ID.
+        Args:
+            task: The kind of work.
+            expect: A label for what must exist at its end, or None if there is nothing to check.
+            accept_within: How soon it must be accepted, before it is called an orphan.
+            replaces: The handoff that this one retries: itself, its ticket or its ID.
+            **terms: As for `run`. The deadline is never later than this run's.
+
+        Raises:
+            TypeError, ValueError: An argument is of the wrong type, or out of range.
         """
-        checked = Terms.check(task, expect, terms)
+        checked = CheckedTerms.check(task, expect, terms)
         window = values.seconds(values.duration("accept_within", accept_within))
         replaced = _handoff_id(replaces)
         with self._writer.lock:
@@ -164,9 +193,22 @@ class Run(Execution):
         owner: str | None = None,
         resume_ref: object = None,
         approval: bool = False,
-    ) -> Wait:
-        """A block in which the run waits for a dependency or, staying in the process, for an `approval`."""
-        return Wait(self, self._wait("approval" if approval else "dependency", name, until, owner, resume_ref))
+    ) -> WaitBlock:
+        """A block in which the run is not expected to make progress.
+
+        Args:
+            name: What it waits for.
+            until: When the answer is due: an instant, or a time from now.
+            owner: Who must decide an approval.
+            resume_ref: Whatever lets the work go on. Only a digest is sent.
+            approval: True if it waits for a person's decision, and stays in the process meanwhile.
+
+        Raises:
+            TypeError, ValueError: An argument is of the wrong type, or out of range.
+        """
+        return WaitBlock(
+            self, self._wait_facts("approval" if approval else "dependency", name, until, owner, resume_ref)
+        )
 
     def pause(
         self,
@@ -176,24 +218,29 @@ class Run(Execution):
         until: datetime | Duration | None = None,
         resume_ref: object = None,
     ) -> Ticket:
-        """Open an approval, and return the ticket to `resume` with. Call it for each approval, then leave the block."""
-        self._writer.write("waiting", {"wait.id": new_id(8), **self._wait("approval", name, until, owner, resume_ref)})
+        """Open an approval, and return the ticket to `resume` with. Call it for each approval, then leave the block.
+
+        Args:
+            name: What is to be approved.
+            owner: Who must decide.
+            until: When the decision is due: an instant, or a time from now.
+            resume_ref: Where the paused work is kept. Only a digest is sent.
+
+        Raises:
+            TypeError, ValueError: An argument is of the wrong type, or out of range.
+        """
+        facts = self._wait_facts("approval", name, until, owner, resume_ref)
+        self._writer.write("waiting", {"wait.id": new_id(8), **facts})
         self.stop("approval_required")
         return self.ticket
 
-    def _wait(
-        self, kind: str, name: str | None, until: datetime | Duration | None, owner: str | None, resume_ref: object
-    ) -> Attributes:
-        return {
-            "wait.kind": kind,
-            "wait.name": values.label("name", name),
-            "wait.owner": values.label("owner", owner),
-            "wait.until": values.rfc3339(values.due("until", until, self._clock.now())),
-            "wait.resume_ref": None if resume_ref is None else digest(self._key, b"resume", resume_ref),
-        }
-
     def effect(self, key: object, *, idempotent: bool = False) -> Effect:
-        """A block that commits a side effect. An exception leaves it unsettled, for `reconcile`."""
+        """A block that commits a side effect. An exception leaves it unsettled, for `reconcile`.
+
+        Args:
+            key: The effect's idempotency key. Only a digest is sent.
+            idempotent: True if doing it twice is harmless.
+        """
         return Effect(self, digest(self._key, b"effect", key), bool(idempotent))
 
     def stop(
@@ -205,7 +252,20 @@ class Run(Execution):
         limit: int | None = None,
         done_at: int | None = None,
     ) -> None:
-        """Say why the loop ended. It is written when the block is left; of several causes, the strongest."""
+        """Say why the loop ended. It is written when the block is left, and of several causes the strongest counts.
+
+        If you state a finish and an exception then leaves the block, the exception decides.
+
+        Args:
+            cause: A stop cause, such as "done_tool" or "step_limit".
+            condition: The name of the limit, tool or rule that ended the loop.
+            steps: The steps that were taken.
+            limit: The steps that were allowed.
+            done_at: The step that called the done tool.
+
+        Raises:
+            TypeError, ValueError: An argument is of the wrong type, or out of range.
+        """
         stop = Stop(
             values.choice("cause", cause, STOP_CAUSES),
             values.label("condition", condition),
@@ -214,7 +274,7 @@ class Run(Execution):
             values.count("done_at", done_at),
         )
         with self._writer.lock:
-            if self._stop is None or stop.weakness <= self._stop.weakness:
+            if self._stop is None or stop.rank <= self._stop.rank:
                 self._stop = stop
 
     @overload
@@ -226,7 +286,16 @@ class Run(Execution):
     def verify(
         self, check: AsyncCheck | Check, *, source: str | None = None, timeout: Duration | None = None
     ) -> Pending | bool | None:
-        """Return whether the check passed, or None if it raised or timed out. With an async check, await this."""
+        """Check the outcome. Return whether it passed, or None if the check raised or timed out.
+
+        Args:
+            check: A boolean, an `Outcome`, or a function that returns one. If it is async, await this method.
+            source: Who was asked: "destination", "human" or, by default, "validator".
+            timeout: How long the check may take.
+
+        Raises:
+            TypeError, ValueError: An argument is of the wrong type, or out of range.
+        """
         return run_check(check, source, timeout, self._writer, self._key)
 
     @contextmanager
@@ -240,6 +309,12 @@ class Run(Execution):
 
     def __repr__(self) -> str:
         return f"<Run {self.task!r} operation_id={self.operation_id} handoff_id={self.handoff_id}>"
+
+
+def current() -> Run | None:
+    """The run that the calling code is part of, or None. A run that has ended is never current."""
+    run: Run | None = still_open(innermost())
+    return run
 
 
 def _handoff_id(replaces: Handoff | Carrier | str) -> str | None:

@@ -6,13 +6,13 @@ from opentelemetry import baggage, trace
 from opentelemetry import context as otel
 
 from otel_deadline._guard import contain
+from otel_deadline._runtime.backend import Backend
 from otel_deadline._runtime.causes import Stop
 from otel_deadline._runtime.clock import Clock
-from otel_deadline._runtime.context import RUN, Relay
-from otel_deadline._runtime.sink import Sink
+from otel_deadline._runtime.context import RUN, ContextEntry
 from otel_deadline._runtime.values import rfc3339
 from otel_deadline.contract.ticket import UnitContext
-from otel_deadline.contract.vocabulary import PREFIX, SECOND
+from otel_deadline.contract.vocabulary import FAILURES, PREFIX, SECOND
 
 OPERATION = PREFIX + "operation.id"
 HANDOFF = PREFIX + "handoff.id"
@@ -20,7 +20,7 @@ DEADLINE = PREFIX + "deadline"
 REMAINING = PREFIX + "budget.remaining"
 FINGERPRINT = PREFIX + "progress.fingerprint"
 CAUSE = PREFIX + "stop.cause"
-_NO_RUN = Relay()
+_NO_RUN = ContextEntry()
 
 
 class RunSpan:
@@ -29,10 +29,10 @@ class RunSpan:
         self.now = clock.now
         self._unit = unit
         self._span: trace.Span | None = None
-        self.place = trace.INVALID_SPAN_CONTEXT
-        """Where in a trace the run's receipts go."""
+        self.span_context = trace.INVALID_SPAN_CONTEXT
+        """The span under which the run's receipts go: its own or, if it has none, the one around it."""
         self.stamp: dict[str, Any] = {OPERATION: unit.operation}
-        """Other threads read it, so a key is added by replacing the dictionary."""
+        """The attributes that each span in the run gets. Other threads read it, so replace it to add a key."""
         if unit.handoff:
             self.stamp[HANDOFF] = unit.handoff
         if unit.deadline is not None:
@@ -45,13 +45,14 @@ class RunSpan:
             stamp[REMAINING] = left / SECOND if left > 0 else 0.0
         return stamp
 
-    def start(self, sink: Sink, link: tuple[int, int] | None, new_trace: bool) -> None:
-        parent = otel.set_value(RUN, _NO_RUN)  # It is born with its stamp, and needs none from the processor.
+    def start(self, backend: Backend, link: tuple[int, int] | None, new_trace: bool) -> None:
+        # The span gets its own stamp below. Hide the outer run, or the processor would overwrite that.
+        parent = otel.set_value(RUN, _NO_RUN)
         try:
             around = trace.get_current_span().get_span_context()
             if not new_trace:
-                self.place = around
-            span = sink.tracer().start_span(
+                self.span_context = around
+            span = backend.tracer().start_span(
                 self._unit.task,
                 trace.set_span_in_context(trace.INVALID_SPAN, parent) if new_trace else parent,
                 attributes=self.stamp_now().copy(),
@@ -59,14 +60,17 @@ class RunSpan:
                 record_exception=False,
                 set_status_on_exception=False,
             )
-            # A tracer that does nothing must not displace the span of one that works.
+            # A no-op tracer returns an invalid span, or the current one. Keep the current span in that case.
             if (own := span.get_span_context()).is_valid and own.span_id != around.span_id:
-                self._span, self.place = span, own
+                self._span, self.span_context = span, own
         except Exception as error:  # Up to opentelemetry-sdk 1.45, any processor's fault comes out here.
             contain("start a run's span", error)
 
     def context_for(self, run: object) -> otel.Context:
-        """Baggage gets the two IDs and nothing else, because instrumented clients send it to third parties."""
+        """The context in which `run` and its span are current.
+
+        Baggage gets the two IDs and nothing else, because instrumented clients send it to third parties.
+        """
         context = baggage.set_baggage(OPERATION, self._unit.operation, otel.set_value(RUN, run))
         if self._unit.handoff:
             context = baggage.set_baggage(HANDOFF, self._unit.handoff, context)
@@ -78,9 +82,9 @@ class RunSpan:
         """The exception's class is named; its text and traceback stay in the process."""
         try:
             if (span := self._span) is not None and span.is_recording():
-                # All of the stamp again: a full span may have evicted it, or a baggage processor overwritten it.
+                # Stamp it again: the attribute limit may have evicted the stamp, or a baggage processor overwritten it.
                 span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
-                if stop.cause in ("error", "tool_error", "timeout"):
+                if stop.cause in FAILURES or stop.cause == "timeout":
                     span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
                     span.set_status(trace.StatusCode.ERROR)
                 span.end()

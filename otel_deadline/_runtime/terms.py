@@ -20,7 +20,7 @@ from otel_deadline.contract.vocabulary import NOTHING_EXPECTED, SECOND
 _LARGEST_DEFAULT_MARGIN = 15 * SECOND
 
 
-class Stated(TypedDict, total=False):
+class TermArguments(TypedDict, total=False):
     """The keyword arguments that `run` and `delegate` share."""
 
     timeout: Duration | None
@@ -33,18 +33,20 @@ class Stated(TypedDict, total=False):
     policy_version: str | None
 
 
-class Terms(NamedTuple):
+class CheckedTerms(NamedTuple):
+    """Valid terms, in nanoseconds. The timeout is still a length of time: `start_at` makes it a deadline."""
+
     task: str
     timeout: int | None
     deadline: int | None
     margin: int | None
     stall_after: int | None
     facts: Attributes
-    """Those that only the stage needs."""
+    """The terms that the SDK only passes on to the stage, as a receipt's attributes."""
 
     @classmethod
-    def check(cls, task: str, expect: str | None, stated: Stated) -> "Terms":
-        for name in stated.keys() - Stated.__optional_keys__:
+    def check(cls, task: str, expect: str | None, stated: TermArguments) -> "CheckedTerms":
+        for name in stated.keys() - TermArguments.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {name!r}")
         if expect is not None and not isinstance(expect, str):
             raise TypeError(f"expect must be a label or None, not {type(expect).__name__}")
@@ -66,8 +68,8 @@ class Terms(NamedTuple):
             facts,
         )
 
-    def fix(self, now: int, within: UnitContext, handoff: str | None = None) -> tuple[UnitContext, Attributes]:
-        """Return the unit that these terms make inside another, and what its first receipt states."""
+    def start_at(self, now: int, within: UnitContext, handoff: str | None = None) -> tuple[UnitContext, Attributes]:
+        """The unit that begins `now` under these terms, inside `within`, and its first receipt's attributes."""
         deadline = earliest(within.deadline, self.deadline, after(now, self.timeout))
         margin = self.margin
         if margin is None and deadline is not None:

@@ -58,7 +58,7 @@ def run_check(
 
 
 async def _called(check: Callable[[], Awaitable[object]]) -> object:
-    """The caller is going to await the answer, even if the very call fails."""
+    """Put off the call until it is awaited, so that the caller gets an awaitable even if the call raises."""
     return await check()
 
 
@@ -91,7 +91,7 @@ def _inconclusive(error: Exception) -> None:
 
 
 def _within(limit: float, check: Callable[[], object]) -> object:
-    """Blocking code cannot be interrupted, so it is left behind, in a thread that does not hold up the exit."""
+    """Run a blocking check in a daemon thread. It cannot be interrupted, so after `limit` seconds it is left there."""
     answer: Future[object] = Future()
 
     def ask() -> None:

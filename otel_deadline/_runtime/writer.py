@@ -8,8 +8,8 @@ from opentelemetry import trace
 
 from otel_deadline._export import Record, lifecycle
 from otel_deadline._guard import contain
+from otel_deadline._runtime.backend import Backend
 from otel_deadline._runtime.clock import Clock
-from otel_deadline._runtime.sink import Sink
 from otel_deadline._runtime.values import Attributes
 from otel_deadline.contract.ticket import UnitContext
 
@@ -38,9 +38,9 @@ class Draft(NamedTuple):
 
 
 class Writer:
-    def __init__(self, sink: Sink, clock: Clock, unit: UnitContext, trace_id: int, parent_id: int) -> None:
+    def __init__(self, backend: Backend, clock: Clock, unit: UnitContext, trace_id: int, parent_id: int) -> None:
         lifecycle.check_for_fork()
-        self.sink = sink
+        self.backend = backend
         self.clock = clock
         self.trace_id = trace_id
         self.held: list[Draft] = []
@@ -125,7 +125,7 @@ class Writer:
         try:
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
-            self.sink.send(Record(event, time, self.trace_id, span_id, parent_id, link, attributes))
+            self.backend.send(Record(event, time, self.trace_id, span_id, parent_id, link, attributes))
         except Exception as error:
             contain("write a receipt", error)
         return span_id
@@ -159,10 +159,10 @@ class _Process:
         release_held()
 
 
-def release_held(sink: Sink | None = None) -> None:
-    """Send the receipts that are held back for `sink`, or for every sink."""
+def release_held(backend: Backend | None = None) -> None:
+    """Send the receipts that are held back for `backend`, or for every backend."""
     for writer in _process.holding.copy():
-        if sink is None or writer.sink is sink:
+        if backend is None or writer.backend is backend:
             writer.release()
 
 

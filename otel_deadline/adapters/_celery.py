@@ -1,22 +1,19 @@
 """The sender's side of the Celery adapter: which handoff a message is, and the headers that say so."""
 # mypy: disable-error-code="import-untyped"
 
+import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import otel_deadline as od
-from otel_deadline._runtime import values
-from otel_deadline._runtime.context import Attachment
-from otel_deadline._runtime.terms import Terms
-from otel_deadline._runtime.writer import new_id
+from otel_deadline import integration
 from otel_deadline.adapters._extras import extra
 from otel_deadline.contract.digest import digest
-from otel_deadline.contract.ticket import NAME, UnitContext, read
+from otel_deadline.contract.ticket import NAME, read
 from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND
 
 with extra("celery"):
@@ -26,7 +23,9 @@ _OPTION = "otel_deadline"
 _SENDER = NAME + "sender"
 """A header with the sender's ticket, since Celery sends what follows or replaces a task from the worker."""
 OBSERVE = NAME + "observe"
+"""A header that says that the sender's run is not enforced."""
 WAIT = NAME + "wait"
+"""A header with the ID of the wait that this retry ends."""
 _HEADERS = (NAME, _SENDER, OBSERVE, WAIT)
 
 _POSITIONAL = ("name", "args", "kwargs", "countdown", "eta", "task_id")
@@ -42,7 +41,8 @@ class Attempt(NamedTuple):
     outer: "Attempt | None"
     headers: Mapping[str, Any]
     run: od.Run | None = None
-    attachment: Attachment | None = None
+    attached: ExitStack | None = None
+    """Keeps the run current until it is closed."""
 
 
 executing: ContextVar[Attempt | None] = ContextVar("otel_deadline.celery", default=None)
@@ -64,16 +64,17 @@ def send_task(_: object, send: Call, app: Any, args: tuple[Any, ...], kwargs: di
         kwargs["headers"] = headers = _without_ours(headers)  # A task passed its own headers on.
 
     name = call.get("name", "")
-    with _sender(name, call.get("task_type") or app._tasks.get(name), stated) as (run, terms):
+    task = call.get("task_type") or app._tasks.get(name)  # noqa: SLF001  # `app.tasks` would finalize the app.
+    with _sender(name, task, stated) as (run, terms):
         if run is None:
             return send(*args, **kwargs)
-        unit, ours = _delegate(run, call, terms, attempt)
+        handoff, ours = _delegate(run, call, terms, attempt)
         kwargs["headers"] = {**headers, **ours}
         try:
             result = send(*args, **kwargs)
         except BaseException:
             od.reject(ours, "publish_failed")
-            _unsent.setdefault(run, {})[_call_digest(run, call)] = str(unit.handoff)
+            _unsent.setdefault(run, {})[_call_digest(call)] = handoff.id
             raise
     if attempt and attempt.run is run and _replaces(attempt, call):
         run.stop("retrying")  # It has not finished: the work goes on elsewhere.
@@ -84,7 +85,7 @@ def send_task(_: object, send: Call, app: Any, args: tuple[Any, ...], kwargs: di
 
 
 def delegate_eagerly(task: Any, outer: Attempt | None) -> Mapping[str, Any]:
-    """Nothing is published, but the verdicts are those that a worker would bring about."""
+    """The headers for a task that runs eagerly. It is never published, but is a handoff as it would be in a worker."""
     with _sender(task.name, task, None) as (run, terms):
         return _delegate(run, {"name": task.name, "task_id": task.request.id}, terms, outer)[1] if run else {}
 
@@ -110,41 +111,26 @@ def _sender(name: str, task: Any, stated: Any) -> Iterator[tuple[od.Run | None, 
 
 def _delegate(
     run: od.Run, call: dict[str, Any], terms: Any, attempt: Attempt | None
-) -> tuple[UnitContext, dict[str, str]]:
+) -> tuple[od.Handoff, dict[str, str]]:
     """Write `delegated`, and return the handoff and its headers."""
-    name, now = call["name"], run._clock.now()
-    window = values.duration("accept_within", terms.pop("accept_within", None))
-    if delay := _delay(call, now):
-        window = delay + (DEFAULT_TERMS["accept_within"] if window is None else window)
-    if name == _CHORD_POLLER:
+    if call["name"] == _CHORD_POLLER:
         terms["stall_after"] = float("inf")  # It retries until the chord's tasks are done, and they are watched.
-    checked = Terms.check(name, terms.pop("expect", None), terms)
-    if delay and checked.timeout is not None:
-        checked = checked._replace(timeout=checked.timeout + delay)
-    more: values.Attributes = {"accept_within": values.seconds(window)}
-    if unsent := _unsent.get(run):
-        more["handoff.replaces"] = unsent.pop(_call_digest(run, call), None)
+    replaces = unsent.pop(_call_digest(call), None) if (unsent := _unsent.get(run)) else None
 
-    # The steps of a chain are siblings. As a child, each would hide behind the verdict of the one before.
-    sender = None
+    # The steps of a chain are siblings under the run that sent the chain. If each were a child of the step before,
+    # that step's verdict would hide it.
+    parent, sender = None, run.ticket[NAME]
     if attempt and attempt.run is run and _SENDER in attempt.headers:
-        if _replaces(attempt, call):
-            more["handoff.replaces"] = run.handoff_id
-        if _replaces(attempt, call) or _follows(attempt, call):
-            sender = read({NAME: attempt.headers[_SENDER]})
-    with run._writer.lock:
-        unit = run._delegate(checked, more, sender)
-        if sender is None:
-            run._handoffs[str(unit.handoff)] = None
-    headers = {**unit.ticket(), _SENDER: _ticket_of(sender or run._unit)}
+        if replacing := _replaces(attempt, call):
+            replaces = run.handoff_id
+        if (replacing or _follows(attempt, call)) and (parent := read({NAME: attempt.headers[_SENDER]})):
+            sender = attempt.headers[_SENDER]
+    delay = _delay(run, call)
+    handoff = integration.delegate(run, call["name"], delay=delay, replaces=replaces, parent=parent, **terms)
+    headers = {**handoff.ticket, _SENDER: sender}
     if not run.enforce:
         headers[OBSERVE] = "1"
-    return unit, headers
-
-
-@lru_cache(maxsize=16)
-def _ticket_of(unit: UnitContext) -> str:
-    return unit.ticket()[NAME]
+    return handoff, headers
 
 
 def _replaces(attempt: Attempt, call: Mapping[str, Any]) -> bool:
@@ -152,19 +138,19 @@ def _replaces(attempt: Attempt, call: Mapping[str, Any]) -> bool:
     return bool((call.get("replaced_task_nesting") or 0) > (attempt.request.replaced_task_nesting or 0))
 
 
-def _delay(call: Mapping[str, Any], now: int) -> int:
-    """Nanoseconds until the task is due."""
+def _delay(run: od.Run, call: Mapping[str, Any]) -> float:
+    """Seconds until the task is due."""
     try:
         if countdown := call.get("countdown"):
-            return max(round(countdown * SECOND), 0)
+            return max(0.0, float(countdown))
         eta = maybe_iso8601(call.get("eta"))
-        return max(round(maybe_make_aware(eta).timestamp() * SECOND) - now, 0) if eta else 0
+        return max(0.0, float(maybe_make_aware(eta).timestamp()) - integration.now(run).timestamp()) if eta else 0
     except Exception:
         return 0  # Celery is about to say what is wrong with it.
 
 
-def _call_digest(run: od.Run, call: Mapping[str, Any]) -> str:
-    return digest(run._key, b"publish", (call["name"], list(call.get("args") or ()), call.get("kwargs") or {}))
+def _call_digest(call: Mapping[str, Any]) -> str:
+    return digest(b"", b"publish", (call["name"], list(call.get("args") or ()), call.get("kwargs") or {}))
 
 
 def _follows(attempt: Attempt, call: Mapping[str, Any]) -> bool:
@@ -199,31 +185,20 @@ def retry_headers(attempt: Attempt, headers: Mapping[str, Any] | None) -> dict[s
 def _send_retry(attempt: Attempt, call: dict[str, Any], send: Callable[[], Any], kwargs: dict[str, Any]) -> Any:
     """A retry is the same handoff, so it carries the same ticket."""
     if (run := attempt.run) is None:
-        _abandon(od.current())
+        if own := od.current():  # The task opened a run by itself.
+            integration.fail_unless_resumable(own, "retry")
         return send()
     kwargs["headers"] = headers = retry_headers(attempt, call.get("headers"))
-    now = run._clock.now()
-    delay = _delay(call, now)
+    delay, unit = _delay(run, call), read(run.ticket)
+    stall_after = (unit and unit.stall_after) or DEFAULT_TERMS["stall_after"]
     # A long pause was planned, and is no stall. Short ones get no wait, or a task could retry unseen for ever.
-    if planned := delay * 2 >= (run._unit.stall_after or DEFAULT_TERMS["stall_after"]):
-        headers[WAIT] = new_id(8)
+    if planned := delay * 2 >= stall_after / SECOND:
+        headers[WAIT] = secrets.token_hex(8)
     result = send()
     if planned:
-        until = (delay + DEFAULT_TERMS["accept_within"]) / SECOND
-        run._writer.write("waiting", {"wait.id": headers[WAIT], **run._wait("dependency", "retry", until, None, None)})
+        integration.begin_wait(run, headers[WAIT], "retry", until=delay + DEFAULT_TERMS["accept_within"] / SECOND)
     run.stop("retrying")  # With `throw=False` no exception shows it.
     return result
-
-
-def _abandon(run: od.Run | None) -> None:
-    """Runs that a task opened by itself end with its retry, unless a key or a ticket lets the next attempt go on."""
-    nested = []
-    while run is not None:
-        nested.append(run)
-        run = run._parent
-    if nested and nested[-1].handoff_id is None and nested[-1]._progress._pace._fresh:
-        for each in nested:
-            each.stop("error", condition="retry")
 
 
 def revoke(_: object, broadcast: Call, control: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

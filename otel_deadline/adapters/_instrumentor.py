@@ -7,7 +7,7 @@ from opentelemetry import trace
 
 from otel_deadline import shared_processor
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._options import Given, Options
+from otel_deadline.integration import OptionArguments, Options
 
 with extra("instrumentation"):
     from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
@@ -31,7 +31,9 @@ class Instrumentor(BaseInstrumentor):
     def _patches(self) -> Iterable[Patch]:
         return ()
 
-    def instrument(self, *, tracer_provider: trace.TracerProvider | None = None, **given: Unpack[Given]) -> None:  # type: ignore[override]
+    def instrument(  # type: ignore[override]
+        self, *, tracer_provider: trace.TracerProvider | None = None, **given: Unpack[OptionArguments]
+    ) -> None:
         """Install the adapter, and a processor unless there is one. Calling it again replaces the options.
 
         Args:

@@ -7,7 +7,7 @@ _DEEPEST = 4
 
 
 def about_tools(update: object, results_seen: bool, depth: int = _DEEPEST) -> bool:
-    """Whether it asks for tools or holds their results, which then speak for the node, whatever else it counts."""
+    """Whether a node's update asks for tools or holds their results. The tool calls are then its only progress."""
     if isinstance(update, BaseMessage):
         return bool(getattr(update, "tool_calls", None)) or (results_seen and isinstance(update, ToolMessage))
     if isinstance(update, Command):

@@ -1,8 +1,14 @@
-"""Celery: a task that is sent inside a run is a handoff. This is the worker's side, and the instrumentor."""
+"""Celery: a task that is sent inside a run is a handoff.
+
+The sender (`_celery`) puts the handoff's ticket in the message's headers. This module is the worker's side: it accepts
+the handoff at `task_prerun`, and closes it at `task_postrun`. A task that is killed, revoked or never run cannot report
+that itself, so the worker's main process does, from its own signals.
+"""
 # mypy: disable-error-code="import-untyped"
 
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,10 +16,7 @@ from weakref import WeakValueDictionary
 from opentelemetry.trace import TracerProvider
 
 import otel_deadline as od
-from otel_deadline import shared_processor
-from otel_deadline._guard import contain
-from otel_deadline._runtime import values
-from otel_deadline._runtime.context import Attachment
+from otel_deadline import integration, shared_processor
 from otel_deadline.adapters import _celery as sending
 from otel_deadline.adapters._celery import OBSERVE, WAIT, Attempt, Call, executing
 from otel_deadline.adapters._extras import extra
@@ -48,9 +51,11 @@ def _prerun(task: Any, **_: Any) -> None:
         executing.set(Attempt(request, outer, headers))
         return
     run = od.accept(headers, enforce=OBSERVE not in headers).open()
-    executing.set(Attempt(request, outer, headers, run, Attachment(run, run._span.context_for(run))))
+    attached = ExitStack()
+    attached.enter_context(run.use())
+    executing.set(Attempt(request, outer, headers, run, attached))
     if WAIT in headers:
-        run._writer.write("resumed", {"wait.id": values.label("wait", headers[WAIT])})
+        integration.end_wait(run, headers[WAIT])
 
 
 def _postrun(task_id: str, retval: Any, state: str | None, **_: Any) -> None:
@@ -58,15 +63,15 @@ def _postrun(task_id: str, retval: Any, state: str | None, **_: Any) -> None:
     if attempt is None or attempt.request.id != task_id:  # It began before we were installed.
         return
     executing.set(attempt.outer)
-    if attempt.run is None or attempt.attachment is None:
+    if attempt.run is None or attempt.attached is None:
         return
-    # With no state, an exception is passing through Celery.
+    # No state means that Celery did not catch the exception, as with `SystemExit`, so it is still being raised.
     error = None if state == states.SUCCESS else retval if state else sys.exception()
     if isinstance(error, SystemExit):  # A pool ends a child by a signal, whose handler exits with a negative code.
         attempt.run.stop("cancelled" if isinstance(error.code, int) and error.code < 0 else "error")
     elif isinstance(error, Retry) and error.is_eager and error.sig is not None:
         error.sig.set(headers=sending.retry_headers(attempt, error.sig.options.get("headers")))
-    attempt.attachment.undo()
+    attempt.attached.close()
     attempt.run.close(error if isinstance(error, BaseException) else None)
 
 
@@ -127,7 +132,7 @@ def _contained(receiver: Call) -> Call:
         try:
             receiver(**named)
         except Exception as error:
-            contain("follow a Celery task", error)
+            integration.contain("follow a Celery task", error)
 
     return guarded
 
@@ -156,7 +161,15 @@ class CeleryInstrumentor(Instrumentor):
         return ("celery >= 5.5",)
 
     def instrument(self, *, tracer_provider: TracerProvider | None = None, **standard: Any) -> None:
-        """Install the adapter, and a processor unless there is one. The agent adapters' options are not for it."""
+        """Install the adapter, and a processor unless there is one.
+
+        Args:
+            tracer_provider: Where runs open their spans. By default the global one.
+            **standard: What every OpenTelemetry instrumentor takes, such as `skip_dep_check`.
+
+        Raises:
+            TypeError: It was given an option of the agent adapters. A task states its own terms.
+        """
         for name in sorted(standard.keys() - STANDARD):
             raise TypeError(
                 f"unexpected keyword argument {name!r}: a task states its terms as @app.task(otel_deadline={{...}})"
@@ -172,7 +185,8 @@ class CeleryInstrumentor(Instrumentor):
         super()._instrument(**kwargs)
         for signal, receiver in _RECEIVERS.items():
             signal.connect(receiver, weak=False)
-        # Contexts must nest, and Celery calls receivers in one order before and after a task. So ours is innermost.
+        # Contexts must be left in the reverse of the order in which they were entered, but Celery calls receivers in
+        # the same order before and after a task. So ours goes last before the task, and first after it.
         signals.task_postrun.receivers.sort(key=lambda entry: entry[1] is not _RECEIVERS[signals.task_postrun])
 
     def _uninstrument(self, **kwargs: Any) -> None:

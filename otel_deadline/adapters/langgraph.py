@@ -1,20 +1,30 @@
-"""LangGraph, `create_agent` included. Every way to run a graph goes through its two stream methods."""
+"""LangGraph, `create_agent` included.
 
-from collections.abc import Awaitable, Collection, Generator, Hashable, Iterable, Iterator, Mapping
-from contextlib import closing, suppress
-from contextvars import ContextVar, copy_context
+Every way to run a graph goes through `Pregel.stream` or `Pregel.astream`. Both are wrapped, so that each graph call
+is an agent call, and gets our callback handler. The handler finds that call in a context variable, and tells it of each
+node, model call, tool call and interrupt. The chat models' methods are wrapped too, to hold them to the budget.
+"""
+
+from collections.abc import AsyncGenerator, Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from math import inf
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 from weakref import WeakValueDictionary
 
-from otel_deadline._runtime.alarm import giving_way
-from otel_deadline._runtime.causes import Stop, register_cause
-from otel_deadline._runtime.context import current
-from otel_deadline._runtime.decorate import Stream, drive, streaming
-from otel_deadline.adapters._call import Call, contained
+from otel_deadline import register_cause
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._options import Options
+from otel_deadline.integration import (
+    AgentCall,
+    ModelCall,
+    Options,
+    Stop,
+    ToolCall,
+    contained,
+    watch_async_stream,
+    watch_stream,
+)
 
 with extra("langgraph"):
     from langchain_core.globals import get_llm_cache
@@ -30,6 +40,7 @@ with extra("langgraph"):
 
     from otel_deadline.adapters._instrumentor import Instrumentor, Patch
     from otel_deadline.adapters._messages import about_tools, content
+    from otel_deadline.adapters._retries import limit_retries
 
 __all__ = ["LangGraphInstrumentor"]
 
@@ -39,7 +50,7 @@ _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 _TAKE_A_TIMEOUT = ("openai-chat", "azure-openai-chat", "anthropic-chat")
 _LIMITS = {"ModelCallLimitMiddleware": "model", "ToolCallLimitMiddleware": "tool"}
 
-# For a run of the application's own in a node. An interrupt unwinds it, and it is the graph that then waits.
+# An interrupt ends a run that the application opened inside a node. That run is over: it is the graph's that waits.
 register_cause(GraphBubbleUp, "cancelled")
 register_cause(ParentCommand, "natural_finish")
 register_cause(GraphRecursionError, "step_limit")
@@ -49,7 +60,7 @@ _on_thread: WeakValueDictionary[Hashable, "_Call"] = WeakValueDictionary()
 """The latest call of each graph on each thread."""
 
 
-class _Call(Call):
+class _Call(AgentCall):
     def __init__(self, options: Options, graph: Pregel[Any, Any, Any, Any], given: object, config: Any) -> None:
         around = var_child_runnable_config.get() or {}
         configs = [config or {}, graph.config or {}, around]
@@ -58,51 +69,49 @@ class _Call(Call):
         if name == "LangGraph":  # A subgraph with no name of its own goes by its node's.
             name = (around.get("metadata") or {}).get("langgraph_node", name)
         pause = None if thread is None else ("langgraph", name, str(thread))
-        super().__init__(options, name, pause if given is None or isinstance(given, Command) else None)
-        self.paused_as = pause
+        super().__init__(name, options, resumes=pause if given is None or isinstance(given, Command) else None)
+        self.pause_key = pause
         self.graph = graph
         self.is_agent = (configs[1].get("metadata") or {}).get("ls_integration") == "langchain_create_agent"
         self.recursion_limit = _first("recursion_limit", configs)
         self.id: UUID | None = None
         self.nodes: dict[UUID, tuple[str, object]] = {}
-        """Those that are running: name, and the input if it is the node's own and not the shared state."""
-        self.tools: dict[UUID, tuple[str, object]] = {}
+        """The running nodes: each one's name, and its input if that is its own and not the shared state."""
+        self.tools: dict[UUID, ToolCall] = {}
+        self.requests: dict[UUID, ModelCall] = {}
         self.returned: dict[str | None, object] = {}
         """What tools have just returned, by their call's ID."""
         self.replies: set[UUID] = set()
         """The running model calls whose replies count as progress."""
         self.ran: set[str] = set()
         self.supersteps: set[int] = set()
-        self.failures: tuple[BaseException, ...] = ()
-        self.ending: Stop | None = None
 
-    def in_doubt(self) -> bool:
-        """Whether only the checkpoint can tell how it stands to a pause that this process remembers."""
-        if self.paused_as is None or ((outer := _current.get()) and outer.live):
+    def needs_checkpoint(self) -> bool:
+        """Whether the checkpoint must be read, to see if a pause that this process remembers is still open."""
+        if self.pause_key is None or ((outer := _current.get()) and outer.is_open):
             return False
-        before, _on_thread[self.paused_as] = _on_thread.get(self.paused_as), self
-        # An interrupt is often answered in the loop that reads it, or before the stream that was left is collected.
-        if before and before.suspended and before.approvals and not before.ended:
+        before, _on_thread[self.pause_key] = _on_thread.get(self.pause_key), self
+        # The call before may be a stream that stopped at an interrupt and is still open, as when the interrupt is
+        # answered inside the loop that reads it. End that call now, so that its pause is recorded first.
+        if before and before.suspended and before.pausing and not before.ended:
             before.end(GeneratorExit())
-            if self._resumes is not None:
+            if self.resumes is not None:
                 return False
-        return self.remembered
+        return self.follows_pause
 
-    def begin(self) -> None:
-        super().begin()
-        _current.set(self)  # In the stream's own context.
-
-    def is_a_tools(self, error: BaseException) -> bool:
-        return error in self.failures
+    def __enter__(self) -> Self:
+        super().__enter__()
+        _current.set(self)  # This is the stream's own context, so nothing has to be reset.
+        return self
 
     def explain(self, error: BaseException | None) -> Stop | None:
-        if self.approvals and (error is None or isinstance(error, GraphInterrupt | GeneratorExit)):
+        if self.pausing and (error is None or isinstance(error, GraphInterrupt | GeneratorExit)):
             return Stop("approval_required")
         if isinstance(error, ParentCommand):
             return Stop("natural_finish", "handoff")
         if isinstance(error, GraphDrained):
             return Stop("cancelled", "drain")
-        if isinstance(error, GraphRecursionError) and error not in self.failures:
+        if isinstance(error, GraphRecursionError) and not self.is_tool_error(error):
             steps = len(self.supersteps)
             return Stop("step_limit", "recursion_limit", steps, self.recursion_limit or steps)
         # Those classes are in `langchain`, which a plain graph does not import.
@@ -114,7 +123,7 @@ class _Call(Call):
         if isinstance(update, Mapping) and update.get("jump_to") == "end" and self.is_agent:
             self.ending = self._jumped(name, given, update)
         if not self.is_agent and not about_tools(update, bool(self.ran)):
-            self.report(name, content(given), content(update))
+            self.progress(name, content(given), content(update))
 
     def _jumped(self, node: str, state: Any, update: Mapping[str, Any]) -> Stop:
         """A middleware ended the agent, which then returns as if it had finished."""
@@ -145,7 +154,7 @@ class _Call(Call):
                 self.ending = Stop("step_limit", "remaining_steps")
         if self.is_agent:
             self.output = content(last)
-        self.foresee(None)
+        self.stamp_ending()
 
 
 def _first(key: str, mappings: Iterable[Mapping[str, Any]]) -> Any:
@@ -197,27 +206,29 @@ class _Handler(GraphCallbackHandler):
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
             if (node := call.nodes.pop(run_id, None)) and isinstance(error, GraphInterrupt):
-                call.approvals |= {
-                    asked.id: (node[0], asked) for asked in error.args[0] if asked.id not in call.approvals
-                }
+                for asked in error.args[0]:
+                    call.pause(asked.id, node[0], asked)
             elif run_id == call.id:
-                if isinstance(error, GraphInterrupt) and not call.approvals:
-                    call.approvals[str(run_id)] = "breakpoint", error
-                call.foresee(error)
+                if isinstance(error, GraphInterrupt) and not call.pausing:
+                    call.pause(str(run_id), "breakpoint", error)
+                call.stamp_ending(error)
 
     @contained
     def on_interrupt(self, event: GraphInterruptEvent) -> None:
         if call := _current.get():
-            call.approvals |= {one.id: ("interrupt", one) for one in event.interrupts if one.id not in call.approvals}
-            if not call.approvals:
-                call.approvals[event.checkpoint_id] = "breakpoint", event
+            for asked in event.interrupts:
+                call.pause(asked.id, "interrupt", asked)
+            if not call.pausing:
+                call.pause(event.checkpoint_id, "breakpoint", event)
 
     @contained
     def on_chat_model_start(self, *args: Any, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
-            call.steps += 1
-            # One node may make many calls. Where a tool or a rule speaks for it, fresh wording must not hide a loop.
-            node = (about.get("metadata") or {}).get("langgraph_node")
+            metadata = about.get("metadata") or {}
+            call.requests[run_id] = call.begin_model(metadata.get("ls_model_name"), admit=False)  # See `_admit`.
+            # In a plain graph, one node may make many model calls, so each reply is progress. But not where tool calls
+            # or the user's `Tool` decide what progress is, since a reply's fresh wording would hide a loop.
+            node = metadata.get("langgraph_node")
             if not (call.is_agent or call.tools or node in call.options.tools):
                 call.replies.add(run_id)
 
@@ -225,39 +236,54 @@ class _Handler(GraphCallbackHandler):
 
     @contained
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **about: Any) -> None:
-        if (call := _current.get()) and run_id in call.replies:
+        if (call := _current.get()) is None:
+            return
+        if request := call.requests.pop(run_id, None):
+            request.end(response)
+        if run_id in call.replies:
             call.replies.discard(run_id)
             reply = response.generations[0][0]
             if not getattr(getattr(reply, "message", None), "tool_calls", None):
-                call.report("model", None, reply.text)
+                call.progress("model", None, reply.text)
+
+    @contained
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
+        if (call := _current.get()) and (request := call.requests.pop(run_id, None)):
+            call.replies.discard(run_id)
+            request.end(error=error)
 
     @contained
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
             name, arguments = serialized["name"], about.get("inputs")
-            call.admit(name)
+            call.tools[run_id] = call.begin_tool(name, input_str if arguments is None else arguments)
             call.ran.add(name)
-            call.tools[run_id] = name, input_str if arguments is None else arguments
 
     @contained
     def on_tool_end(self, output: Any, *, run_id: UUID, **about: Any) -> None:
         if call := _current.get():
             result = call.returned.pop(getattr(output, "tool_call_id", None), output)
             if tool := call.tools.pop(run_id, None):
-                call.report(*tool, content(result))
+                tool.end(content(result))
 
     @contained
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
-        tool = call.tools.pop(run_id, None) if (call := _current.get()) else None
-        if call and tool and isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
-            call.failures = (*call.failures[-7:], error)
-            call.report(*tool, error)
+        if (call := _current.get()) and (tool := call.tools.pop(run_id, None)):
+            if isinstance(error, GraphBubbleUp):  # An interrupt or a command, and not a failure.
+                tool.discard()
+            else:
+                tool.end(error=error)
 
 
 _HANDLER = _Handler()
 
 
+def _watching() -> bool:
+    return _current.get() is not None
+
+
 def _prepare(options: Options, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+    limit_retries(_watching)
     kwargs |= zip(("input", "config"), args, strict=False)
     config = kwargs.get("config") or {}
     call = _Call(options, graph, kwargs.get("input"), config)
@@ -282,51 +308,31 @@ def _open_approvals(state: StateSnapshot) -> list[str]:
 
 def _stream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
     call = _prepare(options, graph, args, kwargs)
-    if call.in_doubt():
+    if call.needs_checkpoint():
         with suppress(Exception):  # The graph is about to read the same checkpoint, and will say what is wrong.
             state = graph.get_state(kwargs["config"])
             while edited := _before_edit(state):
                 state = graph.get_state(edited)
-            call.recall(_open_approvals(state))
-
-    def chunks() -> Generator[Any, Any, None]:
-        with call, closing(method(**kwargs)) as stream:
-            for chunk in stream:
-                call.suspended = True
-                yield chunk
-                call.suspended = False
-
-    yield from drive(copy_context(), chunks())
+            call.check_pause(_open_approvals(state))
+    yield from watch_stream(call, lambda: method(**kwargs))
 
 
-class _Chunks(Stream):
-    def __init__(self, chunks: Any, call: _Call) -> None:
-        super().__init__(chunks, call)
-        self._call = call
-        self._cutoff = run._cutoff if (run := current()) and run.enforce else None
+def _astream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def start() -> tuple[_Call, AsyncGenerator[Any, Any]]:
+        call = _prepare(options, graph, args, kwargs)
+        if call.needs_checkpoint():
+            with suppress(Exception):
+                state = await graph.aget_state(kwargs["config"])
+                while edited := _before_edit(state):
+                    state = await graph.aget_state(edited)
+                call.check_pause(_open_approvals(state))
+        return call, method(**kwargs)
 
-    async def advance(self, resume: Awaitable[Any]) -> Any:
-        self._call.suspended = False
-        with giving_way(self._cutoff):
-            chunk = await super().advance(resume)
-        self._call.suspended = True
-        return chunk
-
-
-@streaming
-async def _astream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Stream:
-    call = _prepare(options, graph, args, kwargs)
-    if call.in_doubt():
-        with suppress(Exception):
-            state = await graph.aget_state(kwargs["config"])
-            while edited := _before_edit(state):
-                state = await graph.aget_state(edited)
-            call.recall(_open_approvals(state))
-    return _Chunks(method(**kwargs), call)
+    return watch_async_stream(start)
 
 
 def _keep_result(options: Options, format_output: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Callbacks get a result as text, in which no field can be chosen or left out unless it is JSON."""
+    """Keep what a tool really returned. Callbacks get only its text, from which no field can be chosen or left out."""
     message = format_output(*args, **kwargs)
     if args and isinstance(message, ToolMessage) and (call := _current.get()) and call.tools:
         call.returned[message.tool_call_id] = args[0]
@@ -334,16 +340,16 @@ def _keep_result(options: Options, format_output: Any, _: Any, args: tuple[Any, 
 
 
 def _admit(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Not in a callback, where a refusal would leave the other handlers' coroutines unawaited."""
+    """Refuse a model call that cannot fit. Raising in a callback would leave other handlers' coroutines unawaited."""
     if call := _current.get():
         call.admit()
     return method(*args, **kwargs)
 
 
-def _clamp(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _limit_timeout(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A blocking call cannot be interrupted, so its client is given the time, shared among the client's own tries."""
     call = _current.get()
-    if not (call and call.run.enforce and call.live and model._llm_type in _TAKE_A_TIMEOUT):
+    if not (call and call.run.enforce and call.is_open and model._llm_type in _TAKE_A_TIMEOUT):  # noqa: SLF001
         return _admit(options, method, model, args, kwargs)
     call.admit()
     retries = getattr(model, "max_retries", None)
@@ -369,8 +375,8 @@ class LangGraphInstrumentor(Instrumentor):
         return [
             (Pregel, "stream", _stream),
             (Pregel, "astream", _astream),
-            (BaseChatModel, "generate", _clamp),
-            (BaseChatModel, "stream", _clamp),
+            (BaseChatModel, "generate", _limit_timeout),
+            (BaseChatModel, "stream", _limit_timeout),
             (BaseChatModel, "agenerate", _admit),
             (BaseChatModel, "astream", _admit),
             *([(tools, "_format_output", _keep_result)] if hasattr(tools, "_format_output") else []),

@@ -2,21 +2,29 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncGenerator, Collection, Iterable
+from collections.abc import AsyncGenerator, Collection, Hashable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from otel_deadline._guard import contain
-from otel_deadline._runtime.alarm import giving_way
-from otel_deadline._runtime.causes import Stop, register_cause, stop_shown_by
-from otel_deadline.adapters._call import Call, contained
+from otel_deadline import Run, register_cause
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._options import Options
 from otel_deadline.contract.digest import digest
+from otel_deadline.integration import (
+    AgentCall,
+    ModelCall,
+    Options,
+    Stop,
+    ToolCall,
+    contain,
+    contained,
+    own_timeout,
+    stop_shown_by,
+)
 
 with extra("openai-agents"):
     from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, exceptions, get_current_trace, trace
     from agents.lifecycle import RunHooksBase
+    from agents.models import get_default_model
     from agents.result import RunResultBase
     from agents.run import DEFAULT_MAX_TURNS, AgentRunner
     from agents.run_internal.agent_runner_helpers import resolve_trace_settings
@@ -33,7 +41,7 @@ _TRIPWIRES = (
     exceptions.ToolOutputGuardrailTripwireTriggered,
 )
 _CUT_OFF = ("finish_reason='length'", "reason='max_output_tokens'")
-"""How the SDK words a reply that ran out of tokens, in an exception that it raises for much else."""
+"""Only these words in its message tell a reply that ran out of tokens from any other `ModelBehaviorError`."""
 _TOOL_FAILED = default_tool_error_function(None, Exception())  # type: ignore[arg-type]
 _DEFAULTS = RunConfig()
 
@@ -42,22 +50,21 @@ for _tripwire in _TRIPWIRES:
     register_cause(_tripwire, "cancelled")
 
 
-class _Call(Call):
+class _Call(AgentCall):
     def __init__(self, options: Options, kwargs: dict[str, Any]) -> None:
         """Takes the runner's arguments, and adds its own hooks to them."""
         self.state = state = kwargs["input"] if isinstance(kwargs["input"], RunState) else None
-        super().__init__(options, kwargs["starting_agent"].name)
+        super().__init__(kwargs["starting_agent"].name, options)
         self.limit = kwargs.get("max_turns", DEFAULT_MAX_TURNS)
         if state:
             self.go_on_from(state)
         self.config = kwargs.get("run_config") or _DEFAULTS
         self.result: RunResultBase | None = None
-        self.ending: Stop | None = None
-        """What the hooks saw of it."""
         self.cut_off = False
         self.tools_open = 0
+        """The tools of this turn that have not returned, refused ones included. No hook tells of one that raises."""
         self.tools_done: list[str] = []
-        """Since the model last spoke."""
+        """The tools that have returned in this turn."""
         theirs = kwargs.get("hooks") or RunHooksBase()
         if isinstance(theirs, RunHooksBase):  # The SDK has its own error for anything else.
             kwargs["hooks"] = _Hooks(self, theirs)
@@ -65,20 +72,21 @@ class _Call(Call):
 
             def out_of_turns(details: Any) -> Any:  # With a handler, the run returns as if it had finished.
                 self.ending = Stop("step_limit", "max_turns")
-                self.foresee(None)
+                self.stamp_ending()
                 return handler(details)
 
             kwargs["error_handlers"] = {**kwargs["error_handlers"], "max_turns": out_of_turns}
 
     @contained
     def go_on_from(self, state: RunState[Any]) -> None:
-        self._resumes = _pause_for(state.get_interruptions())
-        self.steps, self.limit = state._current_turn, state._max_turns
+        self.resumes = _pause_for(state.get_interruptions())
+        self.steps, self.limit = state._current_turn, state._max_turns  # noqa: SLF001
 
     def trace(self) -> AbstractContextManager[object]:
         """The trace that the SDK would open, grouped by operation.
 
-        Left to the SDK, a resumed run has no spans, and a `group_id` in its settings would also key the prompt cache.
+        We open it ourselves, because the SDK opens none for a resumed run, and would use a `group_id` in its settings
+        as the key of the prompt cache too.
         """
         try:
             config = RunConfig(**self.config) if isinstance(self.config, dict) else self.config
@@ -89,13 +97,13 @@ class _Call(Call):
             contain("group a trace", error)
         return nullcontext()
 
-    def is_a_tools(self, error: BaseException) -> bool:
+    def is_tool_error(self, error: BaseException) -> bool:
         return self.tools_open > 0 and isinstance(error, exceptions.AgentsException)
 
     def explain(self, error: BaseException | None) -> Stop | None:
         if isinstance(error, exceptions.UserError) and error.__cause__ and self.tools_open:
             shown = stop_shown_by(error.__cause__)  # The SDK wraps whatever a tool or its hook raises.
-            spent = shown.cause == "timeout" and self.run._clock.reached(self.run._cutoff)
+            spent = shown.cause == "timeout" and self.out_of_time
             return shown if spent or shown.cause not in ("error", "timeout") else None
         if isinstance(error, exceptions.MaxTurnsExceeded) and not self.tools_open:
             return Stop("step_limit", "max_turns")
@@ -113,8 +121,9 @@ class _Call(Call):
         if error is not None:
             return None
         if asked := getattr(result, "interruptions", None):
-            self.approvals = {item.call_id or str(id(item)): (item.name or "tool", item) for item in asked}
-            self.paused_as = _pause_for(asked)
+            for item in asked:
+                self.pause(item.call_id or str(id(item)), item.name or "tool", item)
+            self.pause_key = _pause_for(asked)
             return Stop("approval_required")
         self.output = result and result.final_output
         return self.ending or (Stop("cancelled") if self.output is None else None)
@@ -132,7 +141,7 @@ class _Call(Call):
             self.ending = Stop(
                 "tool_error" if isinstance(output, str) and output == _TOOL_FAILED else "done_tool", name
             )
-        self.foresee(None)
+        self.stamp_ending()
 
 
 def _pause_for(asked: list[ToolApprovalItem]) -> tuple[str, str] | None:
@@ -140,10 +149,23 @@ def _pause_for(asked: list[ToolApprovalItem]) -> tuple[str, str] | None:
     return ("openai_agents", digest(b"", b"pause", calls)) if calls else None
 
 
+def _tool_key(context: Any, tool: Any) -> Hashable:
+    """What a call's start and end hooks have in common. Calls that share it are alike, so either may be ended."""
+    return tool.name, getattr(context, "tool_call_id", None), getattr(context, "tool_arguments", None)
+
+
+def _model_name(config: Any, agent: Any) -> str | None:
+    model = (config.get("model") if isinstance(config, dict) else config.model) or agent.model or get_default_model()
+    name = model if isinstance(model, str) else getattr(model, "model", None)
+    return name if isinstance(name, str) else None
+
+
 class _Hooks(RunHooksBase[Any, Any]):
     def __init__(self, call: _Call, theirs: RunHooksBase[Any, Any]) -> None:
         self._call = call
         self._theirs = theirs
+        self._request: ModelCall | None = None
+        self._tools: dict[Hashable, list[ToolCall]] = {}
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
         self._call.hand_over(agent.name)
@@ -158,25 +180,39 @@ class _Hooks(RunHooksBase[Any, Any]):
         call.hand_over(agent.name)
         call.admit()
         await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
-        call.steps += 1
+        self._discard_unfinished()
+        self._request = call.begin_model(_model_name(call.config, agent), admit=False)
         call.tools_open, call.tools_done, call.ending = 0, [], None
 
+    def _discard_unfinished(self) -> None:
+        """A new turn has begun, so a call of the last turn that no hook has ended is over."""
+        if self._request:
+            self._request.discard()
+        while self._tools:
+            for unfinished in self._tools.popitem()[1]:
+                unfinished.discard()
+
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        if self._request:
+            self._request.end(response)
         self._call.cut_off = any(getattr(item, "status", None) == "incomplete" for item in response.output[-1:])
         await self._theirs.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        self._call.hand_over(agent.name)
-        self._call.tools_open += 1
-        self._call.admit(tool.name)
+        call = self._call
+        call.hand_over(agent.name)
+        call.tools_open += 1
+        # Shell, computer and patch tools come with no arguments. The turn's number keeps them from seeming to repeat.
+        begun = call.begin_tool(tool.name, getattr(context, "tool_arguments", call.steps))
+        self._tools.setdefault(_tool_key(context, tool), []).append(begun)
         await self._theirs.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         call = self._call
         call.tools_open -= 1
         call.tools_done.append(tool.name)
-        # Shell, computer and patch tools come with no arguments, so their calls cannot be called repeats.
-        call.report(tool.name, getattr(context, "tool_arguments", call.steps), result)
+        if begun := self._tools.get(_tool_key(context, tool)):
+            begun.pop(0).end(result)
         await self._theirs.on_tool_end(context, agent, tool, result)
 
     async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
@@ -207,7 +243,7 @@ def _run_streamed(options: Options, method: Any, runner: Any, args: tuple[Any, .
     """The loop is a task that outlives this function, so the call lives in a context of its own."""
     kwargs = _named(args, kwargs)
     call, context = _Call(options, kwargs), contextvars.copy_context()
-    call.streams = True
+    call.in_background = True
     context.run(call.__enter__)
     opened: AbstractContextManager[object] = nullcontext()
 
@@ -227,7 +263,7 @@ def _run_streamed(options: Options, method: Any, runner: Any, args: tuple[Any, .
         result.run_loop_task = asyncio.create_task(_within_budget(call, loop), context=context.copy())
         result.run_loop_task.add_done_callback(lambda _: loop.cancel())
         events = result.stream_events
-        result.stream_events = lambda: _Events(events(), call.run._cutoff)
+        result.stream_events = lambda: _Events(events(), call.run)
     result.run_loop_task.add_done_callback(
         lambda task: end(asyncio.CancelledError() if task.cancelled() else task.exception()), context=context
     )
@@ -235,21 +271,21 @@ def _run_streamed(options: Options, method: Any, runner: Any, args: tuple[Any, .
 
 
 async def _within_budget(call: _Call, loop: "asyncio.Task[None]") -> None:
-    """Takes the loop's place, so that `stream_events` raises `TimeoutError` where a bare cancel would raise nothing."""
+    """Await the SDK's loop inside a step. `stream_events` raises that step's `TimeoutError`, but hides a cancel."""
     spent = call.run.cancelled or not call.run.available  # Then the loop is refused its first model call.
     async with nullcontext() if spent else call.run.step(call.agent):
         await loop
 
 
 class _Events(AsyncGenerator[Any, None]):
-    """While its consumer waits for an event, the timeout comes from the stream, and the consumer keeps the margin."""
+    """`stream_events`, which times out by itself. So its consumer is not cancelled too, and keeps the margin."""
 
-    def __init__(self, events: AsyncGenerator[Any, None], cutoff: int | None) -> None:
+    def __init__(self, events: AsyncGenerator[Any, None], run: Run) -> None:
         self._events = events
-        self._cutoff = cutoff
+        self._run = run
 
     async def asend(self, value: None) -> Any:
-        with giving_way(self._cutoff):
+        with own_timeout(self._run):
             return await self._events.asend(value)
 
     def athrow(self, *error: Any) -> Any:

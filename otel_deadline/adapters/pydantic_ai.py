@@ -9,11 +9,9 @@ from datetime import timedelta
 from math import inf
 from typing import Any
 
-from otel_deadline._runtime.alarm import giving_way
-from otel_deadline._runtime.causes import Stop, register_cause
-from otel_deadline.adapters._call import Call
+from otel_deadline import register_cause
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._options import Options
+from otel_deadline.integration import AgentCall, ModelCall, Options, Stop, own_timeout
 
 with extra("pydantic-ai"):
     from pydantic_ai import Agent, AgentRun, AgentRunResult, DeferredToolRequests, RunContext, exceptions
@@ -37,18 +35,19 @@ def _limit_in(error: exceptions.UsageLimitExceeded) -> Stop:
 register_cause(exceptions.UsageLimitExceeded, lambda error: _limit_in(error).cause)
 register_cause(exceptions.RunCancelled, "cancelled")
 register_cause(exceptions.RunTimedOut, "timeout")
-register_cause(exceptions.ApprovalRequired, "cancelled")  # It unwinds a run inside a tool; the agent is what waits.
+# These two end a run that the application opened inside a tool. That run is over: it is the agent's run that waits.
+register_cause(exceptions.ApprovalRequired, "cancelled")
 register_cause(exceptions.CallDeferred, "cancelled")
 
 
-class _Call(Call):
+class _Call(AgentCall):
     result: AgentRunResult[Any] | None = None
     context: RunContext[Any] | None = None
     output_tools: Collection[Any] = ()
-    failures: tuple[BaseException, ...] = ()
+    request: ModelCall | None = None
 
-    def is_a_tools(self, error: BaseException) -> bool:
-        return error in self.failures or isinstance(error, exceptions.ToolRetriesExceeded)
+    def is_tool_error(self, error: BaseException) -> bool:
+        return super().is_tool_error(error) or isinstance(error, exceptions.ToolRetriesExceeded)
 
     def explain(self, error: BaseException | None) -> Stop | None:
         if isinstance(error, exceptions.RunTimedOut):
@@ -64,14 +63,15 @@ class _Call(Call):
         if error is None:
             return self._finish(self.result) if self.result else Stop("cancelled")
         if not isinstance(error, Exception) and self.context and self.context.remaining_time() == 0:
-            return Stop("timeout", "timeout")  # Inside the run, its timeout is still a bare cancel.
+            return Stop("timeout", "timeout")  # In `wrap_run`, the framework's timeout is still a plain cancel.
         return None
 
     def _finish(self, result: AgentRunResult[Any]) -> Stop | None:
         self.output = output = result.output
         if isinstance(output, DeferredToolRequests):
-            self.approvals = {call.tool_call_id: (call.tool_name, call) for call in output.approvals + output.calls}
-            self.paused_as = _pause_in(result.all_messages())
+            for call in output.approvals + output.calls:
+                self.pause(call.tool_call_id, call.tool_name, call)
+            self.pause_key = _pause_in(result.all_messages())
             return Stop("approval_required")
         if response := _last_response(result.all_messages()):
             called = {call.tool_name for call in response.tool_calls}
@@ -107,40 +107,47 @@ class Deadline(AbstractCapability[Any]):
         try:
             call.result = result = await handler()
         except BaseException as error:
-            call.foresee(error)
+            call.stamp_ending(error)
             raise
-        call.foresee(None)
+        call.stamp_ending()
         return result  # type: ignore[no-any-return]
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        self.call.admit()
-        self.call.steps += 1
+        # Not in `wrap_model_request`, which also runs for a request that another capability answers from a cache.
+        self.call.request = self.call.begin_model(request_context.model.model_name)
         self.call.output_tools = request_context.model_request_parameters.output_tools
         return request_context
+
+    async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
+        try:
+            response = await handler(request_context)
+        except BaseException as error:
+            if self.call.request:
+                self.call.request.end(error=error)
+            raise
+        if self.call.request:
+            self.call.request.end(response)
+        return response
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
     ) -> Any:
-        self.call.admit(tool_def.name)
-        try:
-            result = await handler(args)
-        except (exceptions.ApprovalRequired, exceptions.CallDeferred):
-            raise
-        except Exception as error:
-            self.call.failures = (*self.call.failures[-7:], error)
-            self.call.report(tool_def.name, call.args, error)
-            raise
-        content = result
-        if isinstance(result, ToolReturn):
-            content = (result.return_value, result.content) if result.content else result.return_value
-        self.call.report(tool_def.name, call.args, content)
+        with self.call.begin_tool(tool_def.name, call.args) as tool:
+            try:
+                tool.result = result = await handler(args)
+            except (exceptions.ApprovalRequired, exceptions.CallDeferred):
+                tool.discard()
+                raise
+            if isinstance(result, ToolReturn):
+                tool.result = (result.return_value, result.content) if result.content else result.return_value
         return result
 
 
 def _iter(options: Options, method: Any, agent: Agent[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if agent.name is None and kwargs.get("infer_name", True):
         with suppress(Exception):
-            agent._infer_name(sys._getframe(1))  # From the caller's variables: left to itself it would read ours.
+            # Pydantic AI names an agent after its caller's variable. Left to itself, it would search our frame.
+            agent._infer_name(sys._getframe(1))  # noqa: SLF001
     return _watched(options, method, agent, args, {**kwargs, "infer_name": False})
 
 
@@ -149,16 +156,17 @@ async def _watched(
     options: Options, method: Any, agent: Agent[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> AsyncIterator[AgentRun[Any, Any]]:
     history = kwargs.get("message_history") or getattr(kwargs.get("conversation"), "messages", None)
-    call = _Call(options, agent.name or "agent", _pause_in(history) if kwargs.get("deferred_tool_results") else None)
+    resumes = _pause_in(history) if kwargs.get("deferred_tool_results") else None
+    call = _Call(agent.name or "agent", options, resumes=resumes)
     kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), Deadline(call)]
     with call:
-        fed = call.run.enforce and call.run.available < inf
-        if fed:  # Its own timeout keeps the messages so far, which a cancel from outside would lose.
+        if call.run.enforce and call.run.available < inf:
+            # Use Pydantic AI's own timeout. It keeps the messages so far, which a cancel from outside would lose.
             call.admit()
             asked = kwargs.get("timeout")
             asked = asked.total_seconds() if isinstance(asked, timedelta) else asked
             kwargs["timeout"] = min(inf if asked is None else asked, max(call.run.available, 1e-6))
-        with giving_way(call.run._cutoff if fed else None):
+        with own_timeout(call.run):
             async with method(*args, **kwargs) as agent_run:
                 yield agent_run
         call.result = agent_run.result

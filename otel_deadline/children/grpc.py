@@ -9,7 +9,7 @@ import grpc
 from otel_deadline._runtime import scope as _scope
 from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.scope import Scope
-from otel_deadline._runtime.terms import Stated
+from otel_deadline._runtime.terms import TermArguments
 from otel_deadline._runtime.values import Duration, duration, seconds
 from otel_deadline.children import shorter, timeout
 
@@ -21,7 +21,10 @@ _NO_DEADLINE = 1e9
 
 
 def limit(channel: grpc.Channel) -> grpc.Channel:
-    """Return a channel whose calls end with the budget of the run that is current at each."""
+    """Wrap `channel`, so that each call ends with the budget of the run that is current then.
+
+    A call for which no time is available raises `BudgetExhausted`.
+    """
     return grpc.intercept_channel(channel, _Interceptor())
 
 
@@ -30,14 +33,22 @@ def aio_interceptors() -> list[grpc.aio.ClientInterceptor]:
     return [_UnaryUnary(), _UnaryStream(), _StreamUnary(), _StreamStream()]
 
 
-def run(context: _Context, task: str, *, expect: str | None, enforce: bool = True, **terms: Unpack[Stated]) -> Scope:
-    """`od.run` for a handler: it ends no later than the call, and is cancelled if the caller hangs up."""
+def run(
+    context: _Context, task: str, *, expect: str | None, enforce: bool = True, **terms: Unpack[TermArguments]
+) -> Scope:
+    """`od.run` for a handler: it ends no later than the call, and is cancelled if the caller hangs up.
+
+    `context` is the handler's servicer context. The other arguments, and what is raised, are those of `od.run`.
+    """
     terms["timeout"] = _time_left(context, terms.get("timeout"))
     return _tied_to(context, _scope.run(task, expect=expect, detached=True, enforce=enforce, **terms))
 
 
 def accept(context: _Context, *, estimate: Duration | None = None, enforce: bool = True) -> Scope:
-    """`od.accept` for a handler whose caller passed `metadata=tuple(handoff.ticket.items())`."""
+    """`od.accept` for a handler whose caller passed `metadata=tuple(handoff.ticket.items())`.
+
+    `context` is the handler's servicer context. The other arguments, and what is raised, are those of `od.accept`.
+    """
     metadata: Any = context.invocation_metadata() or ()
     return _tied_to(
         context, _scope.accept(dict(metadata), timeout=_time_left(context), estimate=estimate, enforce=enforce)

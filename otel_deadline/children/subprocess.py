@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from otel_deadline._runtime.base_run import Handoff
 from otel_deadline._runtime.causes import RunCancelled
 from otel_deadline._runtime.clock import Clock
-from otel_deadline._runtime.context import current
-from otel_deadline._runtime.execution import Handoff
+from otel_deadline._runtime.run import current
 from otel_deadline._runtime.values import Duration, after, duration, earliest, seconds
 from otel_deadline.contract.ticket import NAME
 from otel_deadline.contract.vocabulary import SECOND
@@ -32,7 +32,15 @@ def run(
     check: bool = False,
     **options: Any,
 ) -> subprocess.CompletedProcess[Any]:
-    """`subprocess.run` within the budget. It also takes the options of `spawn`."""
+    """`subprocess.run` within the budget.
+
+    Args:
+        args, input, capture_output, check: As for `subprocess.run`.
+        **options: As for `spawn`.
+
+    Raises:
+        subprocess.CalledProcessError: `check` is set, and the process failed. It also raises what `spawn` does.
+    """
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} if capture_output else {}
     if input is not None:
         pipes["stdin"] = subprocess.PIPE
@@ -59,11 +67,20 @@ def spawn(
     env: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Iterator[subprocess.Popen[Any]]:
-    """`subprocess.Popen` as a block, which waits for the process. The child takes `handoff` by `od.accept(os.environ)`.
+    """`subprocess.Popen` as a block, which waits for the process.
 
-    When the budget ends, the run is cancelled or the block raises, the process and its descendants are terminated,
-    and killed after `grace`: by default half the margin, at most 5 s. The block then raises `TimeoutExpired`,
-    `RunCancelled` or its own exception.
+    When the budget ends, the run is cancelled or the block raises, the process and its descendants are terminated.
+
+    Args:
+        args, env, **options: As for `subprocess.Popen`.
+        handoff: Its ticket is put in the environment, where the child takes it with `od.accept(os.environ)`.
+        timeout: The most that the process may take. It gets less if less is available.
+        grace: The time between terminating and killing. By default half the margin, at most 5 s, or 1 s with no margin.
+
+    Raises:
+        BudgetExhausted: No time is available, so nothing was started.
+        subprocess.TimeoutExpired: The time ran out.
+        RunCancelled: The run was cancelled.
     """
     owner = current()
     clock = owner._clock if owner else Clock()
@@ -89,12 +106,12 @@ def spawn(
                     ends = earliest(ends, handoff._unit.deadline)
             process = stack.enter_context(subprocess.Popen(args, env=environment, **options))
         except BaseException:
-            if handoff:  # Nobody will come for it.
+            if handoff:  # No process will accept it, and it must not be reported as an orphan.
                 handoff.cancel()
             raise
         grouped = os.name == "posix" and bool(options.get("start_new_session") or options.get("process_group") == 0)
         child = _Child(process, grouped, patience, handoff)
-        stack.callback(child.outwait)
+        stack.callback(child.wait_until_stopped)
         if ends is not None:
             expired = subprocess.TimeoutExpired(args, round((ends - began) / SECOND, 3))
             stack.callback(clock.call_in_thread(ends, lambda: child.stop(expired)))
@@ -138,7 +155,7 @@ class _Child:
             self._killer = threading.Thread(target=self._kill, name="otel-deadline-kill", daemon=True)
             self._killer.start()
 
-    def outwait(self) -> None:
+    def wait_until_stopped(self) -> None:
         with self._lock:
             killer = self._killer
         if killer:

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import otel_deadline as od
 from otel_deadline import _guard, testing
-from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime import backend as _backend
 from otel_deadline.adapters import Route
 from tests.servers import Stage
 
@@ -107,7 +107,7 @@ def seen(processor):
 
 @pytest.fixture(autouse=True)
 def _no_processor_from_another_test(monkeypatch):
-    monkeypatch.setattr(_sink, "installed", [])
+    monkeypatch.setattr(_backend, "installed", [])
 
 
 @pytest.fixture(autouse=True)

@@ -145,8 +145,10 @@ class Play:
 @pytest.fixture
 def receipts(monkeypatch):
     """What is sent to the stage."""
-    sent, send = [], _processor._ExportingSink.send
-    monkeypatch.setattr(_processor._ExportingSink, "send", lambda sink, record: (sent.append(record), send(sink, record)))
+    sent, send = [], _processor._ExportingBackend.send
+    monkeypatch.setattr(
+        _processor._ExportingBackend, "send", lambda backend, record: (sent.append(record), send(backend, record))
+    )
     return sent
 
 

@@ -12,7 +12,7 @@ from pydantic_ai import Agent, DeferredToolRequests
 from pydantic_ai.models.test import TestModel as Model
 
 import otel_deadline as od
-from otel_deadline._runtime import sink as _sink
+from otel_deadline._runtime import backend as _backend
 from otel_deadline.adapters import Route, Tool
 from otel_deadline.adapters.pydantic_ai import PydanticAIInstrumentor
 from otel_deadline.instrumentation import DeadlineInstrumentor
@@ -115,10 +115,10 @@ def test_one_line_installs_everything_and_one_undoes_it(everything, provider, st
             kind(Spec([[("look", 1)], SECRET], {"look": lambda item: runs.append(od.current())})).call("async")
 
     everything.instrument(tracer_provider=provider, timeout=60)
-    assert len(_sink.installed) == 1
+    assert len(_backend.installed) == 1
     call_each()
     everything.uninstrument()
-    assert (_sink.installed, vars(Agent)["iter"]) == ([], before)
+    assert (_backend.installed, vars(Agent)["iter"]) == ([], before)
     call_each()
     assert [run and run.deadline is not None for run in runs] == [True] * 3 + [None] * 3
     until(

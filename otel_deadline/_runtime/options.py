@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 from otel_deadline._guard import warn_once
 from otel_deadline._runtime import values
-from otel_deadline._runtime.terms import Stated, Terms
+from otel_deadline._runtime.terms import CheckedTerms, TermArguments
 from otel_deadline._runtime.values import Duration
 from otel_deadline.contract.ticket import Ticket
 
@@ -25,7 +25,7 @@ class Tool:
     result: Fields = None
     """The same for the result. By default all but its IDs and timings."""
     polling: bool | Duration = False
-    """A repeated answer is a wait and no loop: for this long or, if True, until the deadline."""
+    """A repeated answer counts as waiting, and not as a loop: for this long or, if True, until the deadline."""
     needs: Duration | None = None
     """An enforced run refuses the call if less time is available."""
 
@@ -68,7 +68,7 @@ class Route:
         values.due("until", self.until, 0)
 
 
-class Given(TypedDict, total=False):
+class OptionArguments(TypedDict, total=False):
     """The keyword arguments of `instrument`."""
 
     timeout: Duration | None
@@ -82,7 +82,21 @@ class Given(TypedDict, total=False):
 
 
 class Options:
-    def __init__(self, **given: Unpack[Given]) -> None:
+    """An adapter's options, checked once and shared by all of its agent calls.
+
+    Args:
+        timeout, margin, estimate, stall_after: As for `otel_deadline.run`. They apply to a run that the adapter opens.
+            `timeout` is by default `OTEL_DEADLINE_TIMEOUT`.
+        enforce: True to hold such a run to its budget. By default `OTEL_DEADLINE_ENFORCE`, or else False.
+        model_needs: An enforced run refuses a model call if less time than this is available.
+        tools: How to read each tool's calls, by its name.
+        route: Takes an `Approval`, and returns its `Route` or None.
+
+    Raises:
+        TypeError, ValueError: An option is unknown, of the wrong type, or out of range.
+    """
+
+    def __init__(self, **given: Unpack[OptionArguments]) -> None:
         enforce = given.pop("enforce", None)
         self.enforce = _enforce_from_environment() if enforce is None else enforce
         self.model_needs = given.pop("model_needs", None)
@@ -96,9 +110,9 @@ class Options:
             raise TypeError("route must be a plain function, and not async")
         if "timeout" not in given:
             given["timeout"] = _timeout_from_environment()
-        self.terms: Stated = given  # type: ignore[assignment]
-        """Those of a run that an adapter opens."""
-        Terms.check("agent", None, self.terms)
+        self.terms: TermArguments = given  # type: ignore[assignment]
+        """The terms of a run that the adapter opens."""
+        CheckedTerms.check("agent", None, self.terms)
 
 
 def _timeout_from_environment() -> float | None:

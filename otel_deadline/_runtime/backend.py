@@ -1,4 +1,7 @@
-"""Where a run's receipts, span and time come from: the installed processor, a test's capture, or nothing."""
+"""A backend takes a run's receipts, and gives the run its tracer, clock and secret.
+
+A new run uses that of an open `testing.capture`, else that of the latest span processor, else one that drops receipts.
+"""
 
 import os
 from collections.abc import Callable
@@ -13,8 +16,8 @@ TRACER = "otel_deadline.run"
 """The scope of a run's own span. The bare `otel_deadline` is kept for receipts."""
 
 
-class Sink:
-    """With no processor installed, this one: budgets work and nothing is sent."""
+class Backend:
+    """This base class drops receipts. It serves when no processor is installed, so that budgets still work."""
 
     def __init__(self, provider: trace.TracerProvider | None = None, secret: str | bytes | None = None) -> None:
         self._provider = provider
@@ -38,7 +41,7 @@ class Sink:
     def tracer(self) -> trace.Tracer:
         if self.before_span:
             self.before_span()
-        if self._tracer is None:  # The global provider's stand-in follows one that is set later.
+        if self._tracer is None:  # Safe to keep: a proxy tracer switches to a provider that is set later.
             self._tracer = self.provider().get_tracer(TRACER)
         return self._tracer
 
@@ -47,14 +50,14 @@ class Sink:
         return secret if isinstance(secret, bytes) else secret.encode(errors="surrogateescape")
 
 
-NOWHERE = Sink()
-installed: list[Sink] = []
+NOWHERE = Backend()
+installed: list[Backend] = []
 """The processors that are not shut down. A new run writes to the latest, so no receipt is sent twice."""
-captures: list[Sink] = []
-own_capture: ContextVar[Sink | None] = ContextVar("otel_deadline.capture", default=None)
+captures: list[Backend] = []
+own_capture: ContextVar[Backend | None] = ContextVar("otel_deadline.capture", default=None)
 
 
-def active() -> Sink:
+def active() -> Backend:
     if capturing := captures[:]:
         own = own_capture.get()  # Tests that run side by side each keep their own.
         return own if own is not None and own in capturing else capturing[-1]

@@ -1,4 +1,8 @@
-"""What of a tool call is its content: the part that repeats in a loop, and differs in honest work."""
+"""Reduces a tool call to the part that repeats in a loop, and differs in honest work.
+
+JSON text is parsed, so that spacing and key order do not count. If the user's `Tool` chooses fields, only those are
+kept. Otherwise a result loses the fields that describe the call and not its answer, such as request IDs and timings.
+"""
 
 import dataclasses
 import json
@@ -8,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from otel_deadline.adapters._options import Fields, Tool
+from otel_deadline._runtime.options import Fields, Tool
 
 _ABOUT_THE_CALL = re.compile(
     r"(toolcall|tooluse|call|request|correlation|trace|span)id|pid|timestamp"
@@ -18,7 +22,7 @@ _DEEPEST = 3
 _NOTHING = object()
 
 
-def content(name: str, tool: Tool, arguments: object, result: object) -> object:
+def normalize(name: str, tool: Tool, arguments: object, result: object) -> object:
     result = _data(result)
     if tool.result is not None:
         result = _chosen(tool.result, result)

@@ -1,0 +1,402 @@
+"""One call of an agent, in any framework.
+
+As it begins, a call finds its run:
+
+| It begins | Its run is | Which ends |
+|---|---|---|
+| Outside any run | A new operation, or the paused one that it resumes | With the call |
+| Inside the application's run | That run, which it joins | When the application leaves it |
+| Inside another agent call | An inline handoff of that call's run | With the call |
+
+When the agent hands over to another, the next agent's work is a handoff of the call's run. The framework keeps one
+context throughout, so the context holds the call itself, as a proxy that points at the run that is at work.
+
+As it ends, a call works out its stop and gives it to the run's `CallEndings`, which decide the run's own stop.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Hashable
+from typing import Self, TypeVar, cast
+
+from opentelemetry import context as otel
+from opentelemetry.sdk.trace import Span
+
+from otel_deadline._guard import contain
+from otel_deadline._runtime import pauses, scope, values
+from otel_deadline._runtime.blocks import Step
+from otel_deadline._runtime.calls import CallTracker, ModelCall, ToolCall
+from otel_deadline._runtime.causes import BudgetExhausted, Stop
+from otel_deadline._runtime.context import RUN, Attachment, RunProxy, innermost, still_open
+from otel_deadline._runtime.options import Approval, Options, Route, Tool
+from otel_deadline._runtime.run import Run, current
+from otel_deadline._runtime.span import CAUSE
+from otel_deadline._runtime.terms import CheckedTerms
+from otel_deadline.contract.vocabulary import FINISHES, STOP_CAUSES
+
+_Hook = TypeVar("_Hook", bound=Callable[..., None])
+_Part = TypeVar("_Part", ToolCall, ModelCall)
+_ANY_TOOL = Tool()
+_FIRST_SPAN = ""
+
+
+def contained(hook: _Hook) -> _Hook:
+    """Decorate `hook`, a plain function that returns nothing, so that its exceptions are logged and not raised.
+
+    `BudgetExhausted` is still raised, because a refusal is meant to reach the agent.
+    """
+
+    @functools.wraps(hook)
+    def guarded(*args: object, **kwargs: object) -> None:
+        try:
+            hook(*args, **kwargs)
+        except BudgetExhausted:
+            raise
+        except Exception as error:
+            contain(f"follow an agent ({hook.__name__})", error)
+
+    return cast(_Hook, guarded)
+
+
+class AgentCall(RunProxy):
+    """One call of an agent, which an adapter tells what the framework does.
+
+    As a `with` block it makes its run current. Under `async with` it is also interrupted, with `TimeoutError`, when an
+    enforced budget ends. From callbacks, use `begin` and `end`, which make nothing current.
+
+    Args:
+        agent: The agent's name, which becomes the task of a run or handoff that the call opens.
+        options: The adapter's options. By default those of the environment.
+        resumes: The `pause_key` of the paused call that this one continues.
+    """
+
+    run: Run
+    """The run that it opened or joined, once it has begun."""
+    ending: Stop | None = None
+    """Set it to say how the agent ended, if it is going to return without an exception."""
+    output: object = None
+    """Set it to the agent's answer, which is progress for a run that the call has joined."""
+    steps = 0
+    """The model calls so far."""
+    limit: int | None = None
+    """Set it to the framework's limit on steps."""
+    pause_key: Hashable = None
+    """Set it to what the call that continues this one, after a pause, will pass as `resumes`."""
+    in_background = False
+    """Set it if the agent's loop is a task of the framework's, which goes on when the caller leaves."""
+    suspended = False
+    """Whether it is a stream that has yielded, and waits for its consumer."""
+    ended = False
+    _step: Step | None = None
+
+    def __init__(self, agent: str, options: Options | None = None, *, resumes: Hashable = None) -> None:
+        self.agent = agent
+        self.options = options or Options()
+        self.resumes = resumes
+        self._calls = CallTracker()
+        self._approvals: dict[str, tuple[str, object]] = {}
+        self._routes: dict[str, Route | None] = {}
+        self._outermost: AgentCall = self
+        self._active_agent = agent
+        self._agent_spans: dict[str, Span] = {}
+
+    # Beginning.
+
+    def begin(self, parent: "AgentCall | Run | None" = None) -> Self:
+        """Open or join a run, without making it current, and return this call.
+
+        Args:
+            parent: The agent call or run that this call is part of. By default the current one, if any.
+        """
+        outer = parent or innermost()
+        run: Run | None = still_open(outer)
+        self._joined = False
+        if run is None:
+            paused, enforce = pauses.remembered.pop(self.resumes, None), self.options.enforce
+            if paused:
+                run = scope.resume(paused.ticket, enforce=enforce).open()
+            else:
+                run = scope.run(self.agent, expect=None, detached=True, enforce=enforce, **self.options.terms).open()
+        elif isinstance(outer, AgentCall) and not outer.ended:
+            self._outermost = outer._outermost
+            run = self._open_handoff(run, self.agent)
+        else:
+            self._joined = True
+        self.run = self._fallback = run
+        with run._writer.lock:
+            self._endings = run._call_endings()
+            self._endings.begin(self)
+            pauses.close_waits(run, self.resumes or self.pause_key)  # It was answered, or new input has dropped it.
+        return self
+
+    def _open_handoff(self, parent: Run, agent: str) -> Run:
+        resuming = self.resumes is not None or self._outermost.resumes is not None
+        replaces = pauses.take_paused_handoff(parent, agent) if resuming else None
+        terms = CheckedTerms.check(agent, None, {"stall_after": values.seconds(parent._unit.stall_after)})
+        return scope.inline(terms, parent.enforce, parent, replaces)
+
+    def __enter__(self) -> Self:
+        self.begin()
+        context = otel.set_value(RUN, self) if self._joined else self.run._span.context_for(self)
+        self._attachment = Attachment(self, context)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.end(error)
+        finally:
+            self._attachment.undo()
+
+    async def __aenter__(self) -> Self:
+        self.__enter__()
+        if self.run.enforce:
+            try:
+                self._step = await self.run.step(self.agent).__aenter__()
+            except BaseException as refusal:
+                self.__exit__(None, refusal, None)
+                raise
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if self._step:
+                await self._step.__aexit__(None, error, None)
+        except BaseException as interruption:
+            error = interruption
+            raise
+        finally:
+            self.__exit__(None, error, None)
+
+    # Working.
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the call has begun, and neither it nor its run has ended."""
+        return not (self.ended or self._fallback is None or self.run._closed)
+
+    @property
+    def out_of_time(self) -> bool:
+        """Whether its run's budget has ended, so that a timeout now is the budget's and not a tool's own."""
+        return self.run._clock.reached(self.run._cutoff)
+
+    @property
+    def _active_run(self) -> Run:
+        """The call's run or, after `hand_over`, the handoff of the agent that is at work."""
+        return cast(Run, self._fallback)
+
+    def begin_model(self, name: str | None = None, *, admit: bool = True) -> ModelCall:
+        """Begin a model call, and count it as a step.
+
+        Args:
+            name: The model's name.
+            admit: False if this is no place to raise, or if you have called `admit` already.
+
+        Raises:
+            BudgetExhausted: The run is enforced, and has no time for the call.
+        """
+        if admit:
+            self.admit()
+        self.steps += 1
+        return self._track(ModelCall(self._calls, self._active_run, name))
+
+    def begin_tool(self, name: str, arguments: object = None, *, admit: bool = True) -> ToolCall:
+        """Begin a tool call.
+
+        Args:
+            name: The name under which the tool is registered, and never one that the model made up.
+            arguments: Its arguments, as values or as JSON text.
+            admit: As for `begin_model`.
+
+        Raises:
+            BudgetExhausted: The run is enforced, and has no time for the call.
+        """
+        if admit:
+            self.admit(name)
+        tool = self.options.tools.get(name, _ANY_TOOL)
+        return self._track(ToolCall(self._calls, self._active_run, name, arguments, tool))
+
+    def _track(self, call: _Part) -> _Part:
+        if self.ended:  # A thread or task that the agent left behind.
+            call.discard()
+        return call
+
+    def admit(self, tool: str | None = None) -> None:
+        """Raise `BudgetExhausted` if an enforced run has no time for `tool` or, with none named, for the model."""
+        if self.run.enforce and self.is_open:
+            needs = self.options.model_needs if tool is None else self.options.tools.get(tool, _ANY_TOOL).needs
+            if needs or self.run.cancelled or not self.run.available:
+                with self.run.step(tool or "model", needs=needs):
+                    pass
+
+    def progress(self, name: str, arguments: object, result: object) -> None:
+        """Report work that is no tool call, such as a graph's node. It never raises.
+
+        Args:
+            name: What did the work. The user's `Tool` of that name applies, if there is one.
+            arguments: What it was given.
+            result: What it returned.
+        """
+        if self.is_open:
+            self._calls.record(self._active_run, name, self.options.tools.get(name, _ANY_TOOL), arguments, result)
+
+    @contained
+    def hand_over(self, agent: str) -> None:
+        """Say that `agent` is now at work. That begins a handoff to it, and ends the handoff to the agent before.
+
+        Naming the agent that is at work already does nothing. It never raises.
+        """
+        if agent != self._active_agent and self.is_open:
+            self._calls.stop_polling()
+            if (before := self._active_run) is not self.run:
+                self._stamp("natural_finish", [self._active_agent])
+                before.stop("natural_finish", condition="handoff")
+                before.close()
+            self._active_agent = agent
+            self._fallback = self.run if agent == self.agent else self._open_handoff(self.run, agent)
+
+    # Pausing.
+
+    def pause(self, approval_id: str, name: str, request: object = None) -> None:
+        """Say that the agent is stopping for an approval. The run pauses when the call ends.
+
+        Args:
+            approval_id: The framework's ID for it. A second call with the same ID does nothing.
+            name: The registered tool or node that needs it.
+            request: The framework's own object, for the user's `route` function.
+        """
+        self._approvals.setdefault(approval_id, (name, request))
+
+    @property
+    def pausing(self) -> bool:
+        """Whether `pause` has been called."""
+        return bool(self._approvals)
+
+    @property
+    def follows_pause(self) -> bool:
+        """Whether this process remembers a pause under `pause_key`, and no run is current."""
+        return self.pause_key in pauses.remembered and current() is None
+
+    def check_pause(self, open_approvals: Collection[str]) -> None:
+        """Before `begin`, compare the remembered pause with the framework's state, where a `pause_key` is used again.
+
+        If its approvals are no longer open, another process has answered them, and the pause is forgotten. If they are
+        open and this call does not resume, new input has dropped them, and the paused run is stopped as cancelled.
+
+        Args:
+            open_approvals: The IDs of the approvals that the framework still waits for.
+        """
+        if (paused := pauses.remembered.get(self.pause_key)) is None:
+            return
+        if paused.approvals.isdisjoint(open_approvals):
+            if self.resumes is not None:
+                pauses.remembered.pop(self.resumes, None)
+        elif self.resumes is None and pauses.remembered.pop(self.pause_key, None) is not None:
+            with scope.resume(paused.ticket, enforce=False) as dropped:
+                dropped.stop("cancelled", condition="new_input")
+
+    def _pause_runs(self, stop: Stop) -> None:
+        outermost, routed = self._outermost, []
+        for key, (name, request) in self._approvals.items():
+            ticket = outermost.run.ticket
+            approval = Approval(agent=self._active_agent, name=name, id=key, request=request, ticket=ticket)
+            if key not in outermost._routes:  # Each agent above the one that asked pauses too. Route it only once.
+                outermost._routes[key] = pauses.ask_route(self.options.route, approval)
+            routed.append((approval, outermost._routes[key]))
+        for run in dict.fromkeys([self._active_run, self.run]):
+            pauses.open_waits(run, self.pause_key or self, stop, routed)
+            if run is not outermost.run:
+                pauses.await_replacement(run)
+        if outermost is self and not self._joined and self.pause_key is not None:
+            pauses.remember(self.pause_key, self.run, self._approvals)
+
+    # Ending.
+
+    def explain(self, error: BaseException | None) -> Stop | None:
+        """How the agent ended, or None to let the exception decide. Override it to read the framework's own signs.
+
+        Args:
+            error: The exception that ended the call, if any.
+        """
+        if error is not None:
+            return None
+        return Stop("approval_required") if self.pausing else self.ending
+
+    def is_tool_error(self, error: BaseException) -> bool:
+        """Whether `error` came from a tool. Override it if the framework wraps a tool's exception in its own."""
+        return error in self._calls.tool_errors
+
+    def on_span_start(self, span: Span) -> None:
+        """Keep the framework's agent spans: the first span of the call, and any that is named after an agent."""
+        if not self._agent_spans:
+            self._agent_spans[_FIRST_SPAN] = span
+        elif span.name.removeprefix("invoke_agent ") == self._active_agent:
+            self._agent_spans[self._active_agent] = span
+
+    @contained
+    def stamp_ending(self, error: BaseException | None = None) -> None:
+        """Put the stop cause on the framework's agent span now, if the framework will end that span before `end`.
+
+        Args:
+            error: The exception that is ending the call, if any.
+        """
+        stop = self.run._stated_stop(error) or self._stop_for(error)
+        self._stamp(stop.cause, [_FIRST_SPAN, self._active_agent])
+
+    def _stamp(self, cause: str, names: list[str]) -> None:
+        for name in names:
+            if (span := self._agent_spans.get(name)) and span.is_recording():
+                span.set_attribute(CAUSE, cause)
+
+    def _stop_for(self, error: BaseException | None) -> Stop:
+        try:
+            if stop := self.explain(error):
+                values.choice("cause", stop.cause, STOP_CAUSES)
+        except Exception as fault:
+            contain("tell how an agent ended", fault)
+            stop = None
+        if stop is None:
+            stop = self.run._shown_by(error)
+            if stop.cause == "step_limit":  # It may be a sub-agent's limit, so this call's counts do not apply.
+                return stop
+            if error and stop.cause in ("error", "timeout") and self.is_tool_error(error):
+                stop = stop if stop.cause == "timeout" and self.out_of_time else Stop("tool_error")
+        steps = self.steps if stop.steps is None else stop.steps
+        limit = self.limit if stop.limit is None else stop.limit
+        if stop.cause == "step_limit" and steps != limit:  # The framework has counted other calls' steps too.
+            return stop._replace(steps=None, limit=limit)
+        return stop._replace(steps=steps, limit=limit, done_at=steps if stop.cause == "done_tool" else None)
+
+    def end(self, error: BaseException | None = None) -> None:
+        """End the call, with its open tool and model calls, and the run if it opened one. Only the first time counts.
+
+        Args:
+            error: The exception that ended it, if any.
+        """
+        if self.ended or self._fallback is None:
+            return
+        stop = Stop("error")
+        try:
+            found = self._stop_for(error)
+            stop = found._replace(condition=values.label("condition", found.condition))
+            self._stamp((self.run._stated_stop(error) or stop).cause, [_FIRST_SPAN, self._active_agent])
+            if self.is_open:
+                self._record_ending(stop)
+        except Exception as fault:
+            contain("end an agent's call", fault)
+        finally:
+            self.ended, self._agent_spans = True, {}
+            self._calls.discard_open()
+            if (handoff := self._active_run) is not self.run:
+                handoff._stop = handoff._stated_stop(error) or stop
+                handoff.close(error)
+            self._fallback = self.run
+            with self.run._writer.lock:
+                self._endings.end(self, stop, error)
+            if not self._joined:
+                self.run.close(error)
+
+    def _record_ending(self, stop: Stop) -> None:
+        self._calls.stop_polling(TimeoutError() if stop.cause == "timeout" else None)
+        if stop.cause == "approval_required":
+            self._pause_runs(stop)
+        elif self._joined and stop.cause in FINISHES and self.output is not None:
+            self.run.progress((self.agent, self.output))  # Else a batch of agents that use no tool would seem to hang.

@@ -1,0 +1,273 @@
+"""How a run begins, how a cancel spreads from it, and how it ends.
+
+A run begins by opening its span and writing `started` or `accepted`. It keeps the IDs of its open handoffs. A cancel
+writes `cancel_requested` for each of them, and also cancels those that are running in this process.
+
+Closing a run writes one `stopped`. Its cause is the first of these that there is:
+
+1. What the application stated with `Run.stop`. A stated finish does not count if an exception then leaves the block.
+2. How the agent calls in the run ended, if an adapter watched any (see `endings`).
+3. What the exception that leaves the block shows (see `causes`), or else a natural finish.
+
+The writer's lock guards a run's state.
+"""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime
+from typing import cast
+from weakref import WeakValueDictionary
+
+from otel_deadline._runtime import values
+from otel_deadline._runtime.backend import Backend, active
+from otel_deadline._runtime.causes import Stop, stop_shown_by
+from otel_deadline._runtime.clock import Clock
+from otel_deadline._runtime.context import ContextEntry, innermost, still_open
+from otel_deadline._runtime.endings import CallEndings
+from otel_deadline._runtime.progress import Progress
+from otel_deadline._runtime.span import FINGERPRINT, RunSpan
+from otel_deadline._runtime.terms import CheckedTerms
+from otel_deadline._runtime.values import Attributes, Duration, earliest
+from otel_deadline._runtime.writer import Draft, Writer, new_id, new_number
+from otel_deadline.contract.digest import digest
+from otel_deadline.contract.ticket import Ticket, UnitContext
+from otel_deadline.contract.vocabulary import FINISHES, PAUSES, SECOND
+
+open_runs: WeakValueDictionary[tuple[str, str | None], "BaseRun"] = WeakValueDictionary()
+"""The open runs of this process, by operation and handoff, so that a cancel reaches them."""
+_CANCEL_CHILDREN = ("timeout", "cancelled")
+"""A run that stops for one of these causes cancels its open handoffs."""
+
+
+def backend_and_clock(unit: UnitContext) -> tuple[Backend, Clock]:
+    """Where to write for a unit, and by which clock.
+
+    Inside a run of the same operation they are that run's, so that receipts keep their order if the wall clock jumps.
+    """
+    run: BaseRun | None = still_open(innermost())
+    if run is not None and run._unit.operation == unit.operation:
+        return run._writer.backend, run._clock
+    backend = active()
+    return backend, backend.clock()
+
+
+class BaseRun(ContextEntry):
+    """The state of one execution of a unit. `Run`, its only subclass, adds the methods that applications call."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        clock: Clock,
+        unit: UnitContext,
+        opening: Draft,
+        *,
+        enforce: bool,
+        outer: "BaseRun | None" = None,
+        inline: bool = False,
+        cutoff: int | None = None,
+        new_trace: bool = False,
+        fresh: bool = True,
+    ) -> None:
+        self._clock = clock
+        self._key = bytes.fromhex(unit.key)
+        self._enforce = enforce
+        self._cutoff = earliest(cutoff, None if unit.deadline is None else unit.deadline - unit.margin)
+        """When work must end: where the margin begins, or sooner if the run began inside a step."""
+        self._parent: BaseRun | None = outer if inline else None
+        self._resumable = not fresh
+        """Whether a key or a ticket ties it to earlier or later executions."""
+        self._ticket: Ticket | None = None
+        self._fallback = outer
+        self._closed = self._cancelled = False
+        self._stop: Stop | None = None
+        self._endings: CallEndings | None = None
+        """How the agent calls in this run ended, if an adapter watched any."""
+        self._interrupted_wait: tuple[int, Attributes] | None = None
+        """The last wait that an exception ended, and when."""
+        self._handoffs: dict[str, None] = {}
+        """The IDs of its handoffs that are open, as far as this process knows, in order."""
+        self._cancelled_handoffs: set[str] = set()
+        self._generator = None
+        self._on_cancel: set[Callable[[], None]] = set()
+
+        self._span = RunSpan(unit, clock)
+        self._span.start(backend, opening.link, new_trace)
+        own = self._span.span_context
+        trace_id = own.trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
+        self._writer: Writer = Writer(backend, clock, unit, trace_id, own.span_id)
+        self._progress = Progress(self._writer, opening.time, unit.stall_after, fresh)
+        self._opening_id = span_id = self._writer.open(opening)
+        self._unit = unit if unit.origin else unit.created_by(trace_id, span_id)
+        open_runs[unit.operation, unit.handoff] = self
+        if self._parent and unit.handoff:
+            with self._parent._writer.lock:
+                self._parent._handoffs[unit.handoff] = None
+                self._cancelled = self._parent._cancelled
+
+    def _delegate(self, terms: CheckedTerms, more: Attributes, parent: UnitContext | None = None) -> UnitContext:
+        parent = parent or self._unit
+        unit, facts = terms.start_at(self._clock.now(), parent, new_id(8))
+        span_id = self._writer.write(
+            "delegated", {"handoff.id": unit.handoff, "handoff.parent_id": parent.handoff, **facts, **more}
+        )
+        return unit.created_by(self._writer.trace_id, span_id)
+
+    def _record_progress(
+        self,
+        fingerprint: str | None,
+        estimate: int | None = None,
+        done: float | None = None,
+        total: float | None = None,
+    ) -> bool:
+        if fingerprint:
+            self._span.stamp = {**self._span.stamp, FINGERPRINT: fingerprint}
+        return self._progress.report(fingerprint, estimate, done, total)
+
+    def _wait_facts(
+        self,
+        kind: str,
+        name: str | None,
+        until: datetime | Duration | None = None,
+        owner: str | None = None,
+        resume_ref: object = None,
+    ) -> Attributes:
+        return {
+            "wait.kind": kind,
+            "wait.name": values.label("name", name),
+            "wait.owner": values.label("owner", owner),
+            "wait.until": values.rfc3339(values.due("until", until, self._clock.now())),
+            "wait.resume_ref": None if resume_ref is None else digest(self._key, b"resume", resume_ref),
+        }
+
+    def _call_endings(self) -> CallEndings:
+        """Call with the lock held."""
+        if self._endings is None:
+            self._endings = CallEndings()
+        return self._endings
+
+    def cancel(self) -> None:
+        """Cancel this run and its inline children, and ask its open handoffs to cancel.
+
+        `run.cancelled` turns true, further steps are refused, and `async with` blocks raise `RunCancelled`.
+        """
+        with self._writer.lock:
+            self._cancelled = True
+            handoffs = list(self._handoffs)
+        for handoff in handoffs:
+            self._cancel_handoff(handoff)
+        for callback in self._on_cancel.copy():
+            callback()
+
+    def _when_cancelled(self, callback: Callable[[], None]) -> None:
+        self._on_cancel.add(callback)
+        if self._cancelled:
+            callback()
+
+    def _cancel_handoff(self, handoff: str) -> None:
+        with self._writer.lock:
+            if handoff in self._cancelled_handoffs:
+                return
+            self._cancelled_handoffs.add(handoff)
+            self._handoffs.pop(handoff, None)
+            self._writer.write("cancel_requested", {"handoff.id": handoff})
+        if child := open_runs.get((self._unit.operation, handoff)):
+            child.cancel()
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End a run that was begun with `Scope.open`. Only the first call counts.
+
+        Args:
+            error: The exception that ended its work, if any. It decides the stop cause as if it had left a block.
+        """
+        self._close(error, still_attached=False)
+
+    def _close(self, error: BaseException | None, *, still_attached: bool) -> None:
+        """`still_attached` says that the caller's context may still hold this run, and so needs its `_fallback`."""
+        writer, unit = self._writer, self._unit
+        if self._endings:
+            self._endings.end_abandoned()
+        with writer.lock:
+            if self._closed:
+                return
+            if not (self._parent or still_attached):
+                self._fallback = None  # A task that outlives this run must not join the run around it.
+            self._closed, self._generator = True, None
+        if open_runs.get((unit.operation, unit.handoff)) is self:
+            open_runs.pop((unit.operation, unit.handoff), None)
+        shown = self._shown_by(error)
+        stated = self._stated_stop(error)
+        stop = stated or shown
+        if not writer.inherited and (stop.cause in _CANCEL_CHILDREN or shown.cause in _CANCEL_CHILDREN):
+            self.cancel()
+        endings, self._endings = self._endings, None
+        if endings and not stated:
+            stop = endings.stop(error, shown, writer.verified)
+        # A forked child that has written nothing is only leaving its parent's block, and must not report a stop.
+        if writer.opened or writer.held:
+            self._reopen_wait(stop)
+            writer.write(
+                "stopped",
+                {
+                    "stop.cause": stop.cause,
+                    "stop.condition": stop.condition,
+                    "steps.count": stop.steps,
+                    "steps.limit": stop.limit,
+                    "steps.done_at": stop.done_at,
+                },
+            )
+        if self._parent and stop.cause not in PAUSES:
+            self._parent._handoffs.pop(cast(str, unit.handoff), None)
+        if not writer.inherited:
+            self._span.end(stop, error)
+
+    def _stated_stop(self, error: BaseException | None) -> Stop | None:
+        """What the application said with `Run.stop`, unless it said that it had finished and then raised."""
+        stop = self._stop
+        # `GeneratorExit` only means that the consumer of a finished stream did not ask for more.
+        if stop is None or stop.cause not in FINISHES or error is None or isinstance(error, GeneratorExit):
+            return stop
+        return stop if stop_shown_by(error).cause in FINISHES else None
+
+    def _shown_by(self, error: BaseException | None) -> Stop:
+        shown = stop_shown_by(error)
+        if self._enforce:
+            if self._cancelled and shown.cause == "natural_finish":  # The code saw `run.cancelled`, and returned.
+                return Stop("cancelled")
+            if isinstance(error, asyncio.CancelledError) and self._clock.reached(self._cutoff):
+                return Stop("timeout")  # An outer block with the same budget has cancelled the task.
+        return shown
+
+    def _reopen_wait(self, stop: Stop) -> None:
+        """Open a wait again if the run timed out or paused in it.
+
+        The exception closed the wait on its way out. Left so, the run would seem to have ended while it was working.
+        """
+        if self._interrupted_wait and stop.cause in ("timeout", "approval_required"):
+            ended, facts = self._interrupted_wait
+            if self._clock.now() - ended <= self._unit.margin + SECOND:
+                self._writer.write("waiting", {"wait.id": new_id(8), **facts})
+
+
+class Handoff:
+    """One attempt to delegate part of the work. Made by `Run.delegate`."""
+
+    def __init__(self, sender: BaseRun, unit: UnitContext) -> None:
+        self._sender = sender
+        self._unit = unit
+
+    @property
+    def id(self) -> str:
+        """The handoff's ID, as spans and the stage show it."""
+        return cast(str, self._unit.handoff)
+
+    @property
+    def ticket(self) -> Ticket:
+        """Put it in the message for the recipient. Whoever holds it can write for this handoff."""
+        return self._unit.ticket()
+
+    def cancel(self) -> None:
+        """Record that the recipient is asked to stop. One in another process must be told by the application."""
+        self._sender._cancel_handoff(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Handoff {self._unit.task!r} id={self.id}>"

@@ -1,0 +1,95 @@
+"""What an adapter for a task queue needs beyond `Run`: delayed handoffs, and waits that end in another process."""
+
+from datetime import datetime
+from typing import Unpack, cast
+
+from otel_deadline._runtime import values
+from otel_deadline._runtime.base_run import BaseRun, Handoff
+from otel_deadline._runtime.run import Run
+from otel_deadline._runtime.terms import CheckedTerms, TermArguments
+from otel_deadline._runtime.values import Attributes, Duration
+from otel_deadline.contract.ticket import UnitContext
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS
+
+
+def now(run: Run) -> datetime:
+    """The time by the clock of `run`, which under `testing.capture` is the fake one."""
+    return values.to_datetime(run._clock.now())
+
+
+def delegate(
+    run: Run,
+    task: str,
+    /,
+    *,
+    expect: str | None = None,
+    accept_within: Duration | None = None,
+    delay: Duration = 0,
+    replaces: str | None = None,
+    parent: UnitContext | None = None,
+    **terms: Unpack[TermArguments],
+) -> Handoff:
+    """`Run.delegate` for a queue.
+
+    Args:
+        run: The run that sends the task.
+        task, expect, accept_within, **terms: As for `Run.delegate`.
+        delay: How long the queue holds the task back. It is added to `timeout` and to `accept_within`.
+        replaces: The ID of the handoff that this one retries.
+        parent: The unit whose handoff this is, from `contract.ticket.read`, if `run` only sends it on that unit's
+            behalf, as one step of a chain sends the next. Cancelling `run` then does not cancel the handoff.
+
+    Raises:
+        TypeError, ValueError: An argument is unknown, of the wrong type, or out of range.
+    """
+    checked = CheckedTerms.check(task, expect, terms)
+    window = values.duration("accept_within", accept_within)
+    if held := values.duration("delay", delay):
+        window = held + (DEFAULT_TERMS["accept_within"] if window is None else window)
+        if checked.timeout is not None:
+            checked = checked._replace(timeout=checked.timeout + held)
+    more: Attributes = {"accept_within": values.seconds(window), "handoff.replaces": replaces}
+    with run._writer.lock:
+        handoff = Handoff(run, run._delegate(checked, more, parent))
+        if parent is None:
+            run._handoffs[handoff.id] = None
+    return handoff
+
+
+def begin_wait(run: Run, wait_id: str, name: str, *, until: datetime | Duration | None = None) -> None:
+    """Begin a wait that may outlast this process, such as the pause before a retry.
+
+    Args:
+        run: The run that waits.
+        wait_id: A label that no other wait has. Send it along to whoever will call `end_wait`.
+        name: What it waits for.
+        until: When the wait should end: an instant, or a time from now.
+
+    Raises:
+        TypeError, ValueError: An argument is of the wrong type, or out of range.
+    """
+    facts = run._wait_facts("dependency", name, until)
+    run._writer.write("waiting", {"wait.id": values.label("wait_id", wait_id), **facts})
+
+
+def end_wait(run: Run, wait_id: str) -> None:
+    """End the wait that an earlier execution of `run` began as `wait_id`. Raises `TypeError` if that is no label."""
+    run._writer.write("resumed", {"wait.id": values.label("wait_id", wait_id)})
+
+
+def fail_unless_resumable(run: Run, condition: str) -> None:
+    """Say that the work will be tried again from the start, by an attempt that is given no ticket.
+
+    An operation that has a `key=`, or was entered by a ticket, can go on in that attempt, and is left alone. Any other
+    ends here, so it and the inline handoffs down to `run` will stop as `error`.
+
+    Args:
+        run: The innermost run of the attempt that is being given up.
+        condition: A label for the stop.
+    """
+    nested: list[BaseRun] = [run]
+    while parent := nested[-1]._parent:
+        nested.append(parent)
+    if nested[-1]._unit.handoff is None and not nested[-1]._resumable:
+        for each in nested:
+            cast(Run, each).stop("error", condition=condition)
