@@ -1,7 +1,7 @@
 from rich.cells import cell_len
 
 from otel_deadline.judge import FINDINGS, VERDICTS
-from otel_deadline_processor.cli.table import table
+from otel_deadline_processor.outputs.table import table
 
 OPERATION = "0123456789abcdef" * 2
 

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from otel_deadline_processor.cli.client import Client
+from otel_deadline_processor.client import Client
 from otel_deadline_processor.errors import SetupError, Unavailable
 from tests.servers import Stage, free_port
 from tests.terminal.conftest import command

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from otel_deadline_processor.cli.table import line_width, table, verdict_of, wrapped
+from otel_deadline_processor.outputs.table import line_width, table, verdict_of, wrapped
 from otel_deadline_processor.outputs.wording import Json, counted
 
 _ROOM_FOR_BOTH = 110

@@ -15,8 +15,8 @@ def demo(
     ] = "127.0.0.1:0",
 ) -> None:
     """Watch a stage judge real agents. Needs no Collector, Docker or key."""
+    from otel_deadline_processor.access import is_loopback
     from otel_deadline_processor.demo.show import run
-    from otel_deadline_processor.web.access import is_loopback
     from otel_deadline_processor.web.ports import Address
 
     if not is_loopback(Address.parse("--http", http).host):

@@ -10,7 +10,7 @@ import typer
 from otel_deadline_processor.cli.options import option
 
 if TYPE_CHECKING:
-    from otel_deadline_processor.cli.client import Client
+    from otel_deadline_processor.client import Client
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 
@@ -27,8 +27,8 @@ OperationId = Annotated[str, typer.Argument(metavar="ID", help="An operation's I
 
 def connect(url: str) -> "Client":
     """A client for the stage at `url`, with the environment's read token. Raises `SetupError` for a bad one."""
-    from otel_deadline_processor.cli.client import Client
-    from otel_deadline_processor.web.access import read_token
+    from otel_deadline_processor.access import read_token
+    from otel_deadline_processor.client import Client
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # Labels are in any script, whatever the terminal can show.
         sys.stdout.reconfigure(errors="backslashreplace")

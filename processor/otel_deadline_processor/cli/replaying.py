@@ -12,12 +12,12 @@ from typing import Any
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import judge
 from otel_deadline_processor.cli.changes import changes_table
-from otel_deadline_processor.cli.table import table
 from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, pinned_lookup, trial
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.ingest import Batch, Keys
 from otel_deadline_processor.ingest.files import read_file
+from otel_deadline_processor.outputs.table import table
 from otel_deadline_processor.outputs.views import describe, instant
 from otel_deadline_processor.outputs.wording import printable
 from otel_deadline_processor.store.records import pack, unpack_receipts

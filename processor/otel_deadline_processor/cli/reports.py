@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from otel_deadline_processor.cli.table import line_width, table
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.outputs import wording
+from otel_deadline_processor.outputs.table import line_width, table
 from otel_deadline_processor.outputs.wording import Entry, Json, printable
 
 _ROOM_FOR_SERVICES = 100

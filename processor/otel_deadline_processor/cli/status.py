@@ -58,7 +58,7 @@ def status(
 
 def _watch(ask: Callable[[], dict[str, Any]], report: Callable[[Any], str], *, as_json: bool) -> None:
     """Redraw on a terminal; elsewhere, print again when more than the time has changed. An outage does not end it."""
-    from otel_deadline_processor.cli.screen import Screen
+    from otel_deadline_processor.outputs.screen import Screen
 
     shown = None
     with Screen(redraw=not as_json) as screen:

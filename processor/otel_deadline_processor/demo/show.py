@@ -8,11 +8,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from otel_deadline_processor.cli.client import Client
-from otel_deadline_processor.cli.screen import Screen
-from otel_deadline_processor.cli.table import table
+from otel_deadline_processor.client import Client
 from otel_deadline_processor.demo.processes import Processes
 from otel_deadline_processor.errors import SetupError, Unavailable
+from otel_deadline_processor.outputs.screen import Screen
+from otel_deadline_processor.outputs.table import table
 
 Units = Sequence[dict[str, Any]]
 

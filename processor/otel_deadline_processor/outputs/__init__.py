@@ -1,1 +1,1 @@
-"""What leaves the stage: JSON views, metrics and verdict spans."""
+"""What leaves the stage: JSON views, text for the page and the terminal, metrics and verdict spans."""

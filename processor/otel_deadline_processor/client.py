@@ -7,9 +7,9 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from otel_deadline_processor.access import is_loopback
 from otel_deadline_processor.errors import SetupError, Unavailable
 from otel_deadline_processor.outputs.wording import printable
-from otel_deadline_processor.web.access import is_loopback
 
 _TIMEOUT = 30
 
