@@ -11,7 +11,7 @@ from typing import Any
 
 from otel_deadline import register_cause
 from otel_deadline.adapters._extras import extra
-from otel_deadline.integration import AgentCall, ModelCall, Options, Stop, own_timeout
+from otel_deadline.integration import AgentCall, Options, Stop, own_timeout
 
 with extra("pydantic-ai"):
     from pydantic_ai import Agent, AgentRun, AgentRunResult, DeferredToolRequests, RunContext, exceptions
@@ -44,7 +44,6 @@ class _Call(AgentCall):
     result: AgentRunResult[Any] | None = None
     context: RunContext[Any] | None = None
     output_tools: Collection[Any] = ()
-    request: ModelCall | None = None
 
     def is_tool_error(self, error: BaseException) -> bool:
         return super().is_tool_error(error) or isinstance(error, exceptions.ToolRetriesExceeded)
@@ -112,22 +111,11 @@ class Deadline(AbstractCapability[Any]):
         call.stamp_ending()
         return result  # type: ignore[no-any-return]
 
-    async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        # Not in `wrap_model_request`, which also runs for a request that another capability answers from a cache.
-        self.call.request = self.call.begin_model(request_context.model.model_name)
-        self.call.output_tools = request_context.model_request_parameters.output_tools
-        return request_context
-
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
-        try:
-            response = await handler(request_context)
-        except BaseException as error:
-            if self.call.request:
-                self.call.request.end(error=error)
-            raise
-        if self.call.request:
-            self.call.request.end(response)
-        return response
+        self.call.output_tools = request_context.model_request_parameters.output_tools
+        with self.call.begin_model(request_context.model.model_name) as request:
+            request.result = await handler(request_context)
+        return request.result
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any

@@ -5,7 +5,7 @@ from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
@@ -70,7 +70,9 @@ def spans():
 
 @pytest.fixture
 def provider(spans):
-    provider = TracerProvider(shutdown_on_exit=False)
+    # OpenInference adds attributes for each message. Past the default limit they evict the oldest, which is the stamp,
+    # and whether a looping agent gets that far depends on how soon the stage sweeps.
+    provider = TracerProvider(shutdown_on_exit=False, span_limits=SpanLimits(max_span_attributes=10_000))
     provider.add_span_processor(SimpleSpanProcessor(spans))
     yield provider
     provider.shutdown()
