@@ -171,7 +171,8 @@ function objectText(value: any, write: (member: unknown) => string): string {
   const keys = Object.keys(value).filter((key) => value[key] !== undefined);
   // A response, stream or promise keeps its content out of sight, as does a class that has only private fields.
   const isOpaque = Symbol.toStringTag in value || Symbol.asyncIterator in value;
-  if (isOpaque || (!keys.length && value.constructor && value.constructor !== Object)) throw new TypeError("unreadable");
+  const isEmptyInstance = !keys.length && value.constructor && value.constructor !== Object;
+  if (isOpaque || isEmptyInstance) throw new TypeError("unreadable");
   // JavaScript sorts by UTF-16 unit, which differs from the order of code points only if there are surrogates.
   keys.sort(keys.some((key) => /[\ud800-\udfff]/.test(key)) ? (a, b) => Buffer.compare(utf8(a), utf8(b)) : undefined);
   return `{${join(keys.map((key) => `${JSON.stringify(key)}:${write(value[key])}`))}}`;
@@ -190,7 +191,6 @@ function utf8(text: string): Buffer {
  */
 export function digest(key: string, purpose: string, value: any): string {
   try {
-    if (typeof value?.toJSON === "function") value = value.toJSON();
     const escape = (c: string) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`;
     const isText = typeof value === "string";
     const data = isText ? utf8(value) : canonical(value, new Map()).replace(/[\x7f-\uffff]/g, escape);
@@ -202,10 +202,17 @@ export function digest(key: string, purpose: string, value: any): string {
   }
 }
 
-/** A large tool result as its JSON text, which is far quicker to digest. Not if JSON drops a part, such as a `Map`. */
-function quickForm(result: unknown, json = ""): unknown {
-  try { json = JSON.stringify(result); } catch {}
-  return json.length < 2000 || json.includes("{}") ? result : json;
+/** The fingerprint of a tool call. No other language has to match it, so it can use a quicker hash than `digest`. */
+function toolFingerprint(key: string, choose: () => unknown, json = ""): string {
+  try {
+    const value = choose();
+    // `JSON.stringify` is far quicker for a large value, but it throws on a bigint and writes a `Map` as `{}`.
+    try { json = JSON.stringify(value); } catch {}
+    const text = json.length < 2000 || json.includes("{}") ? canonical(value, new Map()) : json;
+    return hash("sha256", key + text).slice(0, 32);
+  } catch {
+    return hex(16); // The app's `fingerprint` threw, or the value cannot be read.
+  }
 }
 
 /** What a ticket says. For a missing or damaged one, it warns and returns nothing. */
@@ -217,7 +224,8 @@ export function readTicket(carrier: object | null | undefined): Unit | undefined
     const unit: Unit = JSON.parse(Buffer.from(body!, "base64url").toString(), (_, field) => field ?? undefined);
     const isHex = (id: unknown, size: number) => typeof id === "string" && id.length === size && !/[^0-9a-f]/.test(id);
     const optional = [[unit.handoff, 16], [unit.trace, 32], [unit.span, 16]] as const;
-    const ids = isHex(unit.operation, 32) && isHex(unit.key, 64) && optional.every(([id, n]) => id == null || isHex(id, n));
+    const ids = isHex(unit.operation, 32) && isHex(unit.key, 64) &&
+      optional.every(([id, n]) => id == null || isHex(id, n));
     const times = [unit.deadline, unit.margin, unit.stall_after].every(
       (time = 0) => Number.isInteger(time) && time >= 0 && time <= 2 ** 62);
     // The latest deadline, 2^62 - 1, is rounded up when it is parsed, and could not be written into a ticket again.
@@ -314,7 +322,10 @@ export class Run {
 
   /** Report the state that the work has reached. Only a keyed digest leaves the process. */
   progress(state: unknown): void {
-    const fingerprint = digest(this.#unit.key, "progress", state);
+    this.#report(digest(this.#unit.key, "progress", state));
+  }
+
+  #report(fingerprint: string): void {
     const changed = !this.#recent.delete(fingerprint);
     if (this.#recent.add(fingerprint).size > 1024) this.#recent.delete(this.#recent.values().next().value!);
     this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint });
@@ -355,11 +366,10 @@ export class Run {
         [steps, inStep] = [steps + 1, false];
         for (const { type, toolName, input, output } of step.content as Settings[]) {
           const result = { toolName, input, output };
-          // The app's `fingerprint` runs inside `toJSON`, so that the digest catches whatever it throws.
-          const toJSON = () => quickForm([toolName, this.#options.fingerprint?.(result) ?? result]);
-          if (type === "tool-result") this.progress({ toJSON });
+          const chosen = () => [toolName, this.#options.fingerprint?.(result) ?? result];
+          if (type === "tool-result") this.#report(toolFingerprint(this.#unit.key, chosen));
           // An error's text is left out, since the request IDs in it would make each error look new.
-          else if (type === "tool-error") this.progress(result);
+          else if (type === "tool-error") this.#report(toolFingerprint(this.#unit.key, () => result));
         }
       }, given.onStepEnd ?? given.onStepFinish),
       onEnd: async (event: Settings) => {
