@@ -26,7 +26,7 @@ def test_ending(stage, played, name, interface):
 
     def judged():
         units = [(unit["verdict"], unit["reason"], unit["findings"]) for unit in stage.operation(seen["operation"])]
-        assert units == [(ending.verdict, ending.reason, [])]
+        assert units == [(ending.verdict, ending.reason, ["looped"] if name == "looping" else [])]
         return True
 
     (stopped,) = tap.receipts(seen["operation"], "stopped")
