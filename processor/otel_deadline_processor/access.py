@@ -38,6 +38,10 @@ class Tokens:
         """Whether the action needs a token."""
         return action in self._secrets
 
+    def secret(self, action: Action) -> str | None:
+        """The action's token, if it has one."""
+        return self._secrets[action].decode() if self.guards(action) else None
+
     def require(self, host: str, *actions: Action) -> None:
         """Raise `SetupError` if listening on `host` would open one of the actions to the network with no token."""
         missing = [_variable(action) for action in actions if not self.guards(action)]

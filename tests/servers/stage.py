@@ -23,6 +23,7 @@ class Stage(Process):
 
     def __init__(self, *arguments, env=None, db=None, tls=None, await_backlog=False):
         super().__init__([sys.executable, "-m", "otel_deadline_processor"], env=env, ready=self.ready, name="stage")
+        self.env.setdefault("OTEL_DEADLINE_SPOOL", self.folder / "spool")  # Or it would empty its agents' spools.
         self.http = f"127.0.0.1:{free_port()}"
         self.grpc = f"127.0.0.1:{free_port()}"
         self.url = f"{'https' if tls else 'http'}://{self.http}"

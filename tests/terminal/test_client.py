@@ -43,7 +43,7 @@ def test_a_stage_that_is_down_is_one_line(arguments):
 def test_the_read_token(tmp_path):
     (file := tmp_path / "token").write_text("secret\n")
     with Stage(env={"OTEL_DEADLINE_READ_TOKEN": "secret"}) as stage:
-        assert command("status", "--url", stage.url, OTEL_DEADLINE_READ_TOKEN_FILE=str(file)).returncode == 0
+        assert "never had" in command("status", "--url", stage.url, OTEL_DEADLINE_READ_TOKEN_FILE=str(file)).stdout
         for token, cause in ((None, "needs its read token"), ("wrong", "refused the token")):
             with pytest.raises(SetupError, match=cause):
                 Client(stage.url, token).get("/api/status", "units")

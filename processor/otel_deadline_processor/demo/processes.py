@@ -21,6 +21,7 @@ class Processes:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         # The user's own settings could send the demo's receipts to production, or lock the demo out of its stage.
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+        self._environment["OTEL_DEADLINE_SPOOL"] = str(folder / "spool")  # The stage, too, must keep out of the user's.
 
     def start_stage(self, address: str) -> None:
         settings = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -33,7 +34,7 @@ class Processes:
         return found[1] if found else None
 
     def start_agents(self, url: str) -> None:
-        settings = {"OTEL_DEADLINE_ENDPOINT": url, "OTEL_DEADLINE_SPOOL": str(self._folder / "spool"), "no_proxy": "*"}
+        settings = {"OTEL_DEADLINE_ENDPOINT": url, "no_proxy": "*"}
         for service in _SERVICES:
             self._start(service, settings, "otel_deadline_processor.demo.agents", service)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import grpc
 from aiohttp import web
 
+from otel_deadline.delivery import Leftovers
 from otel_deadline_processor.access import Tokens
 from otel_deadline_processor.engine.reader import Reader
 from otel_deadline_processor.engine.settings import Settings
@@ -19,6 +20,7 @@ from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import SetupError, Unavailable
 from otel_deadline_processor.ingest import Keys, otlp_grpc
 from otel_deadline_processor.ingest.intake import Intake
+from otel_deadline_processor.local_spool import LocalSpool, addresses
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.web.app import application
 from otel_deadline_processor.web.connections import Connections, Shares
@@ -70,8 +72,15 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
         reads, writes = Reads(reader, worker), Writes(stage, worker)
         intake = Intake(writes, stage.recorder, listeners.keys, settings.max_hold)
         stack.callback(reads.close)
+        grpc_server = otlp_grpc.server(intake, listeners.tokens, writes.ready, shares.grpc)
+        grpc_address = _bind_grpc(grpc_server, listeners)
+        scheme, http_address = "https" if tls else "http", listeners.http._replace(port=http_socket.getsockname()[1])
+        spool = LocalSpool(_leftovers(scheme, http_address, grpc_address, listeners.tokens), stage, listeners.keys)
+        spool.take_up_first()
         worker.start()
         stack.callback(worker.stop)
+        spool.start(worker)
+        stack.callback(spool.stop)
         if settings.export:
             from otel_deadline_processor.outputs.push import Pusher
 
@@ -80,8 +89,9 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
             stack.callback(pusher.stop)
         stack.push_async_callback(reads.catch_up)
 
-        grpc_server = otlp_grpc.server(intake, listeners.tokens, writes.ready, shares.grpc)
-        grpc_address = await _listen_grpc(stack, grpc_server, listeners)
+        if grpc_address:
+            await grpc_server.start()
+            stack.push_async_callback(grpc_server.stop, _GRACE)
         connections = Connections(shares, intake)
         app = application(stage, worker, intake, reads, listeners.tokens, connections)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE, auto_decompress=False)
@@ -89,7 +99,7 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
         stack.push_async_callback(runner.cleanup)
         assert runner.server
 
-        url = f"{'https' if tls else 'http'}://{listeners.http._replace(port=http_socket.getsockname()[1])}"
+        url = f"{scheme}://{http_address}"
         _log.info("listening on %s, gRPC %s, storing in %s", url, grpc_address or "off", stage.db.name)
         gc.freeze()
         async with asyncio.TaskGroup() as group:  # If either task fails, the stage exits rather than go deaf.
@@ -109,7 +119,14 @@ def _open(settings: Settings) -> Stage:
         raise SetupError(f"{connect(settings.db).name}: {error}; check --db") from None
 
 
-async def _listen_grpc(stack: AsyncExitStack, server: grpc.aio.Server, listeners: Listeners) -> Address | None:
+def _leftovers(scheme: str, http: Address, grpc_address: Address | None, tokens: Tokens) -> Leftovers:
+    ours = [*addresses(scheme, http.host, http.port)]
+    if grpc_address:
+        ours += addresses("grpc", grpc_address.host, grpc_address.port)
+    return Leftovers(ours, tokens.secret("write"))
+
+
+def _bind_grpc(server: grpc.aio.Server, listeners: Listeners) -> Address | None:
     if listeners.grpc is None:
         return None
     if certificate := listeners.certificate:
@@ -117,6 +134,4 @@ async def _listen_grpc(stack: AsyncExitStack, server: grpc.aio.Server, listeners
         port = server.add_secure_port(str(listeners.grpc), credentials)
     else:
         port = server.add_insecure_port(str(listeners.grpc))
-    await server.start()
-    stack.push_async_callback(server.stop, _GRACE)
     return listeners.grpc._replace(port=port)
