@@ -73,6 +73,8 @@ class AgentCall(RunProxy):
     """The run that it opened or joined, once it has begun."""
     ending: Stop | None = None
     """Set it to say how the agent ended, if it is going to return without an exception."""
+    input: object = None
+    """Set it, before the call begins, to what the agent was asked. It tells a repeated delegation from a new one."""
     output: object = None
     """Set it to the agent's answer, which is progress for a run that the call has joined."""
     steps = 0
@@ -183,7 +185,7 @@ class AgentCall(RunProxy):
         """The call's run or, after `hand_over`, the handoff of the agent that is at work."""
         return cast(Run, self._fallback)
 
-    def begin_model(self, name: str | None = None, *, admit: bool = True) -> ModelCall:
+    def begin_model(self, name: str | None = None, *, admit: bool = True, timeout: object = None) -> ModelCall:
         """Begin a model call, and count it as a step.
 
         Args:
@@ -198,7 +200,9 @@ class AgentCall(RunProxy):
         self.steps += 1
         return self._track(ModelCall(self._calls, self._active_run, name))
 
-    def begin_tool(self, name: str, arguments: object = None, *, admit: bool = True) -> ToolCall:
+    def begin_tool(
+        self, name: str, arguments: object = None, *, admit: bool = True, timeout: object = None
+    ) -> ToolCall:
         """Begin a tool call.
 
         Args:
@@ -218,6 +222,14 @@ class AgentCall(RunProxy):
         if self.ended:  # A thread or task that the agent left behind.
             call.discard()
         return call
+
+    def invalid_call(self, name: object, arguments: object = None, *, registered: bool = False) -> None:
+        """Report a call that no tool takes, because its name is unknown or its arguments are invalid."""
+
+    @property
+    def may_refuse(self) -> bool:
+        """Whether `admit` can raise: the run is enforced, or loops are to be stopped."""
+        return self.run.enforce or self.options.stop_loops
 
     def admit(self, tool: str | None = None) -> None:
         """Raise `BudgetExhausted` if an enforced run has no time for `tool` or, with none named, for the model."""

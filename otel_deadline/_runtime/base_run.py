@@ -88,6 +88,8 @@ class BaseRun(ContextEntry):
         """The IDs of its handoffs that are open, as far as this process knows, in order."""
         self._cancelled_handoffs: set[str] = set()
         self._generator = None
+        self._input_tokens = self._output_tokens = 0
+        """Of the model calls that adapters reported for this run itself, without its handoffs."""
         self._on_cancel: set[Callable[[], None]] = set()
 
         self._span = RunSpan(unit, clock)
@@ -202,6 +204,8 @@ class BaseRun(ContextEntry):
         endings, self._endings = self._endings, None
         if endings and not stated:
             stop = endings.stop(error, shown, writer.verified)
+        if stop.error is None and stop.cause not in (*FINISHES, *PAUSES):
+            stop = stop._replace(error=shown.error)
         # A forked child that has written nothing is only leaving its parent's block, and must not report a stop.
         if writer.opened or writer.held:
             self._reopen_wait(stop)
@@ -210,6 +214,7 @@ class BaseRun(ContextEntry):
                 {
                     "stop.cause": stop.cause,
                     "stop.condition": stop.condition,
+                    "stop.error": values.label("error", stop.error),
                     "steps.count": stop.steps,
                     "steps.limit": stop.limit,
                     "steps.done_at": stop.done_at,

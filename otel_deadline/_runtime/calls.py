@@ -110,9 +110,19 @@ class ModelCall(_Call):
     A reply is not progress, because a model that is going round in circles still words each reply differently.
     """
 
+    finish_reason: str | None = None
+    """Set it, before the call ends, to the provider's word for why the reply ended."""
+    input_tokens: int | None = None
+    """Set it, before the call ends, to the number of tokens in the request."""
+    output_tokens: int | None = None
+    """The same for the reply."""
+
     def __init__(self, tracker: CallTracker, run: BaseRun, name: str | None) -> None:
         super().__init__(tracker, run)
         self.name = name
+
+    def streamed(self) -> None:
+        """Say that a token came. It is cheap enough to call for each one."""
 
 
 class ToolCall(_Call):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from otel_deadline._guard import contain
 from otel_deadline._runtime.values import choice
-from otel_deadline.contract.vocabulary import STOP_CAUSES
+from otel_deadline.contract.vocabulary import FINISHES, STOP_CAUSES
 
 _Error = TypeVar("_Error", bound=BaseException)
 
@@ -38,6 +38,8 @@ class Stop(NamedTuple):
     """The steps that were allowed."""
     done_at: int | None = None
     """The step that called the done tool."""
+    error: str | None = None
+    """The name of the class of the exception behind it, also of one that a handler turned into an answer."""
 
     @property
     def rank(self) -> int:
@@ -90,7 +92,9 @@ def stop_shown_by(error: BaseException | None) -> Stop:
     if isinstance(error, BaseExceptionGroup):
         return min(map(stop_shown_by, error.exceptions), key=lambda stop: stop.rank)
     try:
-        return Stop(_cause(error), error.step if isinstance(error, BudgetExhausted) else None)
+        cause = _cause(error)
+        condition = error.step if isinstance(error, BudgetExhausted) else None
+        return Stop(cause, condition, error=None if cause in FINISHES else type(error).__name__)
     except Exception as fault:
         contain("tell a stop cause from an exception", fault)
         return Stop("error")

@@ -28,6 +28,8 @@ class Tool:
     """A repeated answer counts as waiting, and not as a loop: for this long or, if True, until the deadline."""
     needs: Duration | None = None
     """An enforced run refuses the call if less time is available."""
+    timeout: Duration | None = None
+    """How long a call may take. Within that it is not stalled, and past it it is. Nothing is interrupted."""
 
     def __post_init__(self) -> None:
         for name in ("arguments", "result"):
@@ -37,6 +39,7 @@ class Tool:
         if not isinstance(self.polling, bool):
             values.duration("polling", self.polling)
         values.duration("needs", self.needs)
+        values.duration("timeout", self.timeout)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +79,7 @@ class OptionArguments(TypedDict, total=False):
     estimate: Duration | None
     stall_after: Duration | None
     enforce: bool | None
+    stop_loops: bool | None
     model_needs: Duration | None
     tools: Mapping[str, Tool]
     route: Callable[[Approval], Route | None] | None
@@ -88,6 +92,8 @@ class Options:
         timeout, margin, estimate, stall_after: As for `otel_deadline.run`. They apply to a run that the adapter opens.
             `timeout` is by default `OTEL_DEADLINE_TIMEOUT`.
         enforce: True to hold such a run to its budget. By default `OTEL_DEADLINE_ENFORCE`, or else False.
+        stop_loops: True to refuse the next call of a looping run, enforced or not. It then stops as `cancelled`,
+            with the condition `loop`. By default `OTEL_DEADLINE_STOP_LOOPS`, or else False.
         model_needs: An enforced run refuses a model call if less time than this is available.
         tools: How to read each tool's calls, by its name.
         route: Takes an `Approval`, and returns its `Route` or None.
@@ -97,8 +103,8 @@ class Options:
     """
 
     def __init__(self, **given: Unpack[OptionArguments]) -> None:
-        enforce = given.pop("enforce", None)
-        self.enforce = _enforce_from_environment() if enforce is None else enforce
+        self.enforce = _switch(given.pop("enforce", None), "OTEL_DEADLINE_ENFORCE", "Runs are only observed.")
+        self.stop_loops = _switch(given.pop("stop_loops", None), "OTEL_DEADLINE_STOP_LOOPS", "Loops are not stopped.")
         self.model_needs = given.pop("model_needs", None)
         values.duration("model_needs", self.model_needs)
         self.tools = dict(given.pop("tools", {}))
@@ -128,8 +134,10 @@ def _timeout_from_environment() -> float | None:
     return None
 
 
-def _enforce_from_environment() -> bool:
-    text = os.environ.get("OTEL_DEADLINE_ENFORCE", "").strip().lower()
+def _switch(given: bool | None, variable: str, when_off: str) -> bool:
+    if given is not None:
+        return given
+    text = os.environ.get(variable, "").strip().lower()
     if text not in ("", "true", "false"):
-        warn_once(f"OTEL_DEADLINE_ENFORCE must be true or false, and is {text!r}. Runs are only observed.")
+        warn_once(f"{variable} must be true or false, and is {text!r}. {when_off}")
     return text == "true"

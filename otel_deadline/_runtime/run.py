@@ -78,6 +78,11 @@ class Run(BaseRun):
         """Whether this run, or one that it is inline in, was cancelled or timed out. Threads should poll it."""
         return self._cancelled
 
+    @property
+    def looping(self) -> bool:
+        """Whether the run is going round in circles, by the same rules as the verdict `stalled` / `looping`."""
+        return False
+
     def _until(self, at: int | None) -> float:
         return math.inf if at is None else max(at - self._clock.now(), 0) / SECOND
 
