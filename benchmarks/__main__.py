@@ -16,7 +16,7 @@ from benchmarks import _table
 from benchmarks._load import private_settings
 
 _FIRST = ("stamp", "receipt", "workflow", "ingest", "phoenix", "unfiltered", "million", "transports", "shapes")
-_LAST = ("risk", "windows")
+_LAST = ("risk",)
 
 
 def _modules() -> list[str]:

@@ -2,8 +2,25 @@
 
 from collections.abc import Iterator
 from math import inf
+from typing import Final
 
 from .facts import Facts
+
+LEARNED: Final = "learned"
+"""The `estimate.version` of an estimate that the stage took from earlier units."""
+RISK_AFTER: Final = "risk_after"
+"""A learned term: most earlier units that ran for this long went on to miss a deadline like this unit's."""
+
+
+def relies_on_history(unit: Facts) -> bool:
+    """Whether all that is known of its work is learned: neither its receipts nor a policy file give an estimate."""
+    learned = unit.terms.get("estimate.version") == LEARNED if "estimate" in unit.terms else RISK_AFTER in unit.terms
+    return learned and not any("estimate" in receipt.facts for receipt in unit.receipts)
+
+
+def risky_from(unit: Facts) -> int | None:
+    """When it has run for `risk_after`, if it has that term."""
+    return unit.declared.time + unit.terms[RISK_AFTER] if unit.declared and RISK_AFTER in unit.terms else None
 
 
 def _idle_spells(unit: Facts) -> Iterator[tuple[float, int]]:
@@ -43,8 +60,13 @@ def fits_until(unit: Facts, deadline: int) -> int:
     """The last instant at which the time left covers the work left and the margin.
 
     Work uses up both at the same rate, so the slack shrinks only in an idle spell, or once the estimate is spent.
+
+    A learned estimate is too rough to warn by, since most units need less. `risk_after` warns in its place.
     """
     due: int = deadline - unit.terms["margin"]
+    if relies_on_history(unit):
+        risky = risky_from(unit)
+        return due if risky is None else min(due, risky)
     for end, left in _idle_spells(unit):
         if due - left < end:
             return due - left

@@ -3,7 +3,7 @@
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 
-from .budget import work_left
+from .budget import relies_on_history, risky_from, work_left
 from .calls import overdue_call
 from .facts import Facts
 from .loops import Loop
@@ -21,6 +21,11 @@ def explain(unit: Facts) -> str:
         return _span(now - time(moment))
 
     match unit.reason:
+        case "on_track" | "budget_short" if relies_on_history(unit):
+            risky, time_left = risky_from(unit), f"{_seconds(deadline - now)} s left"
+            if risky is not None and now > risky:
+                return f"{time_left}; most earlier runs that got this far missed such a deadline"
+            return f"{time_left}; margin {_seconds(terms['margin'])}, and earlier runs give no warning"
         case "on_track" | "budget_short":
             left, margin = work_left(unit), _seconds(terms["margin"])
             needs = f"no estimate, margin {margin}" if left is None else f"needs {_seconds(left)} + {margin}"

@@ -51,18 +51,37 @@ def test_several_alarms_in_one_silence():
 
 
 @pytest.mark.parametrize(
-    ("version", "learn", "terms", "verdict"),
+    ("pinned", "learn", "terms", "verdict"),
     [
-        ("old", True, {}, "uncertain"),
-        ("learned", True, {}, "stalled"),
-        ("old+learned", True, {}, "stalled"),
-        ("learned", False, {}, "uncertain"),
-        ("learned", True, {"stall_after": 500}, "uncertain"),
+        ({"estimate": 900 * SECOND, "estimate.version": "old"}, True, {}, "uncertain"),
+        ({"risk_after": 5 * SECOND}, True, {}, "timeout_risk"),
+        ({"risk_after": 5 * SECOND}, False, {}, "uncertain"),
+        ({"risk_after": 5 * SECOND}, True, {"estimate": 200}, "working"),
     ],
 )
-def test_it_replaces_the_file_that_an_export_had_and_keeps_what_was_learned(version, learn, terms, verdict):
-    unit = compared([STARTED], 100, {"stall_after": 5 * SECOND, "policy.version": version}, learn, **terms)
-    assert (unit["without_policy"]["verdict"], unit["verdict"]) == ("stalled", verdict)
+def test_it_replaces_the_file_that_an_export_had_and_keeps_what_was_learned(pinned, learn, terms, verdict):
+    unit = compared([STARTED | {"deadline": 500}], 100, pinned, learn, **terms)
+    assert (unit["without_policy"]["verdict"], unit["verdict"]) == ("timeout_risk", verdict)
+
+
+def test_a_learned_estimate_raises_no_alarm_under_a_new_file():
+    pinned = {"estimate": 900 * SECOND, "estimate.version": "learned"}
+    assert compared([STARTED | {"deadline": 500}], 100, pinned, margin=10)["verdict"] == "working"
+
+
+@pytest.mark.parametrize(
+    ("pinned", "verdict"),
+    [
+        ({"tool_timeouts": {"db.query é": 20 * SECOND, "other": SECOND}}, "stalled"),
+        ({"tool_timeouts": {"other": SECOND}}, "uncertain"),
+        ({"risk_after": 0}, "timeout_risk"),
+    ],
+)
+def test_an_export_replays_with_the_terms_that_were_pinned(replay, pinned, verdict):
+    call = {"call.id": "c", "call.state": "open", "call.kind": "tool", "call.name": "db.query é", "call.since": 0}
+    receipts = receipts_of([STARTED | {"deadline": 500}, {"at": 10, "event": "call", **call}])
+    done = replay("--json", "--at", instant(at(90)), f=encode_json(OPERATION, receipts, {None: pinned}))
+    assert [unit["verdict"] for unit in done.units] == [verdict]
 
 
 def test_a_large_operation_is_compared_at_the_last_instant_and_says_so(replay, tmp_path):

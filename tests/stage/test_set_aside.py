@@ -90,7 +90,7 @@ def test_a_damaged_inbox_row_stops_nothing(start, caplog):
 
 
 def test_a_fault_in_learning_stops_no_timer(start, monkeypatch):
-    monkeypatch.setattr(learner, "samples", lambda _: 1 / 0)
+    monkeypatch.setattr(learner, "histories", lambda _: 1 / 0)
     rig = start()
     rig.send(RUNNING)
     rig.run_to(61)

@@ -14,23 +14,26 @@ policy = typer.Typer(name="policy", help="Work with terms by task.", no_args_is_
 
 @policy.command()
 def suggest(db: Annotated[str, option("db", "The stage's database. The stage may be running.")] = Settings.db) -> None:
-    """Print the terms that the stage has learned, as a policy file."""
+    """Print the estimates that the stage has learned, as a policy file."""
     from otel_deadline_processor.engine.policy.file import write_task
-    from otel_deadline_processor.engine.policy.learning import RUNS_FOR_ESTIMATE, learn, samples
+    from otel_deadline_processor.engine.policy.learning import FEWEST_UNITS, histories
     from otel_deadline_processor.outputs.views import instant
     from otel_deadline_processor.store import observations
     from otel_deadline_processor.store.database import connect
 
     with closing(connect(db)) as store:
         store.check()
-        now, observed = store.now(), samples(observations.read(store))
+        now, observed = store.now(), histories(observations.read(store))
     print(f'version = "learned-{str(instant(now))[:10]}"')
-    learned = {task: terms for task in sorted(observed) if (terms := learn(observed[task], now))}
-    for task, terms in learned.items():
-        basis = ", ".join(f"{observed[task][term].size:,} for {term}" for term in terms)
-        print(f"\n# Units observed: {basis}.\n{write_task(task, terms)}", end="")
+    learned = False
+    for task, by_service in sorted(observed.items()):
+        # A file gives a task one estimate. The lowest of its services' is the one that raises no false alarm.
+        if known := [(each.estimate, each.worked.size) for each in by_service.values() if each.estimate is not None]:
+            (estimate, units), learned = min(known), True
+            print(f"\n# From {units:,} units. Stated here, it warns whenever it does not fit in the time left.")
+            print(write_task(task, {"estimate": estimate}), end="")
     if not learned:
-        print(f"\n# Nothing is learned yet: a task needs {RUNS_FOR_ESTIMATE} settled units.")
+        print(f"\n# Nothing is learned yet: a task needs {FEWEST_UNITS} settled units in one service.")
 
 
 @policy.command()

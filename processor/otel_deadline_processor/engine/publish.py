@@ -6,7 +6,7 @@ from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import Unit
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
-from otel_deadline_processor.engine.policy.learning import bucket
+from otel_deadline_processor.engine.policy.learning import bucket, series
 from otel_deadline_processor.engine.policy.observing import observe
 from otel_deadline_processor.engine.quota import Quota
 from otel_deadline_processor.engine.watermark import Backlog
@@ -132,8 +132,9 @@ class Publisher:
             published.measured_waits = max(published.measured_waits, len(closed))
 
     def _observe(self, unit: Unit, task: str) -> None:
-        for term, value, cut_off in observe(unit):
-            self.writes.observed.setdefault((task, term, bucket(value)), [0, 0, unit.began_at])[cut_off] += 1
+        for measure, value, cut_off in observe(unit):
+            key = task, series(measure, unit.service), bucket(value)
+            self.writes.observed.setdefault(key, [0, 0, unit.began_at])[cut_off] += 1
 
 
 def _milestones(unit: Unit) -> tuple[bool, int]:

@@ -14,13 +14,18 @@ import msgspec
 from otel_deadline.contract.reading import MalformedReceipt, read_attribute, read_instant
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import ATTRIBUTES, PREFIX, SCOPE, SECOND, TERMS
+from otel_deadline.judge import TOOL_TIMEOUTS
+from otel_deadline.judge.budget import RISK_AFTER
 
 NOTES: Final = PREFIX + "replay."
 
 _ARRIVED = "replay.arrived"
 _UNTRUSTED = "replay.untrusted"
-_PINNED = {term: term for term in (*TERMS, "accept_within") if term != "deadline"} | {"timeout": "margin"}
+_PINNED = {term: term for term in (*TERMS, "accept_within") if term != "deadline"}
 """Each term that a policy can give, and an attribute of the same type."""
+_PINNED |= {"timeout": "margin", RISK_AFTER: "margin"}
+_TOOL_TIMEOUT = f"replay.pinned.{TOOL_TIMEOUTS}."
+"""Followed by a tool's name."""
 
 
 def encode_json(
@@ -55,6 +60,10 @@ def read_notes(attributes: Mapping[str, object]) -> tuple[int | None, bool, dict
         for term, like in _PINNED.items()
         if (note := f"replay.pinned.{term}") in attributes
     }
+    if tools := [note for note, value in attributes.items() if note.startswith(_TOOL_TIMEOUT) and value is not None]:
+        terms[TOOL_TIMEOUTS] = {
+            note.removeprefix(_TOOL_TIMEOUT): read_attribute("call.timeout", attributes[note]) for note in tools
+        }
     return arrived, not attributes.get(_UNTRUSTED), {term: value for term, value in terms.items() if value is not None}
 
 
@@ -72,7 +81,9 @@ def _span(operation_id: str, receipt: Receipt, pinned: Mapping[str, Any]) -> dic
     if not receipt.trusted:
         values[_UNTRUSTED] = _any_value("flag", True)
     for term, value in pinned.items():
-        if value is not None:
+        if term == TOOL_TIMEOUTS:
+            values |= {_TOOL_TIMEOUT + tool: _any_value("seconds", timeout) for tool, timeout in value.items()}
+        elif value is not None:
             values[f"replay.pinned.{term}"] = _any_value(ATTRIBUTES[_PINNED[term]].kind, value)
     return {
         "traceId": receipt.context[:16].hex(),

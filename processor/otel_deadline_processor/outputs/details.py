@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import ATTRIBUTES, SECOND
+from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import Unit, Wait
 from otel_deadline_processor.engine.reader import Operation
 from otel_deadline_processor.engine.stage import Stage
@@ -66,14 +66,17 @@ def _details(unit: Unit) -> dict[str, Any]:
         "check": _check(latest["outcome_checked"]) if "outcome_checked" in latest else None,
         "work_left": None if unit.work_left is None else unit.work_left / SECOND,
         "margin": unit.margin / SECOND,
-        "terms": {
-            name: value / SECOND if ATTRIBUTES[name].kind == "seconds" else value
-            for name, value in unit.terms.items()
-            if name != "deadline" and value is not None
-        },
+        "terms": {name: _term(value) for name, value in unit.terms.items() if name != "deadline" and value is not None},
         "trace_ids": [trace.hex() for trace in traces if any(trace)],
         "sender_trace_id": sender.hex() if any(sender) else None,
     }
+
+
+def _term(value: object) -> object:
+    """A term as JSON. Every number among the terms is a duration, which is shown in seconds."""
+    if isinstance(value, dict):
+        return {name: _term(each) for name, each in value.items()}
+    return value / SECOND if type(value) is int else value
 
 
 def _progress(unit: Unit) -> dict[str, Any]:

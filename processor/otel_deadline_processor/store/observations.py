@@ -1,4 +1,4 @@
-"""Counts of how long each task's units worked, were silent and were queued, from which terms are learned."""
+"""Counts of how long each task's units took, from which terms are learned. `term` names the measure and the service."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from otel_deadline_processor.store.schema import OBSERVATIONS
 WEEKS_KEPT = 4
 
 _WEEK = 7 * 86_400 * SECOND
-_READ = "task, term, bucket, ended, cut_off, since"
+_READ = "task, term, bucket, ended, cut_off"
 
 Counts = Mapping[tuple[str, str, int], list[int]]
 """By task, term and bucket: how many ended there, how many were cut off there, and when the earliest began."""

@@ -102,7 +102,7 @@ GAUGES: Final = Table(
 )
 OBSERVATIONS: Final = Table(
     "observations",
-    "Histograms by task and week, from which terms are learned",
+    "Histograms by task, service and week, from which terms are learned",
     {
         "task": "text",
         "term": "text",

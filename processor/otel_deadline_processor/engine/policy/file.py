@@ -38,6 +38,18 @@ def _label(value: object) -> str:
     raise ValueError(f"must be text in quotes, of 1 to {LABEL_LIMIT} characters")
 
 
+def _tool_timeouts(value: object, place: str) -> dict[str, int]:
+    table, timeouts = _table(value, place), {}
+    if len(table) > MOST_TOOLS:
+        raise ValueError(f"{place}: names {len(table):,} tools; the limit is {MOST_TOOLS}")
+    for tool, given in table.items():
+        its_place = f"{place}.{_key(tool)}"
+        if isinstance(given, dict):
+            raise ValueError(f"{its_place}: must be a duration; put a tool's name in quotes if it has a dot")
+        timeouts[_at(its_place, _label, tool)] = _at(its_place, _window, given)
+    return timeouts
+
+
 class Setting(NamedTuple):
     term: str
     read: Callable[[object], object]
@@ -53,6 +65,9 @@ SETTINGS: Final = {
     "expect": Setting("outcome.expected", _label),
 }
 """Named as the SDK names its arguments."""
+
+MOST_TOOLS: Final = 200
+"""In one table of timeouts. Every unit keeps a copy of those that apply to it."""
 
 _SECTIONS: Final = ("version", "learn", "defaults", "tasks")
 
@@ -100,12 +115,20 @@ def write_task(task: str, terms: TermValues) -> str:
 
 
 def _terms(value: object, place: str) -> TermValues:
-    terms = {}
+    from otel_deadline.judge import TOOL_TIMEOUTS
+
+    terms: TermValues = {}
     for name, given in _table(value, place).items():
-        if name not in SETTINGS:
+        if name == TOOL_TIMEOUTS:
+            if timeouts := _tool_timeouts(given, f"{place}.{name}"):
+                terms[name] = timeouts
+        elif name in SETTINGS:
+            terms[SETTINGS[name].term] = _at(f"{place}.{name}", SETTINGS[name].read, given)
+        else:
             hint = "; put a task's name in quotes if it has a dot" if isinstance(given, dict) else ""
-            raise ValueError(f"{place}.{_key(name)}: unknown; the terms are {', '.join(SETTINGS)}{hint}")
-        terms[SETTINGS[name].term] = _at(f"{place}.{name}", SETTINGS[name].read, given)
+            raise ValueError(
+                f"{place}.{_key(name)}: unknown; the terms are {', '.join(SETTINGS)}, {TOOL_TIMEOUTS}{hint}"
+            )
     return terms
 
 

@@ -1,8 +1,7 @@
-"""The learned terms that a stage holds in memory, and their upkeep."""
+"""The histories that a stage holds in memory, and their upkeep."""
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline_processor.engine.policy.file import TermValues
-from otel_deadline_processor.engine.policy.learning import learn, samples
+from otel_deadline_processor.engine.policy.learning import Histories, histories
 from otel_deadline_processor.store import observations
 from otel_deadline_processor.store.database import Database
 
@@ -11,7 +10,7 @@ _EVERYTHING_EVERY = 60 * SECOND
 
 class Learner:
     def __init__(self) -> None:
-        self.terms: dict[str, TermValues] = {}
+        self.terms: Histories = {}
         self.observed: set[str] = set()
         """Tasks that this replica has added observations for since the last refresh."""
         self._everything_at: int | None = None
@@ -23,7 +22,7 @@ class Learner:
             if everything:
                 observations.forget_old(db, now)
             rows = observations.read(db, None if everything else self.observed)
-        fresh = {task: learn(by_term, now) for task, by_term in samples(rows).items()}
+        fresh = histories(rows)
         self.terms = fresh if everything else self.terms | fresh
         self.observed.clear()
         if everything:

@@ -1,45 +1,41 @@
 """What a settled unit teaches about its task."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from operator import sub
+from typing import Final
 
-from otel_deadline.contract.vocabulary import FINISHES
-from otel_deadline.judge import SUCCESSES, Unit
+from otel_deadline.contract.vocabulary import FINISHES, SECOND
+from otel_deadline.judge import Unit
+
+WORKED: Final = "worked"
+"""The time from acceptance to the end, less waits. Cut off means that the unit had not finished by then."""
+ELAPSED: Final = "elapsed"
+"""The time from the start or delegation to the end. Cut off means that the unit missed a deadline that far away."""
 
 
 def observe(unit: Unit) -> Iterator[tuple[str, int, bool]]:
-    """Yield a term, its value, and whether the unit was cut off, so that the true value is at least that."""
+    """Yield each measure's name, its value in nanoseconds, and whether the unit was cut off."""
     if unit.accepted_at is None or unit.reason in ("clock_skew", "missing_receipts"):
         return
-    if unit.handoff_id and unit.task and not unit.inline:
-        yield "accept_within", max(unit.accepted_at - unit.began_at, 0), False
-
     end = max(unit.last_movement if unit.stopped_at is None else unit.stopped_at, unit.accepted_at)
-    marks = [
-        unit.accepted_at,
-        *unit.changes[bisect_left(unit.changes, unit.accepted_at) : bisect_right(unit.changes, end)],
-        end,
-    ]
-    if unit.waits:
-        marks = _without_waits(marks, unit)
     if unit.verdict != "false_complete":  # Giving up early and saying "done" tells nothing of how long the work takes.
-        yield "estimate", marks[-1] - marks[0], unit.stop_cause not in FINISHES
-    # Silence before a crash is not healthy, though a restart may have gone on to succeed.
-    if unit.verdict in SUCCESSES and unit.executions <= 1 + len(unit.waits):
-        yield "stall_after", max(map(sub, marks[1:], marks)), False
+        yield WORKED, _worked(unit, unit.accepted_at, end), unit.stop_cause not in FINISHES
+    if unit.deadline is not None and _missed(unit, unit.deadline):
+        yield ELAPSED, unit.deadline - unit.began_at, True
+    elif unit.stopped_at is not None:
+        yield ELAPSED, unit.stopped_at - unit.began_at, False
 
 
-def _without_waits(marks: list[int], unit: Unit) -> list[int]:
-    """The marks, as read on a clock that stands still while any wait is open."""
-    moments = [(mark, 0) for mark in marks]
+def _missed(unit: Unit, deadline: int) -> bool:
+    """An enforced budget stops a unit with `timeout` as its margin begins, which is a miss as well."""
+    if unit.stopped_at is None:
+        return unit.verdict == "deadline_exceeded"
+    return unit.stopped_at >= (deadline - unit.margin - SECOND if unit.stop_cause == "timeout" else deadline)
+
+
+def _worked(unit: Unit, start: int, end: int) -> int:
+    """The time from `start` to `end` in which no wait was open."""
+    worked, free_since = 0, start
     for wait in unit.waits:
-        moments += [(wait.opened_at, 1), (marks[-1] if wait.closed_at is None else wait.closed_at, -1)]
-    moments.sort()
-    readings, worked, open_waits, before = [], 0, 0, moments[0][0]
-    for instant, change in moments:
-        worked += 0 if open_waits else instant - before
-        open_waits, before = open_waits + change, instant
-        if not change:
-            readings.append(worked)
-    return readings
+        worked += max(min(wait.opened_at, end) - free_since, 0)
+        free_since = max(free_since, end if wait.closed_at is None else wait.closed_at)
+    return worked + max(end - free_since, 0)

@@ -1,22 +1,22 @@
 """Giving each unit its terms, once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Final
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
+from otel_deadline.judge import TOOL_TIMEOUTS
+from otel_deadline.judge.budget import LEARNED
 from otel_deadline_processor.engine.policy.file import PolicyFile, TermValues
-
-LEARNED: Final = "learned"
+from otel_deadline_processor.engine.policy.learning import Histories
 
 
 @dataclass
 class Policy:
-    """The operator's file, and the terms learned for each task. The file wins."""
+    """The operator's file, and what is learned of each task and service. The file wins."""
 
     file: PolicyFile
-    learned: Mapping[str, TermValues] = field(default_factory=dict)
+    learned: Histories = field(default_factory=dict)
 
     def pinning(
         self, pinned: dict[str, TermValues], receipts: list[Receipt]
@@ -36,8 +36,11 @@ class Policy:
         return terms
 
     def _choose(self, task: str, declared: Receipt) -> TermValues:
-        written = self.file.defaults | self.file.tasks.get(task, {})
-        learned = self.learned.get(task, {})
+        own = self.file.tasks.get(task, {})
+        written = self.file.defaults | own
+        if TOOL_TIMEOUTS in own:
+            written[TOOL_TIMEOUTS] = self.file.defaults.get(TOOL_TIMEOUTS, {}) | own[TOOL_TIMEOUTS]
+        learned = self._learned(task, declared, written)
         stated = {"timeout" if name == "deadline" else name for name in declared.facts}
         if not declared.handoff:
             stated.add("accept_within")
@@ -49,6 +52,14 @@ class Policy:
             used = (source for source in (self.file.version, LEARNED) if source and source in sources.values())
             terms["policy.version"] = "+".join(used)[:LABEL_LIMIT]
         return terms
+
+    def _learned(self, task: str, declared: Receipt, written: TermValues) -> TermValues:
+        """Nothing is taken from earlier units for one that has an estimate already."""
+        history = self.learned.get(task, {}).get(declared.service)
+        if history is None or "estimate" in written or "estimate" in declared.facts:
+            return {}
+        deadline = declared.facts.get("deadline")
+        return history.terms(written.get("timeout") if deadline is None else deadline - declared.time)
 
 
 def _declarations(receipts: list[Receipt]) -> list[tuple[str | None, Receipt]]:

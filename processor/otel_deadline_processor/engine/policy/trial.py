@@ -7,8 +7,9 @@ from typing import Any, Final
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import VERDICTS, TermsLookup, Unit, judge
+from otel_deadline.judge.budget import LEARNED, RISK_AFTER
 from otel_deadline_processor.engine.policy.file import PolicyFile, TermValues
-from otel_deadline_processor.engine.policy.pinning import LEARNED, Policy
+from otel_deadline_processor.engine.policy.pinning import Policy
 
 MOST_RETRACED: Final = 500
 """Receipts in an operation. Retracing judges it again after each one, so its cost grows with their square."""
@@ -40,11 +41,9 @@ def trial(
 
 
 def _learned(pinned: TermValues) -> TermValues:
-    """The pinned terms that were learned. Only an estimate records its source, so windows are assumed to be."""
-    if pinned.get("policy.version", "").rpartition("+")[2] != LEARNED:
-        return {}
-    estimate = ("estimate",) if pinned.get("estimate.version") == LEARNED else ()
-    return {name: pinned[name] for name in (*estimate, "stall_after", "accept_within") if name in pinned}
+    """The pinned terms that were learned."""
+    estimate = ("estimate", "estimate.version") if pinned.get("estimate.version") == LEARNED else ()
+    return {name: pinned[name] for name in (*estimate, RISK_AFTER) if name in pinned}
 
 
 def _outcome(unit: Unit, alarms: Mapping[str | None, set[str]] | None) -> dict[str, Any]:
