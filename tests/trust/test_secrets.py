@@ -121,7 +121,7 @@ def test_no_secret_reaches_the_log_an_answer_or_the_store(stage):
         with contextlib.closing(socket.create_connection(stage.http.split(":"))) as connection:
             connection.sendall(f"GET / HTTP/1.1\r\nAuthorization: Bearer {READ}{damage}\r\n\r\n".encode())
             assert b" 400 " in connection.recv(100)
-    until(lambda: "cannot export the pulse" in stage.log() and "cannot export metrics" in stage.log())
+    until(lambda: "cannot export probes" in stage.log() and "cannot export metrics" in stage.log())
     stored = b"".join(path.read_bytes() for path in stage.folder.glob("stage.db*"))
     assert MARK not in f"{stage.log()}{answers}{raised.value}{stored}"
 
