@@ -7,8 +7,6 @@ Three things hold for any input. The order and repetition of receipts never matt
 `Judgement.next_change`, because every question about the time goes through `timers.py`. Nothing recurses.
 """
 
-from otel_deadline.contract.vocabulary import FINISHES, PAUSES
-
 from .calls import TOOL_TIMEOUTS, Call
 from .findings import FINDINGS, URGENT_FINDINGS, next_action
 from .history import TermsLookup
@@ -18,20 +16,15 @@ from .surroundings import Queues, Surroundings, WorkerStatus
 from .verdicts import MAX_DEPTH, SUCCESSES, VERDICTS
 from .waits import Wait
 
-Policy = TermsLookup
-
 __all__ = [
     "FINDINGS",
-    "FINISHES",
     "MAX_DEPTH",
-    "PAUSES",
     "SUCCESSES",
     "TOOL_TIMEOUTS",
     "URGENT_FINDINGS",
     "VERDICTS",
     "Call",
     "Judgement",
-    "Policy",
     "Queues",
     "Steady",
     "Surroundings",

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import PAUSES, Unit
+from otel_deadline.contract.vocabulary import PAUSES, SECOND
+from otel_deadline.judge import Unit
 from otel_deadline_processor.engine.reader import Operation
 from otel_deadline_processor.outputs.wording import span
 
