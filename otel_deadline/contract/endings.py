@@ -27,9 +27,10 @@ CONTEXT_OVERFLOW: Final = Ending("token_limit", "context_overflow")
 CONTENT_FILTER: Final = Ending("error", "content_filter")
 REFUSAL: Final = Ending("error", "refusal")
 
-# The reasons of OpenAI, Anthropic, Gemini and Bedrock, and those to which the GenAI conventions, the Vercel AI SDK and
-# LiteLLM normalise them. Left out on purpose, since they show no fault: `other`, `unknown`, `incomplete` without its
-# reason, and those after which the caller is meant to go on, such as `pause_turn`, `compaction` and `steered`.
+# The reasons of OpenAI, Anthropic, Gemini and Bedrock, those to which the GenAI conventions, the Vercel AI SDK and
+# LiteLLM normalise them, and those that Strands adds for a whole agent. Left out on purpose, since they show no fault:
+# `other`, `unknown`, `incomplete` without its reason, and those after which the caller is meant to go on, such as
+# `pause_turn`, `compaction` and `steered`.
 FINISH_REASONS: Final = {
     FINISHED: ("stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token"),
     ASKS_FOR_TOOLS: ("tool_calls", "tool_call", "tool_use", "function_call"),
@@ -38,6 +39,10 @@ FINISH_REASONS: Final = {
     Ending("step_limit", "max_messages"): ("max_messages",),
     Ending("timeout", "provider_timeout"): ("server_timeout", "reasoning_deadline_exceeded"),
     Ending("cancelled"): ("cancelled",),
+    Ending("step_limit"): ("limit_turns",),
+    Ending("token_limit"): ("limit_output_tokens", "limit_total_tokens"),
+    Ending("approval_required"): ("interrupt",),
+    Ending("error", "missing_structured_output"): ("limit_structured_output_attempts",),
     CONTENT_FILTER: (
         "content_filter",
         "content_filtered",

@@ -1,0 +1,96 @@
+"""How one span ended: its error, its finish reason, or a limit that it shows."""
+
+import re
+from typing import Final
+
+from otel_deadline.contract import endings
+from otel_deadline.contract.endings import Ending
+from otel_deadline.contract.vocabulary import LABEL_LIMIT
+from otel_deadline.spans import keys
+from otel_deadline.spans.messages import conventional, last_value, request_of
+from otel_deadline.spans.view import SpanView, items
+
+ERROR: Final = Ending("error")
+STEP_LIMIT: Final = Ending("step_limit")
+
+# A span has only the name of an exception's class, so these go by how that name ends.
+_CLASS_NAME_ENDS: Final = {
+    STEP_LIMIT: ("GraphRecursionError", "MaxTurnsExceeded", "CallsLimitExceededError", "CallLimitExceededError"),
+    Ending("timeout"): ("Timeout", "TimeoutError", "TimeoutException", "TimeoutExpired", "DeadlineExceeded"),
+    Ending("cancelled"): ("CancelledError", "RunCancelled", "GeneratorExit", "KeyboardInterrupt", "AbortError"),
+    Ending("budget_refused"): ("BudgetExhausted",),
+    Ending("approval_required"): ("GraphInterrupt", "ApprovalRequired"),
+}
+
+# Where the class does not tell, the framework's own fixed words do. The text is compared, and goes no further.
+_LIMIT_WORDS: Final = {
+    keys.OPENAI_AGENTS: [(re.compile("Max turns exceeded"), STEP_LIMIT)],
+    keys.LLAMAINDEX: [(re.compile(r"Max iterations of \d+ reached"), STEP_LIMIT)],
+    keys.PYDANTIC_AI: [
+        (re.compile(r"The next [a-z ()]+ would exceed the (request|tool_calls)_limit"), STEP_LIMIT),
+        (
+            re.compile(r"(The next request would exceed|Exceeded) the (\w+_tokens|`cost)_limit"),
+            Ending("token_limit"),
+        ),
+    ],
+}
+_CREWAI_LAST_CALL: Final = "you MUST give your absolute best final answer"
+
+_CLASS_NAME: Final = re.compile(r"(?:[\w<>]+\.)*([A-Za-z_]\w*)", re.ASCII)
+
+
+def error_class(span: SpanView) -> str | None:
+    """The class of the span's error without its module. None if the span gives none, or gives free text."""
+    for name in (span.in_event(keys.EXCEPTION_EVENT, "exception.type"), span.text(keys.ERROR_TYPE)):
+        if isinstance(name, str) and (found := _CLASS_NAME.fullmatch(name)):
+            return found[1][:LABEL_LIMIT]
+    return None
+
+
+def of_failure(span: SpanView, error: str | None) -> Ending:
+    """The ending of a failed span, whose `error_class` is `error`."""
+    text = span.in_event(keys.EXCEPTION_EVENT, "exception.message") or span.status
+    for words, ending in _LIMIT_WORDS.get(span.scope, ()):
+        if isinstance(text, str) and words.match(text):
+            return ending
+    if span.scope == keys.PYDANTIC_AI and error == "UsageLimitExceeded":
+        return Ending("step_limit", "usage_limit")  # Without content there is no text to say which limit it was.
+    for ending, ends in _CLASS_NAME_ENDS.items():
+        if error and error.endswith(ends):
+            return ending
+    known = map(endings.ending_of_error_type, (error or "", span.text(keys.ERROR_TYPE)))
+    return next((ending for ending in known if ending.cause), ERROR)
+
+
+def of_reason(span: SpanView) -> Ending:
+    """The ending that the span's finish reason shows. Of several choices, the first counts."""
+    for reason in (*map(span.attributes.get, keys.FINISH_REASON), span.in_event(keys.CHOICE_EVENT, "finish_reason")):
+        if reason:
+            return endings.ending_of_reason(next(iter(items(reason)), reason))
+    return endings.UNKNOWN
+
+
+def of_model(span: SpanView, parent: SpanView | None) -> Ending:
+    """The ending of a model span that did not fail."""
+    if _is_last_call_at_limit(span, parent):
+        return STEP_LIMIT
+    ending = of_reason(span)
+    # Gemini and OpenAI's Responses API report a plain finish even when the reply calls tools.
+    if ending in (endings.FINISHED, endings.UNKNOWN) and (
+        span.text(keys.FIRST_TOOL_CALL)
+        or last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call", "type")
+    ):
+        return endings.ASKS_FOR_TOOLS
+    return ending
+
+
+def _is_last_call_at_limit(span: SpanView, parent: SpanView | None) -> bool:
+    """At their limit, smolagents and CrewAI ask the model once more for an answer, and then return as usual."""
+    if parent is None:
+        return False
+    if parent.scope == keys.SMOLAGENTS:
+        # It makes that call outside any step. So it does when it plans, but a plan is never an agent's last call.
+        return parent.text(keys.OPENINFERENCE_KIND) == "AGENT"
+    if parent.scope == keys.CREWAI and _CREWAI_LAST_CALL in span.text(keys.INPUT_VALUE):
+        return _CREWAI_LAST_CALL in str(last_value(request_of(span)[-1:], None, "text", "content"))
+    return False

@@ -1,0 +1,53 @@
+"""What went into a tool or an agent and what came out, without the wrapping that differs from call to call."""
+
+from otel_deadline.spans import keys
+from otel_deadline.spans.messages import conventional, last_value
+from otel_deadline.spans.view import Missing, SpanView, content
+
+
+def of_tool(span: SpanView) -> tuple[object, object]:
+    """The arguments and the result."""
+    arguments = content(
+        *map(span.attributes.get, keys.INPUT),
+        span.in_event(keys.TOOL_EVENT, "content"),
+        last_value(conventional(span, keys.INPUT_MESSAGES), None, "tool_call", "arguments"),
+    )
+    result = content(
+        *map(span.attributes.get, keys.OUTPUT),
+        span.in_event(keys.CHOICE_EVENT, "message"),
+        last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call_response", "response"),
+    )
+    match span.scope, arguments:
+        case keys.LLAMAINDEX, {"kwargs": dict(named), **rest}:  # `ctx` is the workflow's context, with its address.
+            arguments = {**rest, "kwargs": {name: value for name, value in named.items() if name != "ctx"}}
+    match span.scope, result:
+        case keys.LANGCHAIN, {"type": "tool", "data": {"content": inner}}:  # The message around it has fresh IDs.
+            result = inner
+        case keys.LLAMAINDEX, {"blocks": inner}:
+            result = inner
+    return arguments, result
+
+
+def of_agent(span: SpanView) -> tuple[object, object]:
+    """What the agent or workflow was asked, and its answer."""
+    if span.scope == keys.LLAMAINDEX:  # It records the workflow's settings, and the first characters of an event.
+        return Missing.ABSENT, Missing.ABSENT
+    sent = conventional(span, keys.INPUT_MESSAGES) or conventional(span, keys.PYDANTIC_MESSAGES)
+    asked = content(
+        *map(span.attributes.get, keys.INPUT),
+        span.in_event(keys.USER_EVENT, "content"),
+        last_value(sent, "user", "text", "content"),
+    )
+    answer = content(
+        *map(span.attributes.get, keys.OUTPUT),
+        span.in_event(keys.CHOICE_EVENT, "message"),
+        last_value(conventional(span, keys.OUTPUT_MESSAGES), "assistant", "text", "content"),
+    )
+    match span.scope, answer:
+        case keys.CREWAI, {"raw": raw, **rest}:  # The input describes the agent. The task is only in the output.
+            return content(rest.get("description")), raw
+        case keys.CREWAI, _:
+            return asked if isinstance(asked, Missing) else Missing.ABSENT, answer
+        case keys.LANGCHAIN, {"messages": [*_, {"data": {"content": inner}}]}:
+            return asked, inner
+    return asked, answer

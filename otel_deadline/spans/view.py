@@ -1,0 +1,92 @@
+"""The little that the mapping needs to know of a span, and ways to read values whose shape is not promised."""
+
+import json
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+_REDACTIONS = ("__REDACTED__", "[REDACTED]")  # Of OpenInference and of Strands.
+
+
+class Missing(Enum):
+    """Stands where content would. Two calls that both lack content are not thereby the same call."""
+
+    ABSENT = "absent"
+    REDACTED = "redacted"
+
+
+class SpanView(NamedTuple):
+    """A live or finished span."""
+
+    name: str
+    scope: str
+    """The name of the instrumentation scope."""
+    attributes: Mapping[str, object]
+    """As plain Python values. Messages may be JSON text, or lists and dicts."""
+    events: Sequence[tuple[str, Mapping[str, object]]] = ()
+    """The name and attributes of each event, oldest first."""
+    failed: bool = False
+    """Whether the status is ERROR."""
+    status: str = ""
+    """The status's description. It is only compared with the words that frameworks use for their limits."""
+    ended: bool = True
+
+    def text(self, *keys: str) -> str:
+        """The first of these attributes that holds text, or the empty string."""
+        for key in keys:
+            if isinstance(value := self.attributes.get(key), str) and value:
+                return value
+        return ""
+
+    def number(self, *keys: str) -> int | None:
+        """The first of these attributes that holds a whole number, not below zero."""
+        for key in keys:
+            value = self.attributes.get(key)
+            if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**63:
+                return int(value)
+        return None
+
+    def in_event(self, name: str, key: str) -> object:
+        """An attribute of the last event of this name that has it, or None."""
+        return next((found[key] for event, found in reversed(self.events) if event == name and key in found), None)
+
+
+def view_of(span: "ReadableSpan") -> SpanView:
+    """A view of a span of the OpenTelemetry SDK, open or ended. It copies no attributes. Raises nothing."""
+    scope, status = span.instrumentation_scope, span.status
+    return SpanView(
+        span.name,
+        scope.name if scope else "",
+        span.attributes or {},
+        [(event.name, event.attributes or {}) for event in span.events],
+        not status.is_ok,
+        status.description or "",
+        span.end_time is not None,
+    )
+
+
+def parsed(value: object) -> object:
+    """The value that JSON text stands for. Anything else is returned as it is."""
+    if isinstance(value, str):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def items(value: object) -> Sequence[object]:
+    """The members of a list, which may be JSON text. Anything else has none."""
+    value = parsed(value)
+    return value if isinstance(value, list | tuple) else ()
+
+
+def content(*candidates: object) -> object:
+    """The first candidate that is not None, parsed so that the order of JSON keys does not matter, or `Missing`."""
+    for value in candidates:
+        if value is not None:
+            return Missing.REDACTED if value in _REDACTIONS else parsed(value)
+    return Missing.ABSENT
