@@ -20,7 +20,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationSc
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from tests.otlp.wire import field
+from tests.ingest.wire import field
 from tests.servers import Stage, until
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}

@@ -13,7 +13,7 @@ from otel_deadline.judge import judge
 from otel_deadline_processor.cli import replaying
 from otel_deadline_processor.ingest import encode_json
 from otel_deadline_processor.outputs.views import describe
-from tests.otlp.wire import AT, EXECUTION, HANDOFF, IDENTITY, OPERATION, TIME, as_json, as_protobuf, request, span
+from tests.ingest.wire import AT, EXECUTION, HANDOFF, IDENTITY, OPERATION, TIME, as_json, as_protobuf, request, span
 from tests.servers import Collector, fetch, free_port, until
 
 from .conftest import COMMAND

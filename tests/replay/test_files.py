@@ -7,7 +7,7 @@ import pytest
 
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.ingest import files
-from tests.otlp.wire import OPERATION, as_json, request, span
+from tests.ingest.wire import OPERATION, as_json, request, span
 
 REQUESTS = [request(span(attributes={"sequence": number, "task": "}\n{ ✓"})) for number in range(3)]
 A, B, C = LINES = [*map(as_json, REQUESTS)]

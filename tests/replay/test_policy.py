@@ -7,8 +7,8 @@ from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, trial
 from otel_deadline_processor.ingest import encode_json
 from otel_deadline_processor.outputs.views import describe, instant
+from tests.ingest.wire import OPERATION
 from tests.judge.cases import at, load_cases, receipts_of
-from tests.otlp.wire import OPERATION
 
 STARTED = {"at": 0, "event": "started", "task": "job", "outcome.expected": "none"}
 FINISHED = {"event": "stopped", "stop.cause": "natural_finish"}

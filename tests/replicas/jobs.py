@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from tests.otlp.wire import request
+from tests.ingest.wire import request
 from tests.stage.sending import Writer
 
 HANDOFF = "0c" * 8

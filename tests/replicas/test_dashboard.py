@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.otlp.wire import request
+from tests.ingest.wire import request
 from tests.pipeline.parts import MergedCollector, Sink
 from tests.pipeline.promql import RULES, RULES_FILE, panel_queries
 from tests.servers import Prometheus, until

@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from otel_deadline.contract.vocabulary import SECOND
-from tests.otlp.wire import request
+from tests.ingest.wire import request
 from tests.servers import Stage, until
 from tests.servers.postgres import Postgres
 from tests.stage.sending import over_grpc

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from otel_deadline.contract.vocabulary import SECOND
-from tests.otlp.wire import as_protobuf, request
+from tests.ingest.wire import as_protobuf, request
 from tests.pipeline.parts import SHIPPED, MergedCollector, Sink
 from tests.servers import Collector, Stage, until
 from tests.servers.balancer import Balancer

@@ -10,7 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from tests.otlp.wire import request
+from tests.ingest.wire import request
 from tests.pipeline.parts import SHIPPED, Sink
 from tests.servers import ROOT, Collector, Stage, fetch, free_port, program, until
 from tests.servers.http import post_traces

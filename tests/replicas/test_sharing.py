@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from otel_deadline_processor.store.postgres import SCHEMA
-from tests.otlp.wire import request
+from tests.ingest.wire import request
 from tests.servers import until
 from tests.servers.postgres import waiting_for_locks
 

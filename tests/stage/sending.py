@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import grpc
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from tests.otlp.wire import as_protobuf, span
+from tests.ingest.wire import as_protobuf, span
 
 
 class Writer:

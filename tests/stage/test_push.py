@@ -10,7 +10,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from otel_deadline_processor.metrics import METRICS
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.schema import OUTBOX
-from tests.otlp.wire import request
+from tests.ingest.wire import request
 from tests.servers import Stage, until
 from tests.stage.sending import Writer
 

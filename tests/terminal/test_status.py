@@ -2,7 +2,7 @@ import json
 import re
 import signal
 
-from tests.otlp.wire import request
+from tests.ingest.wire import request
 from tests.page.operations import AT_RISK, SPELLED_OUT, VERIFIED, send
 from tests.servers import Process, Stage, until
 from tests.stage.sending import Writer

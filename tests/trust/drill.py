@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.otlp.wire import as_json, request
+from tests.ingest.wire import as_json, request
 from tests.servers import ROOT, Process, fetch, until
 from tests.stage.sending import Writer
 

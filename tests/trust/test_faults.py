@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from otel_deadline_processor import limits
-from tests.otlp.wire import as_json, as_protobuf, field, request
+from tests.ingest.wire import as_json, as_protobuf, field, request
 from tests.servers import Stage, until
 from tests.stage.sending import Writer, over_grpc
 

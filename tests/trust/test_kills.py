@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from tests.otlp.wire import as_json, as_protobuf, request
+from tests.ingest.wire import as_json, as_protobuf, request
 from tests.pipeline.parts import MergedCollector, Sink
 from tests.servers import Stage, until
 from tests.stage.sending import Writer, over_grpc

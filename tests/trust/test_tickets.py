@@ -11,7 +11,7 @@ import otel_deadline as od
 from otel_deadline.contract.reading import LATEST
 from otel_deadline.contract.ticket import NAME, UnitContext, read
 from otel_deadline.testing import capture
-from tests.otlp.test_fuzz import anything, damaged, seeded
+from tests.ingest.test_fuzz import anything, damaged, seeded
 
 FIELDS = UnitContext("0a" * 16, "0b" * 32, "check", "0c" * 8, LATEST // 2, 1, 1, "0d" * 16, "0e" * 8)._asdict()
 edges = st.sampled_from([0, 1, LATEST, LATEST + 1, "", "x" * 128, "\0", "0" * 16, "0" * 32, "f" * 16, "f" * 32])

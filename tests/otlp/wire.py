@@ -1,3 +1,0 @@
-"""Moved to `tests.ingest.wire`."""
-
-from tests.ingest.wire import *  # noqa: F403
