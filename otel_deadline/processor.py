@@ -75,6 +75,9 @@ class _ExportingBackend(_backend.Backend):
     def send(self, record: Record) -> None:
         self.pipeline.send(record)
 
+    def promise_heartbeats(self) -> str | None:
+        return self.pipeline.promise_heartbeats()
+
     def clock(self) -> Clock:
         # A run asks for its clock before it takes any lock, so this is a safe moment to call the provider.
         try:

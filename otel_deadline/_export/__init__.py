@@ -3,7 +3,8 @@
     application's thread:  Pipeline.send -> signer -> spool (a file on disk)
     sender's thread:       spool -> retries -> transport (HTTP, gRPC or a given exporter) -> destination
 
-`destination.choose` says where receipts go and why. `lifecycle` handles forks and exits.
+`destination.choose` says where receipts go and why. `lifecycle` handles forks and exits. The sender also sends the
+process's `heartbeat`.
 """
 
 from otel_deadline._export.pipeline import Pipeline

@@ -21,14 +21,17 @@ after_fork: list[Callable[[], None]] = []
 import_lock = threading.RLock()
 """Held while the sender imports. A fork waits for it, since a child would hang on a half-imported module."""
 
+has_forked = False
+"""Whether this process has had a child that inherited its runs, and so may finish them after this one has ended."""
+
 _pid = os.getpid()
 
 
 def check_for_fork() -> None:
     """Run the `after_fork` callbacks if this is a new process. Servers written in C fork without Python's hooks."""
-    global _pid, import_lock
+    global _pid, import_lock, has_forked
     if _pid != os.getpid():
-        _pid, import_lock = os.getpid(), threading.RLock()
+        _pid, import_lock, has_forked = os.getpid(), threading.RLock(), False
         for callback in after_fork:
             callback()
 
@@ -48,6 +51,12 @@ def call_before_os_exit(callback: Callable[[], None]) -> None:
     os._exit = _exit
 
 
+def is_exiting() -> bool:
+    """Whether this is an `atexit` handler. Python marks the main thread as ended before it runs those."""
+    main = threading.main_thread()
+    return threading.current_thread() is main and not main.is_alive()
+
+
 def is_pool_worker() -> bool:
     """Whether this is a worker of `multiprocessing.Pool`, which may be killed as soon as it has returned a result."""
     module = sys.modules.get("multiprocessing.process")
@@ -63,6 +72,8 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_parent() -> None:
+    global has_forked
+    has_forked = True
     with contextlib.suppress(RuntimeError):  # `_before_fork` timed out, so the lock is not ours.
         import_lock.release()
 

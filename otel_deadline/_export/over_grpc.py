@@ -24,7 +24,7 @@ _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _ABOUT_THE_BATCH = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.INTERNAL)
 # gRPC waits up to minutes before it reconnects. So we open a new channel after an outage, and this option keeps the new
 # one from sharing the old one's connection.
-_OPTIONS = (("grpc.use_local_subchannel_pool", 1),)
+_OPTIONS = (("grpc.use_local_subchannel_pool", 1), ("grpc.primary_user_agent", "otel-deadline"))
 
 
 class GrpcTransport:

@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import SpanExporter
 
 from otel_deadline._export import lifecycle
 from otel_deadline._export.destination import choose
+from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.lines import line
 from otel_deadline._export.record import Record
 from otel_deadline._export.report import Report, logger
@@ -48,17 +49,27 @@ class Pipeline:
         self._signer = configured_signer()
         self._spool = Spool(self.destination, resource, self._report)
         self._closed = False
-        self._open_executions: set[object] = set()
-        self._sender = Sender(self._spool, self.destination, self._report)
+        self._start_sender()
         _pipelines.add(self)
         _watch_os_exit()
         logger.info("Receipts go to %s. The reason: %s.", self.destination.label, self.destination.reason)
+
+    def _start_sender(self) -> None:
+        # An exporter that is not OTLP's is usually a test's or a console's, where a heartbeat would be in the way.
+        self._heartbeat = Heartbeat(self._signer, begins_late=self.destination.identity is None)
+        self._sender = Sender(self._spool, self.destination, self._report, self._heartbeat)
+
+    def promise_heartbeats(self) -> str | None:
+        """The worker ID to put on a `started` or `accepted`, or None if this process cannot send heartbeats."""
+        lifecycle.check_for_fork()
+        return self._heartbeat.promise() if self._sender.running else None
 
     def send(self, record: Record) -> None:
         """Spool a receipt. Never raises. Only the end of a run in a `Pool` worker waits for the network."""
         try:
             lifecycle.check_for_fork()
             self._spool.append(line(record if self._signer is None else self._signer.sign(record)))
+            self._heartbeat.follow(record)
             if self._sender.asleep:
                 self._sender.wake()
             if self._closed:
@@ -75,8 +86,11 @@ class Pipeline:
         self._release_held()
         return self._deliver(timeout_seconds)
 
-    def close(self, timeout_seconds: float = math.inf) -> None:
-        """Deliver for `EXIT_SECONDS` at most. Later receipts are still spooled, for the next process."""
+    def close(self, timeout_seconds: float = math.inf, *, exiting: bool = False) -> None:
+        """Deliver for `EXIT_SECONDS` at most. Later receipts are still spooled, for the next process.
+
+        If the process is `exiting` with runs open, the stage is told that they have lost their worker.
+        """
         if self._closed:
             return
         deadline = time.monotonic() + min(timeout_seconds, EXIT_SECONDS)
@@ -84,7 +98,9 @@ class Pipeline:
         while not self.flush(_left(deadline)) and self._in_memory() and _left(deadline) > FIRST_PAUSE:
             time.sleep(FIRST_PAUSE)
         self._closed = True
-        self._sender.stop(_left(deadline))
+        # With receipts undelivered, the stage would also accuse the runs that those receipts end.
+        abandons_runs = (exiting or lifecycle.is_exiting()) and self._abandons_runs() and not self._has_undelivered()
+        self._sender.stop(_left(deadline), exiting=abandons_runs)
         self._abandon_spool()
         if self._spool.own():
             self._report.outage(self.destination.label, "no answer before shutdown", time.monotonic())
@@ -106,12 +122,7 @@ class Pipeline:
 
     def _deliver_if_last(self, record: Record) -> None:
         """In a `Pool` worker, deliver a receipt that may be the task's last: any that no open run will follow up."""
-        execution = record.attributes.get("execution.id")
-        if record.event in ("started", "accepted"):
-            self._open_executions.add(execution)
-        elif record.event == "stopped":
-            self._open_executions.discard(execution)
-        if execution not in self._open_executions and self._sender.healthy:
+        if record.attributes.get("execution.id") not in self._heartbeat.open_executions and self._sender.healthy:
             self._deliver(EXIT_SECONDS)
 
     def _in_memory(self) -> list[MemorySegment]:
@@ -126,14 +137,22 @@ class Pipeline:
     def restart_in_child(self) -> None:
         """Forget the parent's receipts, which the parent sends, and start a sender for this process."""
         self._spool.reset()
-        self._open_executions = set()
         if not self._closed:
             _parents_senders.append(self._sender)
-            self._sender = Sender(self._spool, self.destination, self._report)
+            self._start_sender()
 
-    def has_undelivered(self) -> bool:
-        """Whether a receipt of this process is still waiting, counting those that were held back."""
+    def before_os_exit(self, timeout_seconds: float) -> None:
+        """Close, unless there is nothing to send: `os._exit` is then as quick as ever."""
         self._release_held()
+        if self._has_undelivered() or self._abandons_runs():
+            self.close(timeout_seconds, exiting=True)
+        self._sender.withdraw_presence()
+
+    def _abandons_runs(self) -> bool:
+        """Whether runs are open that no forked child can take over, as a daemon does when its parent exits."""
+        return self._heartbeat.promised and bool(self._heartbeat.open_executions) and not lifecycle.has_forked
+
+    def _has_undelivered(self) -> bool:
         return self._spool.has_unsealed or bool(self._spool.own())
 
 
@@ -147,17 +166,16 @@ def _after_fork() -> None:
         pipeline.restart_in_child()
 
 
-def _close_all(*, only_if_undelivered: bool = False) -> None:
+def _close_all(close: Callable[[Pipeline, float], None] = Pipeline.close) -> None:
     deadline = time.monotonic() + EXIT_SECONDS
     for pipeline in list(_pipelines):
-        if not only_if_undelivered or pipeline.has_undelivered():
-            pipeline.close(_left(deadline))
+        close(pipeline, _left(deadline))
 
 
 @functools.cache
 def _watch_os_exit() -> None:
-    """Once, and only in a process that has a processor. With nothing to deliver, `os._exit` is as quick as ever."""
-    lifecycle.call_before_os_exit(functools.partial(_close_all, only_if_undelivered=True))
+    """Once, and only in a process that has a processor."""
+    lifecycle.call_before_os_exit(functools.partial(_close_all, Pipeline.before_os_exit))
 
 
 lifecycle.after_fork.append(_after_fork)

@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
 
-from otel_deadline._export.record import Record
+from otel_deadline._export.record import Record, span_name
 from otel_deadline._export.report import Report
 from otel_deadline.contract.vocabulary import PREFIX, SCOPE
 
@@ -35,7 +35,7 @@ def encode(resource: dict[str, str], records: Sequence[Record]) -> bytes:
             trace_id=trace_id.to_bytes(16),
             span_id=span_id.to_bytes(8),
             parent_span_id=parent_id.to_bytes(8) if parent_id else b"",
-            name=PREFIX + event,
+            name=span_name(event),
             kind=_INTERNAL,
             start_time_unix_nano=time,
             end_time_unix_nano=time,

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, TraceFlags
 
-from otel_deadline.contract.vocabulary import PREFIX, SCOPE
+from otel_deadline.contract.vocabulary import HEARTBEAT, PREFIX, SCOPE
 
 RESOURCE_ATTRIBUTES = (
     "service.name",
@@ -47,10 +47,14 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def span_name(event: str) -> str:
+    return event if event == HEARTBEAT else PREFIX + event
+
+
 def to_span(record: Record, resource: Resource) -> ReadableSpan:
     event, time, trace_id, span_id, parent_id, link, attributes = record
     return ReadableSpan(
-        name=PREFIX + event,
+        name=span_name(event),
         context=SpanContext(trace_id, span_id, False, _SAMPLED),
         parent=SpanContext(trace_id, parent_id, False, _SAMPLED) if parent_id else None,
         resource=resource,

@@ -17,6 +17,8 @@ that come later than that cause false alarms.
 A refusal, such as HTTP 400, may be about one receipt or about the size of the request. So the next request carries
 half as many receipts, and the refused ones go to the back of their segment. Two refusals in a row end the attempt,
 which keeps the rate low when the destination refuses everything.
+
+Heartbeats go in every state but Throttled. One that fails changes no state, unless its answer throttles.
 """
 
 import os
@@ -24,11 +26,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from otel_deadline._export import lifecycle, lines
+from otel_deadline._export import lifecycle, lines, presence
 from otel_deadline._export.destination import Destination
+from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.record import Record
 from otel_deadline._export.report import Report
-from otel_deadline._export.segment import Segment
+from otel_deadline._export.segment import FileSegment, Segment
 from otel_deadline._export.spool import Spool
 from otel_deadline._export.transport import Failure, Transport, quieten_libraries
 
@@ -37,6 +40,7 @@ SCAN_EVERY = 2.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
 LONGEST_THROTTLE = 20.0
 """A longer Retry-After is cut to this, so that the next attempt falls within the stage's hold."""
+_HEARTBEAT_PRECISION = 0.5
 _REFUSALS_IN_A_ROW = 2
 _SMALL_FILES, _SEAL_EVERY = 8, 60
 """Once an outage has left this many segments, a new one is started only after this many seconds."""
@@ -53,13 +57,21 @@ class _Failed:
 
 class Retrier:
     def __init__(
-        self, spool: Spool, destination: Destination, report: Report, clock: Callable[[], float] = time.monotonic
+        self,
+        spool: Spool,
+        destination: Destination,
+        report: Report,
+        clock: Callable[[], float] = time.monotonic,
+        heartbeat: Heartbeat | None = None,
     ) -> None:
         self.backing_off = False
         self._spool = spool
         self._destination = destination
         self._report = report
         self._clock = clock
+        self._heartbeat = heartbeat or Heartbeat(None)
+        self._presence: FileSegment | None = None
+        self._dead: list[str] = []
         self._transport: Transport | None = None
         self._failed: dict[str, _Failed] = {}
         self._pause = 0.0
@@ -72,7 +84,8 @@ class Retrier:
             due = self._retry_at
         elif self._failed:
             due = min(due, self._retry_at)
-        return max(due - self._clock(), 0)
+        left = max(due - self._clock(), 0)
+        return min(left, _HEARTBEAT_PRECISION) if self._owes_heartbeats() else left
 
     def send_due(self, *, flush: bool = False) -> bool:
         """Send what the table above allows. False if something failed or has to wait."""
@@ -101,12 +114,59 @@ class Retrier:
         if succeeded and retry_due:  # Any segment that is left is locked by another process, which is sending it.
             self._retry_at = self._clock() + SCAN_EVERY if self._failed else now
             self.backing_off = False
+        if succeeded and self._dead and not self._failed:
+            dead, self._dead = self._dead, []
+            self._send_alone([self._heartbeat.record(worker_id, exited=True) for worker_id in dead])
         return succeeded
+
+    def send_heartbeat(self) -> None:
+        """Send the heartbeat by itself, if it is due and no request for receipts has carried it."""
+        heartbeat = self._heartbeat
+        if heartbeat.open_executions and not self._presence and (directory := self._spool.shared_directory()):
+            self._presence = presence.mark_alive(directory, heartbeat.worker_id)
+        # New receipts are about to be sent, and will carry it.
+        can_wait = self._spool.has_unsealed and not self.backing_off and not self._failed
+        if heartbeat.is_due() and self._owes_heartbeats() and self._clock() >= self._throttled_until and not can_wait:
+            heartbeat.note_attempt()
+            self._send_alone([heartbeat.record()])
+
+    def send_exit(self) -> None:
+        """Say that this process is ending with runs still open."""
+        self._send_alone([self._heartbeat.record(exited=True)])
+
+    def withdraw_presence(self) -> None:
+        """Keep other processes from reporting this one as dead. Any thread may call this."""
+        if self._presence:
+            self._presence.remove()
 
     def close(self) -> None:
         # A given exporter is shut down even if it was never used. Our own transports are not built just to be closed.
         if self._transport is not None or self._destination.identity is None:
             self._connected().close()
+
+    def _owes_heartbeats(self) -> bool:
+        """Until the stage has a run's last receipt, it takes the run for open."""
+        heartbeat, spool = self._heartbeat, self._spool
+        return heartbeat.promised and bool(heartbeat.open_executions or spool.has_unsealed or spool.own())
+
+    def _send_alone(self, heartbeats: list[Record]) -> None:
+        failure = self._export(self._spool.resource(), heartbeats)
+        if failure and failure.retry_after:
+            self._note_failure(failure, outage=False)
+
+    def _export(self, resource: dict[str, str], records: list[Record]) -> Failure | None:
+        try:
+            return self._connected().export(resource, records)
+        except Exception as error:
+            return Failure(type(error).__name__)
+
+    def _export_with_heartbeat(self, resource: dict[str, str], records: list[Record]) -> Failure | None:
+        if not (self._heartbeat.is_due() and self._owes_heartbeats()):
+            return self._export(resource, records)
+        failure = self._export(resource, [*records, self._heartbeat.record()])
+        if failure is None or not failure.refused:
+            self._heartbeat.note_attempt()
+        return failure
 
     def _queue(self, now: float, *, scan: bool) -> list[Segment]:
         """The segments in the order of sending: fewest failures first, then our own, then the oldest."""
@@ -116,6 +176,9 @@ class Retrier:
         segments = {segment.name: segment for segment in self._spool.own()}
         if scan or now >= self._scan_at:
             self._scan_at = now + SCAN_EVERY
+            # Before the scan, so that a dead process's last receipts are found, and sent ahead of the news.
+            if not self._failed and (directory := self._spool.shared_directory()):
+                self._dead += presence.find_dead(directory)
             segments = {segment.name: segment for segment in self._spool.scan()} | segments
             self._failed = {name: failed for name, failed in self._failed.items() if name in segments}
         if not self._failed:
@@ -153,10 +216,7 @@ class Retrier:
         refusals = 0
         while records:
             batch, rest = records[: state.batch_size], records[state.batch_size :]
-            try:
-                failure = self._connected().export(resource, batch)
-            except Exception as error:
-                failure = Failure(type(error).__name__)
+            failure = self._export_with_heartbeat(resource, batch)
             if failure is None:
                 records, refusals, state.batch_size = rest, 0, 2 * len(batch)
                 continue
@@ -187,5 +247,6 @@ class Retrier:
         self._pause = min(self._pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
         # Up to a fifth less, so that a fleet does not retry in step. Not `random`, which the application may seed.
         jitter = 1 - 0.2 * os.urandom(1)[0] / 256
+        self._dead = []  # That news must not come late. The stage will find out by their silence.
         self._throttled_until = now + min(failure.retry_after, LONGEST_THROTTLE)
         self._retry_at = max(now + self._pause * jitter, self._throttled_until)

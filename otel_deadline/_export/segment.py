@@ -74,8 +74,8 @@ class FileSegment:
         self.gone = False
 
     @classmethod
-    def create(cls, directory: Path, header: bytes) -> "FileSegment":
-        segment = cls(directory / _new_name())
+    def create(cls, directory: Path, header: bytes, name: str = "") -> "FileSegment":
+        segment = cls(directory / (name or _new_name()))
         file = segment.file = _open(segment.path, "x+")
         try:
             # Other processes ignore empty files, so none can lock this one before we do.

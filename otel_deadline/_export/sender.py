@@ -8,6 +8,7 @@ from functools import partial
 from opentelemetry import context
 
 from otel_deadline._export.destination import Destination
+from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.report import Report
 from otel_deadline._export.retries import Retrier
 from otel_deadline._export.spool import Spool
@@ -24,16 +25,16 @@ class _FlushRequest:
 
 
 class Sender:
-    def __init__(self, spool: Spool, destination: Destination, report: Report) -> None:
+    def __init__(self, spool: Spool, destination: Destination, report: Report, heartbeat: Heartbeat) -> None:
         self.asleep = False
         """Whoever spools a receipt while this is true must call `wake`."""
         self._spool = spool
         self._report = report
-        self._retrier = Retrier(spool, destination, report)
+        self._retrier = Retrier(spool, destination, report, heartbeat=heartbeat)
         # A SimpleQueue, because it is safe to use in a signal handler. None only wakes the thread.
         self._requests: queue.SimpleQueue[_FlushRequest | None] = queue.SimpleQueue()
         self._timed_out: _FlushRequest | None = None
-        self._stopping = False
+        self._stopping = self._exiting = False
         self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
         try:
             self._thread.start()
@@ -44,6 +45,10 @@ class Sender:
     def healthy(self) -> bool:
         """False during an outage, and while the destination has not answered a flush that timed out."""
         return not self._retrier.backing_off and (self._timed_out is None or self._timed_out.done.is_set())
+
+    @property
+    def running(self) -> bool:
+        return not self._stopping and self._thread.is_alive()
 
     def wake(self) -> None:
         self.asleep = False
@@ -59,11 +64,16 @@ class Sender:
             self._timed_out = request
         return request.succeeded
 
-    def stop(self, timeout: float) -> None:
-        self._stopping = True
+    def stop(self, timeout: float, *, exiting: bool = False) -> None:
+        """End the thread. With `exiting`, its last act is to say that the process has ended."""
+        self._exiting, self._stopping = exiting, True
+        self._retrier.withdraw_presence()
         self.wake()
         if self._can_be_waited_for():
             self._thread.join(timeout)
+
+    def withdraw_presence(self) -> None:
+        self._retrier.withdraw_presence()
 
     def _can_be_waited_for(self) -> bool:
         return self._thread.is_alive() and self._thread is not threading.current_thread()
@@ -77,11 +87,16 @@ class Sender:
             for flush in flushes:
                 flush.succeeded = succeeded
                 flush.done.set()
+            if not self._stopping:
+                self._guarded(self._retrier.send_heartbeat)
             self.asleep = True
             flushes = [] if self._spool.has_unsealed else self._wait(self._retrier.seconds_until_due())
             self.asleep = False
             if not flushes and not self._stopping:
                 flushes = self._wait(BATCH_DELAY)
+        self._retrier.withdraw_presence()
+        if self._exiting:
+            self._guarded(self._retrier.send_exit)
         self._guarded(self._retrier.close)
 
     def _wait(self, seconds: float) -> list[_FlushRequest]:

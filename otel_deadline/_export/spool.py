@@ -103,6 +103,14 @@ class Spool:
                     found.append(FileSegment(Path(entry), changed_at=status.st_ctime_ns))
         return found
 
+    def shared_directory(self) -> Path | None:
+        """The service's directory, if it exists and is this user's."""
+        with contextlib.suppress(OSError):
+            if directory := self._directory(self.resource()):
+                _check_owner(directory)
+                return directory
+        return None
+
     def drop(self, segment: Segment, reason: Loss) -> None:
         with segment.claim() as data:
             if data is not None:

@@ -29,6 +29,10 @@ class Backend:
     def send(self, record: Record) -> None:
         pass
 
+    def promise_heartbeats(self) -> str | None:
+        """The worker ID for an execution that begins now, if heartbeats will be sent for it."""
+        return None
+
     def clock(self) -> Clock:
         return Clock()
 

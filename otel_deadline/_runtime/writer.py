@@ -16,6 +16,7 @@ from otel_deadline.contract.ticket import UnitContext
 HOLD_SECONDS = 1.0
 """The longest that a coalesced receipt waits."""
 
+_OPENINGS = ("started", "accepted")
 _NEEDS_OPENING = ("progress", "waiting", "stopped")
 
 
@@ -123,6 +124,8 @@ class Writer:
                 attributes[name] = value
         span_id = new_number(8)
         try:
+            if event in _OPENINGS and (worker_id := self.backend.promise_heartbeats()):
+                attributes["worker.id"] = worker_id
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
             self.backend.send(Record(event, time, self.trace_id, span_id, parent_id, link, attributes))

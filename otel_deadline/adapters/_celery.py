@@ -64,7 +64,7 @@ def send_task(_: object, send: Call, app: Any, args: tuple[Any, ...], kwargs: di
         kwargs["headers"] = headers = _without_ours(headers)  # A task passed its own headers on.
 
     name = call.get("name", "")
-    task = call.get("task_type") or app._tasks.get(name)  # noqa: SLF001  # `app.tasks` would finalize the app.
+    task = call.get("task_type") or app._tasks.get(name)  # `app.tasks` would finalize the app.
     with _sender(name, task, stated) as (run, terms):
         if run is None:
             return send(*args, **kwargs)

@@ -349,7 +349,7 @@ def _admit(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwa
 def _limit_timeout(options: Options, method: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A blocking call cannot be interrupted, so its client is given the time, shared among the client's own tries."""
     call = _current.get()
-    if not (call and call.run.enforce and call.is_open and model._llm_type in _TAKE_A_TIMEOUT):  # noqa: SLF001
+    if not (call and call.run.enforce and call.is_open and model._llm_type in _TAKE_A_TIMEOUT):
         return _admit(options, method, model, args, kwargs)
     call.admit()
     retries = getattr(model, "max_retries", None)

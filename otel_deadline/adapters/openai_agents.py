@@ -80,7 +80,7 @@ class _Call(AgentCall):
     @contained
     def go_on_from(self, state: RunState[Any]) -> None:
         self.resumes = _pause_for(state.get_interruptions())
-        self.steps, self.limit = state._current_turn, state._max_turns  # noqa: SLF001
+        self.steps, self.limit = state._current_turn, state._max_turns
 
     def trace(self) -> AbstractContextManager[object]:
         """The trace that the SDK would open, grouped by operation.

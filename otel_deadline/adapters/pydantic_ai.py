@@ -135,7 +135,7 @@ def _iter(options: Options, method: Any, agent: Agent[Any, Any], args: tuple[Any
     if agent.name is None and kwargs.get("infer_name", True):
         with suppress(Exception):
             # Pydantic AI names an agent after its caller's variable. Left to itself, it would search our frame.
-            agent._infer_name(sys._getframe(1))  # noqa: SLF001
+            agent._infer_name(sys._getframe(1))
     return _watched(options, method, agent, args, {**kwargs, "infer_name": False})
 
 

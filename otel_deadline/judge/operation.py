@@ -21,7 +21,7 @@ from .steadiness import Steady, steady_executions
 from .surroundings import Surroundings
 from .verdicts import decide
 from .waits import Wait, follow_waits
-from .workers import follow_worker
+from .workers import follow_worker, open_workers
 
 
 @dataclass(slots=True)
@@ -79,6 +79,11 @@ class Unit:
     def lost_since(self) -> int | None:
         """When its process was last heard from, if that is lost."""
         return self._facts.lost_since
+
+    @property
+    def workers(self) -> Sequence[str]:
+        """The IDs of the processes that are running it and have promised heartbeats."""
+        return open_workers(self._facts)
 
     def explain(self) -> str:
         """The numbers behind the verdict, such as "75 s left; needs 90 + 15"."""

@@ -35,9 +35,9 @@ class Surroundings(Protocol):
 
 
 class Queues:
-    """Answers `Surroundings.queue_moved_at` from receipts, for a caller that holds every operation in memory."""
+    """Answers `Surroundings.queue_moved_at` from the receipts of every operation, or from what `load` is given."""
 
-    def __init__(self, operations: Iterable[Iterable[Receipt]]) -> None:
+    def __init__(self, operations: Iterable[Iterable[Receipt]] = ()) -> None:
         served: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         for receipts in operations:
             first: dict[tuple[str, str | None], Receipt] = {}
@@ -53,9 +53,16 @@ class Queues:
         self._delegated: dict[str, list[int]] = {}
         self._latest_taken: dict[str, list[int]] = {}
         for task, handoffs in served.items():
-            handoffs.sort()
-            self._delegated[task] = [delegated for delegated, _ in handoffs]
-            self._latest_taken[task] = list(accumulate((taken for _, taken in handoffs), max))
+            self.load(task, handoffs)
+
+    def __contains__(self, task: str) -> bool:
+        return task in self._delegated
+
+    def load(self, task: str, handoffs: Iterable[tuple[int, int]]) -> None:
+        """Set all that is known of `task`: when each of its `handoffs` was delegated, and when first accepted."""
+        handoffs = sorted(handoffs)
+        self._delegated[task] = [delegated for delegated, _ in handoffs]
+        self._latest_taken[task] = list(accumulate((taken for _, taken in handoffs), max))
 
     def moved_at(self, task: str, delegated_at: int) -> int | None:
         """When a handoff of `task` that was delegated by `delegated_at` was last accepted, if one was."""

@@ -1,6 +1,6 @@
 """What the heartbeats of a unit's process say about it. Only an execution that promised them is judged by them."""
 
-from otel_deadline.contract.vocabulary import WORKER_LOST_AFTER
+from otel_deadline.contract.vocabulary import HEARTBEAT_INTERVAL, WORKER_LOST_AFTER
 
 from .facts import Facts
 from .surroundings import Surroundings
@@ -11,6 +11,14 @@ def worker_id(unit: Facts) -> str | None:
     """The process that its current execution named, unless that execution has ended: a pause has no worker to lose."""
     current = unit.current
     return None if current is None or current.ended else current.began.facts.get("worker.id")
+
+
+def open_workers(unit: Facts) -> list[str]:
+    """The processes whose loss could change the unit's verdict."""
+    if not worker_id(unit):
+        return []
+    named = (each.began.facts.get("worker.id") for each in unit.executions.values() if not each.ended)
+    return [each for each in named if each]
 
 
 def follow_worker(unit: Facts, surroundings: Surroundings) -> None:
@@ -26,8 +34,19 @@ def follow_worker(unit: Facts, surroundings: Surroundings) -> None:
         unit.timers.set_back(behind)
     if status is None or status.lost_since is None or not worker_id(unit) or not unit.current:
         return
+    last_written = {each.execution: each.time for each in unit.receipts}
     # If it went on writing receipts, then it is only its heartbeats that do not get through.
-    execution = unit.current.began.execution
-    last_written = next(each.time for each in reversed(unit.receipts) if each.execution == execution)
-    if last_written <= status.lost_since + WORKER_LOST_AFTER + GRACE:
-        unit.lost_since = status.lost_since - behind
+    if last_written[unit.current.began.execution] > status.lost_since + WORKER_LOST_AFTER + GRACE:
+        return
+    lost_since = status.lost_since
+    # A fork that goes on writing has taken the work over, as a daemon does. Its opening is 1 ns before its parent's.
+    for name, fork in unit.executions.items():
+        if fork.began.time == unit.current.began.time - 1 and last_written[name] > status.lost_since - behind:
+            named = None if fork.ended else fork.began.facts.get("worker.id")
+            if named is None and last_written[name] <= status.lost_since - behind + HEARTBEAT_INTERVAL:
+                continue  # It may have ended while its parent was still alive.
+            its = surroundings.worker(named) if named else None
+            if its is None or its.lost_since is None:
+                return
+            lost_since = max(lost_since, its.lost_since)
+    unit.lost_since = lost_since - behind

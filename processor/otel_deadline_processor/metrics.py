@@ -78,6 +78,13 @@ RECEIPTS: Final = Metric(
     "Receipts `taken` or `refused`; of those taken, `duplicate`, `untrusted`, `expired` or `dropped` at a limit",
     ("result",),
 )
+HEARTBEATS: Final = Metric(
+    "agent_run.stage.heartbeats",
+    "counter",
+    "{heartbeat}",
+    "Heartbeats that were `trusted`, or `untrusted` and so ignored",
+    ("result",),
+)
 REFUSED_REQUESTS: Final = Metric(
     "agent_run.stage.requests.refused",
     "counter",
@@ -130,6 +137,7 @@ ZEROS: Final = (
         (REFUSED_REQUESTS, (cause,))
         for cause in ("malformed", "too_large", "unauthorized", "incomplete", "overload", "store")
     ),
+    *((HEARTBEATS, (result,)) for result in ("trusted", "untrusted")),
     *((SPANS, (result,)) for result in ("delivered", "dropped")),
     *((metric, ()) for metric in (SET_ASIDE, EXPIRED, OVERFLOWED)),
 )

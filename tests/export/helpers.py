@@ -12,6 +12,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import add_TraceServiceServicer_to_server
 
 from otel_deadline._export import Record
+from otel_deadline.contract.vocabulary import HEARTBEAT
 
 PATIENCE = 60
 _GRPC_CODES = {
@@ -58,6 +59,7 @@ class Collector:
 
     def __init__(self, *, protocol="http", listening=True, tls=None, port=0):
         self.receipts = []
+        self.heartbeats = []
         self.requests = []
         self.answer = lambda receipts: 200
         self.body = b""
@@ -104,10 +106,12 @@ class Collector:
         self._http.server_close()
 
     def take(self, request, path, headers):
-        receipts = receipts_in(request)
+        spans = receipts_in(request)
+        receipts = [each for each in spans if each["span"].name != HEARTBEAT]
         self.requests.append((path, {name.lower(): value for name, value in headers}))
         status = self.answer(receipts)
         if status == 200:
+            self.heartbeats += [each for each in spans if each["span"].name == HEARTBEAT]
             self.receipts += receipts
         return status
 

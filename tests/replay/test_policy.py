@@ -3,6 +3,7 @@ import pytest
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import judge
 from otel_deadline_processor.cli import changes
+from otel_deadline_processor.answers import Answers
 from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, trial
 from otel_deadline_processor.ingest import encode_json
@@ -16,7 +17,7 @@ FINISHED = {"event": "stopped", "stop.cause": "natural_finish"}
 
 def compared(steps, now, pinned=None, learn=True, **terms):
     file = PolicyFile.read({"version": "new", "learn": learn, "tasks": {"job": terms}})
-    units, comparisons = trial(file, receipts_of(steps), {None: pinned} if pinned else {}, at(now))
+    units, comparisons = trial(file, receipts_of(steps), {None: pinned} if pinned else {}, at(now), Answers())
     return describe(OPERATION, units[None]) | comparisons[None]
 
 
@@ -106,7 +107,7 @@ def test_on_a_narrow_terminal_the_old_verdict_goes_beneath(monkeypatch):
 def test_an_empty_policy_changes_none_of_the_judges_cases():
     for case in load_cases():
         receipts = case.receipts()
-        units, comparisons = trial(PolicyFile(version="1"), receipts, {}, case.now)
+        units, comparisons = trial(PolicyFile(version="1"), receipts, {}, case.now, Answers())
         assert not any(each["changed"] for each in comparisons.values()), case.name
         plain = judge(receipts, case.now).units
         assert [describe("", unit) for unit in units.values()] == [describe("", unit) for unit in plain.values()]

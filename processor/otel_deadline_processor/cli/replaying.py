@@ -12,6 +12,7 @@ from typing import Any
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import judge
 from otel_deadline_processor.cli.changes import changes_table
+from otel_deadline_processor.cli.replay_surroundings import SavedSurroundings
 from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, pinned_lookup, trial
 from otel_deadline_processor.errors import SetupError
@@ -57,6 +58,7 @@ class _Evidence:
         self.operations: dict[str, list[bytes]] = {}
         self.pinned: dict[str, dict[str | None, dict[str, Any]]] = {}
         """The terms that an export says the stage had pinned."""
+        self.surroundings = SavedSurroundings(lambda: map(self.receipts, self.operations))
         self._later = self._skipped = 0
 
     def add(self, batch: Batch) -> None:
@@ -68,6 +70,7 @@ class _Evidence:
             if known:
                 self.operations.setdefault(operation, []).append(pack(known))
         self.pinned.update(batch.pinned)
+        self.surroundings.add(batch)
         self._skipped += batch.skipped
 
     def receipts(self, operation: str) -> list[Receipt]:
@@ -137,12 +140,16 @@ def _units(
     too_large, tasks = 0, set()
     for number, operation in enumerate(evidence.operations):
         receipts, pinned = evidence.receipts(operation), evidence.pinned.get(operation, {})
+        answers = evidence.surroundings.of(operation, receipts)
         if policy:
-            units, comparisons = trial(policy, receipts, pinned, evidence.now)
+            units, comparisons = trial(policy, receipts, pinned, evidence.now, answers)
             too_large += len(receipts) > MOST_RETRACED
             tasks |= {unit.task for unit in units.values()}
         else:
-            units, comparisons = judge(receipts, evidence.now, pinned_lookup(pinned)).units, None
+            units, comparisons = (
+                judge(receipts, evidence.now, pinned_lookup(pinned), answers.as_of(evidence.now)).units,
+                None,
+            )
         for unit in sorted(units.values(), key=lambda u: (u.handoff_id is not None, u.began_at, u.handoff_id)):
             described = describe(operation, unit)
             yield described | comparisons[unit.handoff_id] if comparisons else described

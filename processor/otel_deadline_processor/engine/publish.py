@@ -9,6 +9,7 @@ from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learning import bucket, series
 from otel_deadline_processor.engine.policy.observing import observe
 from otel_deadline_processor.engine.quota import Quota
+from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Backlog
 from otel_deadline_processor.recorder import Measurements
 from otel_deadline_processor.store.operations import Writes
@@ -37,6 +38,7 @@ class Publisher:
     label_sets: LabelSets
     announcing: bool
     """Whether each transition also goes to the outbox, to be exported as a span."""
+    lookups: Lookups
     writes: Writes = field(default_factory=Writes)
     measured: Measurements = field(default_factory=Measurements)
     full: dict[str, Quota] = field(default_factory=dict)
@@ -62,6 +64,14 @@ class Publisher:
         if unit.settled_at is not None and not published.observed and labels[1] == row.task:
             published.observed = True
             self._observe(unit, labels[1])
+
+    def watch(self, operation: str, state: State, workers: frozenset[str]) -> None:
+        """Have the operation woken when the status of one of `workers` changes, and no longer for any other."""
+        if workers != state.watching:
+            for worker in workers - state.watching:
+                self.writes.watched[worker, operation] = self.lookups.worker(worker)
+            self.writes.unwatched += [(worker, operation) for worker in state.watching - workers]
+            state.watching = workers
 
     def uncount(self, published: Published) -> None:
         """Take the unit out of the gauges."""
@@ -119,6 +129,8 @@ class Publisher:
         published.measured = accepted or was_accepted, max(stop, last_stop)
         if accepted and not was_accepted and unit.handoff_id and unit.accepted_at:
             samples[metrics.ACCEPT_DURATION, labels].append(_seconds(unit.began_at, unit.accepted_at))
+            if unit.task and not unit.inline:
+                self.writes.served.append((unit.task, unit.began_at, min(unit.accepted_at, self.now)))
         if stop > last_stop:
             self.measured.counts[metrics.STOPS, (*labels, unit.stop_cause or "unknown")] += 1
             samples[metrics.DURATION, labels].append(_seconds(unit.accepted_at or unit.began_at, stop))

@@ -7,13 +7,14 @@ from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import FINDINGS, VERDICTS, Judgement
 from otel_deadline_processor import metrics
+from otel_deadline_processor.engine.liveness import UNTRUSTED
 from otel_deadline_processor.engine.review import judging_instant, verdicts
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Snapshot
-from otel_deadline_processor.store import gauges, inbox, operations, outbox, units
+from otel_deadline_processor.store import gauges, inbox, operations, outbox, units, workers
 from otel_deadline_processor.store.database import Database, connect
-from otel_deadline_processor.store.records import Labels, State, UnitRow, unpack_parts, unpack_state
+from otel_deadline_processor.store.records import Labels, State, UnitRow, WorkerRow, unpack_parts, unpack_state
 
 
 class Operation(NamedTuple):
@@ -55,7 +56,13 @@ class Reader:
         receipts = unpack_parts(parts)
         watermark = self._stage.watermark
         at = judging_instant(state, receipts, watermark.instant, watermark.backlog)
-        return Operation(operation_id, at, verdicts(state, receipts, at, self._stage.policy), receipts, history, state)
+        judgement = verdicts(state, receipts, at, self._stage.policy, state.answers)
+        return Operation(operation_id, at, judgement, receipts, history, state)
+
+    def worker(self, worker_id: str) -> WorkerRow | None:
+        """What is known of the process with this ID or, failing that, of heartbeats for it that were not trusted."""
+        found = workers.find(self._db, [worker_id, UNTRUSTED + worker_id])
+        return found.get(worker_id) or found.get(UNTRUSTED + worker_id)
 
     def newest(self, wanted: units.Filter, most: int, after: units.Position | None = None) -> list[UnitRow]:
         return units.newest(self._db, wanted, most, after)

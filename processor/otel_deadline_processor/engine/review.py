@@ -11,12 +11,14 @@ from operator import attrgetter
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import Judgement, judge, still_steady
+from otel_deadline.judge import Judgement, Surroundings, judge, still_steady
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.policy.pinning import Policy
 from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota, may_exceed, thin_progress
+from otel_deadline_processor.engine.surroundings import Recording
 from otel_deadline_processor.engine.watermark import Backlog
+from otel_deadline_processor.store.inbox import WAKE
 from otel_deadline_processor.store.records import (
     AFTER_BACKLOG,
     NEVER,
@@ -45,9 +47,9 @@ def judging_instant(state: State, receipts: list[Receipt], watermark: int, backl
     return max(watermark if held_at is None else min(held_at, watermark), state.judged_at)
 
 
-def verdicts(state: State, receipts: list[Receipt], at: int, policy: Policy) -> Judgement:
+def verdicts(state: State, receipts: list[Receipt], at: int, policy: Policy, surroundings: Surroundings) -> Judgement:
     """Judge `receipts` at the instant `at`, on the terms pinned in `state`. A new unit's terms come from `policy`."""
-    return judge(receipts, at, policy.pinning(state.pinned, receipts))
+    return judge(receipts, at, policy.pinning(state.pinned, receipts), surroundings)
 
 
 class Review:
@@ -72,6 +74,7 @@ class Review:
                 return False
         elif (
             state.steady
+            and WAKE not in self.new
             and watermark < state.next_change
             and unjudged < _MOST_UNJUDGED_PARTS
             and len(self._arrived) <= _LARGE
@@ -95,19 +98,24 @@ class Review:
             publisher.writes.forgotten.append(self.row)
             return
         at = judging_instant(state, receipts, publisher.watermark, publisher.backlog)
-        judgement = verdicts(state, receipts, at, policy)
+        surroundings = Recording(publisher.lookups, state.answers)
+        judgement = verdicts(state, receipts, at, policy, surroundings)
         if judgement.duplicates or may_exceed(len(receipts)):
             self._count("duplicate", judgement.duplicates)
             distinct = [receipt for unit in judgement.units.values() for receipt in unit.receipts]
             distinct += [receipt for receipt in receipts if not receipt.trusted]
             receipts = self._within_limits(distinct)
             if len(receipts) < len(distinct):
-                judgement = verdicts(state, receipts, at, policy)
+                judgement = verdicts(state, receipts, at, policy, surroundings)
 
         for handoff in state.published_units.keys() - {handoff or "" for handoff in judgement.units}:
             publisher.withdraw(state.published_units.pop(handoff))
+        workers: list[str] = []
         for unit in judgement.units.values():
             publisher.publish(self.row, state, unit)
+            if unit.stopped_at is None:
+                workers += unit.workers
+        publisher.watch(self.row.operation, state, frozenset(workers))
 
         in_backlog = at < publisher.watermark
         if not in_backlog:
@@ -127,7 +135,7 @@ class Review:
             publisher.writes.rewritten.append((row.born, row.operation))
             row, parts = row._replace(parts=0), [pack(receipts)]
         else:
-            parts = join_parts(self.new)
+            parts = join_parts(self.new) if self._arrived else []
         state.judged_parts = row.parts + len(parts)
         self._save(row, parts, in_backlog=in_backlog)
 

@@ -9,13 +9,15 @@ from operator import attrgetter, countOf
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor import limits, metrics
 from otel_deadline_processor.engine.clock import StageClock
+from otel_deadline_processor.engine.liveness import Liveness
 from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.surroundings import QUEUE_MEMORY
 from otel_deadline_processor.engine.sweeper import Sweeper
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.recorder import Measurements, Recorder
-from otel_deadline_processor.store import inbox, operations, outbox, probes
+from otel_deadline_processor.store import inbox, operations, outbox, probes, queues
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.records import NEVER
 
@@ -38,6 +40,7 @@ class Stage:
         if existed and not self.db.shared:  # With replicas, the watermark finds out whether any was listening.
             self.interrupt()
         self._sweeper = Sweeper(self.db, settings, self.recorder, self.watermark)
+        self.liveness = Liveness(self.db, settings, self.watermark)
         self.policy = self._sweeper.policy
         self.fault: str | None = None
         """Why the last write failed, if it did."""
@@ -67,11 +70,13 @@ class Stage:
         for batch in batches:
             self._refuse_surplus(batch)
             returned += [sent for sent in batch.probes if sent < NEVER]  # The store cannot hold a later time.
+            self.liveness.note_request(batch, now)
             _measure(batch, now, measured)
-        if returned or any(batch.receipts for batch in batches):
+        if returned or any(batch.receipts or batch.heartbeats for batch in batches):
             with self.db.transaction():
                 inbox.append(self.db, (batch.receipts for batch in batches), now)
                 probes.note_returned(self.db, returned)
+                self.liveness.take(batches, now)
         self.recorder.record(measured)
 
     def sweep(self) -> bool:
@@ -80,13 +85,14 @@ class Stage:
         self.watermark.advance(self.db, self.clock.now)
         now = self.clock.now()
         self._keep_house(now)
+        more_workers = self.liveness.sweep(now)
         more_new = self._sweeper.judge_new(now)
         self.behind = more_new and not 0 <= now - (inbox.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
         more_due = self._sweeper.judge_due(now)
         more_old = self._sweeper.expire(now)
         only_backlog = self.watermark.backlog is not None and not self.watermark.holding
         self.awaiting_backlog = only_backlog and operations.any_in_backlog(self.db)
-        return more_new or more_due or more_old
+        return more_workers or more_new or more_due or more_old
 
     def _keep_house(self, now: int) -> None:
         if self._housekeeping_at is None or self.clock.monotonic() >= self._housekeeping_at:
@@ -97,6 +103,7 @@ class Stage:
             except Exception:
                 _log.exception("cannot refresh the learned terms; judging goes on with the earlier ones")
             with self.db.transaction():
+                queues.forget_before(self.db, self.watermark.instant - QUEUE_MEMORY)
                 dropped = outbox.trim(self.db, limits.UNDELIVERED_SPANS)
             self.recorder.count(metrics.SPANS, "dropped", by=dropped)
             self._housekeeping_at = self.clock.monotonic() + _HOUSEKEEPING_EVERY
@@ -114,6 +121,8 @@ def _measure(batch: Batch, now: int, measured: Measurements) -> None:
     receipts = list(chain.from_iterable(batch.receipts.values()))
     measured.counts[metrics.RECEIPTS, ("taken",)] += len(receipts)
     measured.counts[metrics.RECEIPTS, ("refused",)] += batch.refused.total()
+    for heartbeat in batch.heartbeats:
+        measured.counts[metrics.HEARTBEATS, ("trusted" if heartbeat.trusted else "untrusted",)] += 1
     if receipts:
         measured.counts[metrics.RECEIPTS, ("untrusted",)] += countOf(map(attrgetter("trusted"), receipts), False)
         oldest = min(map(attrgetter("time"), receipts))

@@ -23,13 +23,14 @@ from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota
 from otel_deadline_processor.engine.review import Review
 from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Recorder
 from otel_deadline_processor.store import gauges, inbox, meta, operations
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state
-from otel_deadline_processor.store.repair import drop_damaged_inbox_rows, undo_partial_writes
+from otel_deadline_processor.store.repair import undo_partial_writes
 
 _log = logging.getLogger(__name__)
 
@@ -80,12 +81,7 @@ class Sweeper:
             new, more = inbox.take(self._db, _BYTES_A_SWEEP, _OPERATIONS_A_SWEEP)
             return _Claim(operations.claim(self._db, new, now), new, more)
 
-        try:
-            return self._sweep(claim, now)
-        except Exception as error:
-            if _is_outage(error) or not drop_damaged_inbox_rows(self._db):
-                raise
-            return True
+        return self._sweep(claim, now)
 
     def judge_due(self, now: int) -> bool:
         """Judge the operations whose timer is due, and those whose wait for a new store's backlog is over."""
@@ -114,6 +110,7 @@ class Sweeper:
                     continue
                 for published in state.published_units.values():
                     publisher.withdraw(published)
+                publisher.watch(row.operation, state, frozenset())
                 newest = max(newest, state.newest)
                 gone.append(row)
             if gone:
@@ -135,7 +132,8 @@ class Sweeper:
 
     def _publisher(self, now: int) -> Publisher:
         watermark = self._watermark
-        return Publisher(now, watermark.instant, watermark.backlog, self._label_sets.copy(), self._announcing)
+        lookups = Lookups(self._db, watermark.instant)
+        return Publisher(now, watermark.instant, watermark.backlog, self._label_sets.copy(), self._announcing, lookups)
 
     def _sweep(self, claim: Callable[[], _Claim], now: int) -> bool:
         aside: _Failures = {}
@@ -219,6 +217,8 @@ class Sweeper:
             try:
                 review.judge(stored.pop(review.row.operation, []), self.policy)
             except Exception as error:
+                if isinstance(error, Unavailable):  # From looking up a worker or a queue.
+                    raise
                 failed[review.row.operation] = error
 
 

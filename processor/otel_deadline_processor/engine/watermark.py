@@ -85,6 +85,8 @@ class Watermark:
         self._interrupted_at = self._probe_failed_at = 0
         self.instant = 0
         self.holding = False
+        self.probing = False
+        """Whether probes count, so that an outage of the Collector holds the watermark."""
         self.backlog: Backlog | None = None
         """Set while a new store waits for the senders' backlog."""
         self.queued_since: int | None = None
@@ -121,7 +123,7 @@ class Watermark:
             self._interrupted_at = min(self._interrupted_at, now)
             self._probe_failed_at = min(self._probe_failed_at, now)
         elapsed, shared.ticked = now - shared.ticked, now
-        probing = self._sends_probes and now - shared.pulse < _PROBES_COUNT_FOR
+        probing = self.probing = self._sends_probes and now - shared.pulse < _PROBES_COUNT_FOR
         last_trouble = max(
             self._interrupted_at, self._probe_failed_at if probing else 0, now if abs(elapsed) > _OUTAGE else 0
         )

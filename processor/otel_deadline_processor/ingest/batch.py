@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from otel_deadline.contract.receipt import Receipt
+from otel_deadline_processor.answers import Answers
 
 MAX_RECEIPTS: Final = 250_000
 """In one request; resources and scopes have the same limit. Real receipts reach the limit on size first."""
@@ -45,6 +46,14 @@ def limit_fields(body: bytes, marks: bytes) -> None:
         raise BadRequest(f"the request holds more than {MAX_FIELDS:,} fields; send smaller batches")
 
 
+class Heartbeat(NamedTuple):
+    time: int
+    """By its sender's clock."""
+    worker: str
+    exited: bool = False
+    trusted: bool = True
+
+
 @dataclass(slots=True)
 class Batch:
     receipts: dict[str, list[Receipt]] = field(default_factory=dict)
@@ -59,3 +68,9 @@ class Batch:
     """The start times of the stage's own probes."""
     pinned: dict[str, dict[str | None, dict[str, Any]]] = field(default_factory=dict)
     """The terms that an export carries, by operation and handoff. Always empty for a request from the network."""
+    answers: dict[str, Answers] = field(default_factory=dict)
+    """Likewise, what the stage told the judge about each operation's workers and queues."""
+    heartbeats: list[Heartbeat] = field(default_factory=list)
+    address: str = ""
+    """The host that the request came from."""
+    through_collector: bool = False

@@ -46,12 +46,25 @@ class Destination(Protocol):
     def hold_timers(self) -> None:
         """Make the timers wait for a sender that was turned away and will try again."""
 
+    def note_refusal(self, address: str) -> None:
+        """Do not give up the workers at `address`, since their heartbeats are being refused."""
+
+    def note_collector(self, connected: Callable[[], bool]) -> None:
+        """A Collector has sent a request. `connected` says, on any thread, whether its connection is still open."""
+
 
 class Sender(NamedTuple):
     """Where a request came from. Anyone can claim any User-Agent, so it never grants access."""
 
     address: str
     user_agent: str
+    connected: Callable[[], bool] = lambda: False
+    """Whether the request's connection is still open. gRPC cannot tell."""
+
+    @property
+    def host(self) -> str:
+        """The address without the port, which gRPC adds."""
+        return self.address.rpartition(":")[0] if self.address.startswith("ipv") else self.address
 
     @property
     def is_collector(self) -> bool:
@@ -130,11 +143,19 @@ class Intake:
             self._bytes -= held
 
     async def store(
-        self, decode: Decode, body: bytes, given_up: Callable[[], bool] = lambda: False
+        self, decode: Decode, body: bytes, sender: Sender, given_up: Callable[[], bool] = lambda: False
     ) -> ExportTraceServiceResponse:
         """Decode and commit `body`, unless `given_up` says that its sender has timed out. Raises `Refused`."""
+
+        def read(arrived: int) -> Batch:
+            batch = decode(body, arrived, self._keys)
+            batch.address, batch.through_collector = sender.host, sender.is_collector
+            return batch
+
+        if sender.is_collector:
+            self._destination.note_collector(sender.connected)
         try:
-            batch = await self._destination.store(lambda arrived: decode(body, arrived, self._keys), given_up)
+            batch = await self._destination.store(read, given_up)
         except (BadRequest, Unavailable, Refused) as error:
             # The traceback refers to the body and is part of a cycle, which would keep it until a garbage collection.
             error.__traceback__ = error.__context__ = None
@@ -173,6 +194,8 @@ class Intake:
 
     def _note(self, refusal: Refused, sender: Sender) -> None:
         self._recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
+        if sender.keeps_receipts and (refusal.wrong_setting or refusal.cause == "overload"):
+            self._destination.note_refusal(sender.host)
         if refusal.cause == "overload":
             self._destination.hold_timers()
         elif refusal.wrong_setting:

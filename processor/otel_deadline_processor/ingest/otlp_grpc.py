@@ -35,7 +35,7 @@ def server(intake: Intake, tokens: Tokens, ready: Callable[[], bool], max_connec
                 claim(0)
                 body = await _read(context)
                 claim(len(body))
-            return (await intake.store(decode_protobuf, body)).SerializeToString()
+            return (await intake.store(decode_protobuf, body, sender)).SerializeToString()
 
     # Declared as a stream, which is the same on the wire. The message then stays with its sender until the token is
     # checked and there is room for it.

@@ -46,7 +46,8 @@ class Receiver:
             with self._intake.request(sender) as claim:
                 decode = self._admit(request)
                 body = await _read(request, claim)
-                return _reply(request, await self._intake.store(decode, body, lambda: request.transport is None), 200)
+                response = await self._intake.store(decode, body, sender, lambda: request.transport is None)
+                return _reply(request, response, 200)
         except Refused as refusal:
             status = refusal.status or _STATUSES.get(refusal.cause, 503)
             if refusal.wrong_setting and sender.is_collector:
@@ -71,7 +72,9 @@ class Receiver:
 
 def sender_of(request: web.Request) -> Sender:
     """Who says that they sent this request."""
-    return Sender(request.remote or "an unknown address", request.headers.get("User-Agent", ""))
+    connection = request.protocol
+    address, user_agent = request.remote or "an unknown address", request.headers.get("User-Agent", "")
+    return Sender(address, user_agent, lambda: connection.transport is not None)
 
 
 def _encoding(request: web.Request) -> str:

@@ -13,6 +13,7 @@ from math import inf
 from typing import Any, Final
 
 from otel_deadline.contract.reading import (
+    LATEST,
     UNKNOWN_EVENT,
     MalformedReceipt,
     assemble,
@@ -21,9 +22,16 @@ from otel_deadline.contract.reading import (
     read_service,
 )
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, PREFIX
-from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_READINGS, MAX_RECEIPTS, BadRequest, Batch
-from otel_deadline_processor.ingest.export import NOTES, read_notes
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, HEARTBEAT, PREFIX
+from otel_deadline_processor.ingest.batch import (
+    MAX_ATTRIBUTES,
+    MAX_READINGS,
+    MAX_RECEIPTS,
+    BadRequest,
+    Batch,
+    Heartbeat,
+)
+from otel_deadline_processor.ingest.export import NOTES, read_answers, read_notes
 from otel_deadline_processor.ingest.keys import Keys
 
 PROBE: Final = PREFIX + "pulse"
@@ -151,13 +159,29 @@ class BatchBuilder:
             trusted = trusted and authentic
             if pinned:
                 self.batch.pinned.setdefault(operation, {})[receipt.handoff] = pinned
+            read_answers(sent, operation, receipt, self.batch.answers)
         self.batch.unknown += event not in EVENTS
         return operation, Receipt(*receipt[:6], service, context, arrived, trusted)
+
+    def _read_heartbeat(self, time: int, attributes: list[bytes]) -> None:
+        sent = dict(map(self._encoding.as_sent, attributes[:MAX_ATTRIBUTES]))
+        try:
+            worker, exited = (read_attribute(name, sent.get(name)) for name in ("worker.id", "worker.exited"))
+        except MalformedReceipt as error:
+            self.batch.refused[str(error)] += 1
+            return
+        if worker is None or not 0 < time <= LATEST:
+            self.batch.refused[f"a heartbeat needs {PREFIX}worker.id and a start time"] += 1
+            return
+        trusted = self._keys is None or self._keys.trust(HEARTBEAT, time, sent)
+        self.batch.heartbeats.append(Heartbeat(time, worker, bool(exited), trusted))
 
     def _is_newer_receipt(self, name: str, time: int, attributes: list[bytes]) -> bool:
         """Sort out a span whose name is no known event. It is a receipt if it has taken a sequence number."""
         if name == PROBE:
             self.batch.probes.append(time)
+        elif name == HEARTBEAT:
+            self._read_heartbeat(time, attributes)
         elif name.startswith(PREFIX) and "sequence" in dict(map(self._encoding.as_sent, attributes)):
             return True
         else:

@@ -18,6 +18,9 @@ from otel_deadline_processor.store.schema import INBOX
 
 _log = logging.getLogger(__name__)
 
+WAKE = pack([])
+"""An empty list of receipts, which has its operation judged again."""
+
 _ROWS_AT_ONCE = 256
 _decode = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -44,6 +47,11 @@ def append(db: Database, batches: Iterable[Mapping[str, list[Receipt]]], arrived
             group = groups[operation[-1]]
             group[operation] = group[operation] + receipts if operation in group else receipts
     db.insert(INBOX, [(digit, arrived, pack(group)) for digit, group in groups.items()])
+
+
+def wake(db: Database, operations: Iterable[str], now: int) -> None:
+    """Have these operations judged again, although they have no new receipts."""
+    append(db, [{operation: [] for operation in operations}], now)
 
 
 def take(db: Database, size: int, operations: int) -> tuple[dict[str, list[bytes]], bool]:

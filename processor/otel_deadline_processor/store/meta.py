@@ -7,6 +7,8 @@ from otel_deadline_processor.store.schema import META
 
 EXPIRED_THROUGH = "expired_through"
 """The time of the newest receipt that has expired."""
+COLLECTOR_SEEN, COLLECTOR_UP_SINCE = "collector_seen", "collector_up_since"
+"""The last sign that a Collector was up, and since when such signs have come without a gap."""
 
 
 def read(db: Database) -> dict[str, int]:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from otel_deadline_processor.store import gauges, inbox, meta, observations
+from otel_deadline_processor.answers import WorkerAnswer
+from otel_deadline_processor.store import gauges, inbox, meta, observations, queues, workers
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import AFTER_BACKLOG, Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
@@ -87,6 +88,11 @@ class Writes:
     units: list[UnitRow] = field(default_factory=list)
     transitions: list[tuple[Any, ...]] = field(default_factory=list)
     outbox: list[tuple[str, int, bytes]] = field(default_factory=list)
+    watched: dict[tuple[str, str], WorkerAnswer | None] = field(default_factory=dict)
+    """New pairs of a worker and an operation that it runs, with what the judge was told about the worker."""
+    unwatched: list[tuple[str, str]] = field(default_factory=list)
+    served: list[tuple[str, int, int]] = field(default_factory=list)
+    """The queued handoffs that were accepted: the task, and the times of delegation and acceptance."""
     gauges: defaultdict[tuple[Labels, str], int] = field(default_factory=lambda: defaultdict(int))
     observed: dict[tuple[str, str, int], list[int]] = field(default_factory=dict)
 
@@ -106,6 +112,12 @@ class Writes:
             for finding in row.findings.split():
                 self.gauges[labels, finding] += change
 
+    def _wake_if_overtaken(self, db: Database, now: int) -> None:
+        """Another replica that changes a worker's status cannot see these watchers until they are committed."""
+        rows = workers.find(db, {worker for worker, _ in self.watched}, lock=True)
+        told = self.watched.items()
+        inbox.wake(db, (each for (key, each), answer in told if key in rows and rows[key].answer != answer), now)
+
     def apply(self, db: Database, now: int) -> None:
         """Write everything, within the caller's transaction."""
         db.insert(OPERATIONS, self.operations, replace(OPERATIONS))
@@ -119,6 +131,10 @@ class Writes:
         db.insert(UNITS, self.units, replace(UNITS))
         db.insert(TRANSITIONS, self.transitions)
         db.insert(OUTBOX, self.outbox)
+        workers.watch(db, self.watched, stop=self.unwatched)
+        if db.shared:
+            self._wake_if_overtaken(db, now)
+        queues.add(db, self.served)
         # Every replica updates these rows, so they come last, to be locked for the shortest time.
         gauges.add(db, self.gauges, now)
         observations.add(db, self.observed, now)

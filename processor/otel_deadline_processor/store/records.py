@@ -7,6 +7,7 @@ import msgspec
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import Steady, Unit
+from otel_deadline_processor.answers import Answers, WorkerAnswer
 
 NEVER: Final = 2**63 - 1
 AFTER_BACKLOG: Final = NEVER - 1
@@ -81,6 +82,9 @@ class State(msgspec.Struct, array_like=True, gc=False):
     pinned: dict[str, dict[str, Any]] = {}
     """By handoff, the terms that the policy gave when the unit's task became known."""
     steady: dict[str, Steady] = {}
+    answers: Answers = msgspec.field(default_factory=Answers)
+    watching: frozenset[str] = frozenset()
+    """The workers that are running it: its rows in `watchers`."""
 
 
 class OperationRow(NamedTuple):
@@ -93,6 +97,40 @@ class OperationRow(NamedTuple):
     settled: int | None
     """When its retention began; None while it must be kept."""
     state: bytes
+
+
+class WorkerRow(NamedTuple):
+    """Times are by the stage's clock, unless they are said to be dates."""
+
+    worker: str
+    heard: int
+    due: int
+    """When it is given up or, once it is lost, when it may be forgotten."""
+    lost_at: int | None = None
+    exited: int = 0
+    address: str = ""
+    """Where it was last heard from."""
+    through_collector: int = 0
+    last_heartbeat: int = 0
+    """The date of its newest heartbeat. One that is no newer is a copy, and is ignored."""
+    last_opening: int = 0
+    """The date of its newest `started` or `accepted`."""
+    lag: int | None = None
+    """The least time from a heartbeat's date to its arrival, among those since `lag_since`."""
+    earlier_lag: int | None = None
+    lag_since: int = 0
+    behind: int = 0
+    """The lag as the judge is told it."""
+    woken_through: str | None = None
+    """After its status has changed: the last of its operations that has been woken. None once all have."""
+
+    @property
+    def least_lag(self) -> int | None:
+        return min((lag for lag in (self.lag, self.earlier_lag) if lag is not None), default=None)
+
+    @property
+    def answer(self) -> WorkerAnswer:
+        return WorkerAnswer(None if self.lost_at is None else self.heard, self.behind, self.lost_at)
 
 
 class Announcement(msgspec.Struct, array_like=True, gc=False):

@@ -10,10 +10,10 @@ from collections.abc import Collection
 
 import msgspec
 
-from otel_deadline_processor.store import gauges, inbox, operations, units
+from otel_deadline_processor.store import gauges, operations, units
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import State, unpack_state
-from otel_deadline_processor.store.schema import GAUGES, INBOX, TRANSITIONS, UNITS
+from otel_deadline_processor.store.schema import GAUGES, TRANSITIONS, UNITS
 
 _log = logging.getLogger(__name__)
 
@@ -35,21 +35,6 @@ def undo_partial_writes(db: Database, suspects: Collection[str], now: int) -> se
     for operation in repaired:
         _log.warning("operation %s was left half written, and has been repaired", operation)
     return repaired
-
-
-def drop_damaged_inbox_rows(db: Database) -> bool:
-    """Remove the inbox's rows that cannot be decoded, and return whether there were any. Raises `Unavailable`."""
-    damaged = []
-    with db.transaction():
-        for rows in db.stream("SELECT number, body FROM inbox"):
-            for number, body in rows:
-                try:
-                    inbox.unpack(body)
-                except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
-                    _log.error("a damaged row of the inbox is dropped, with its receipts: %s", error)
-                    damaged.append((number,))
-        db.delete(INBOX, damaged)
-    return bool(damaged)
 
 
 def _recount_gauges(db: Database, now: int) -> None:

@@ -120,5 +120,54 @@ PROBES: Final = Table(
     {"sent": "integer", "returned": "integer"},
     ("sent",),
 )
+WORKERS: Final = Table(
+    "workers",
+    "The latest that is known of each process that promised heartbeats",
+    {
+        "worker": "text",
+        "heard": "integer",
+        "due": "integer",
+        "lost_at": "integer",
+        "exited": "integer",
+        "address": "text",
+        "through_collector": "integer",
+        "last_heartbeat": "integer",
+        "last_opening": "integer",
+        "lag": "integer",
+        "earlier_lag": "integer",
+        "lag_since": "integer",
+        "behind": "integer",
+        "woken_through": "text",
+    },
+    ("worker",),
+    ("(through_collector, due)", "(woken_through) WHERE woken_through IS NOT NULL"),
+)
+WATCHERS: Final = Table(
+    "watchers",
+    "The operations that each of those processes is running",
+    {"worker": "text", "operation": "text"},
+    ("worker", "operation"),
+)
+QUEUES: Final = Table(
+    "queues",
+    "For each task and recent second, the oldest queued handoff that was accepted in it",
+    {"task": "text", "second": "integer", "delegated": "integer", "accepted": "integer"},
+    ("task", "second"),
+    ("(second)",),
+)
 
-TABLES: Final = (META, INBOX, OPERATIONS, RECEIPTS, UNITS, TRANSITIONS, OUTBOX, GAUGES, OBSERVATIONS, PROBES)
+TABLES: Final = (
+    META,
+    INBOX,
+    OPERATIONS,
+    RECEIPTS,
+    UNITS,
+    TRANSITIONS,
+    OUTBOX,
+    GAUGES,
+    OBSERVATIONS,
+    PROBES,
+    WORKERS,
+    WATCHERS,
+    QUEUES,
+)

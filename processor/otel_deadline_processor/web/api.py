@@ -1,14 +1,19 @@
 """The JSON API."""
 
+import re
+
 import msgspec
 from aiohttp import web
 
+from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline_processor.engine.liveness import UNTRUSTED
 from otel_deadline_processor.engine.reader import Operation
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.ingest import encode_json
 from otel_deadline_processor.outputs.details import describe_operation
 from otel_deadline_processor.outputs.overview import describe_overview
-from otel_deadline_processor.outputs.views import describe_row
+from otel_deadline_processor.outputs.views import describe_row, instant
+from otel_deadline_processor.store.records import WorkerRow
 from otel_deadline_processor.web.queries import read_filter, read_limit, read_overview_query, read_position
 from otel_deadline_processor.web.reads import Reads
 
@@ -35,17 +40,40 @@ def routes(stage: Stage, reads: Reads) -> list[web.RouteDef]:
         await reads.catch_up()
         return _json(await reads.run(lambda reader: encode(describe_overview(reader, stage, query))))
 
+    async def worker(request: web.Request) -> web.Response:
+        worker_id = request.match_info["id"].lower()
+        if not re.fullmatch("[0-9a-f]{16}", worker_id):
+            raise web.HTTPNotFound(text="a worker's ID is 16 hex digits")
+        if row := await reads.run(lambda reader: reader.worker(worker_id)):
+            return _json(encode(_describe_worker(row)))
+        raise web.HTTPNotFound(text="no such worker: nothing of it has arrived, or it has expired")
+
     return [
         web.get("/api/operations/{id}", operation),
         web.get("/api/operations/{id}/receipts", receipts),
         web.get("/api/units", units),
+        web.get("/api/workers/{id}", worker),
         web.get("/api/status", status),
     ]
 
 
 def _export(operation: Operation) -> bytes:
     pinned = {handoff or None: terms for handoff, terms in operation.state.pinned.items()}
-    return encode_json(operation.id, sorted(operation.receipts, key=lambda receipt: receipt[:3]), pinned)
+    return encode_json(
+        operation.id, sorted(operation.receipts, key=lambda receipt: receipt[:3]), pinned, operation.state.answers
+    )
+
+
+def _describe_worker(row: WorkerRow) -> dict[str, object]:
+    return {
+        "worker_id": row.worker.removeprefix(UNTRUSTED),
+        "trusted": not row.worker.startswith(UNTRUSTED),
+        "last_heard": instant(row.heard),
+        "clock_lag": None if row.least_lag is None else row.least_lag / SECOND,
+        "through_collector": bool(row.through_collector),
+        "lost": row.lost_at is not None,
+        "exited": bool(row.exited),
+    }
 
 
 def _json(body: bytes) -> web.Response:

@@ -29,6 +29,12 @@ class Writes:
     def hold_timers(self) -> None:
         self._stage.interrupt()
 
+    def note_refusal(self, address: str) -> None:
+        self._stage.liveness.note_refusal(address, self._stage.clock.now())
+
+    def note_collector(self, connected: Callable[[], bool]) -> None:
+        self._stage.liveness.collector_connected = connected
+
     async def store(self, decode: Callable[[int], Batch], given_up: Callable[[], bool]) -> Batch:
         arrived, stale_at = self._stage.clock.arrival(), time.monotonic() + _SHORTEST_TIMEOUT
 

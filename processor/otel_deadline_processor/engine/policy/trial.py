@@ -8,6 +8,7 @@ from typing import Any, Final
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import VERDICTS, TermsLookup, Unit, judge
 from otel_deadline.judge.budget import LEARNED, RISK_AFTER
+from otel_deadline_processor.answers import Answers
 from otel_deadline_processor.engine.policy.file import PolicyFile, TermValues
 from otel_deadline_processor.engine.policy.pinning import Policy
 
@@ -23,7 +24,7 @@ def pinned_lookup(pinned: Pinned) -> TermsLookup | None:
 
 
 def trial(
-    file: PolicyFile, receipts: list[Receipt], pinned: Pinned, now: int
+    file: PolicyFile, receipts: list[Receipt], pinned: Pinned, now: int, answers: Answers
 ) -> tuple[Mapping[str | None, Unit], dict[str | None, dict[str, Any]]]:
     """Each unit as judged with `file` in place of the policy that pinned `pinned`, and how the two compare."""
     written = Policy(file).pinning({}, receipts)
@@ -31,8 +32,9 @@ def trial(
     def proposed(handoff: str | None, task: str) -> TermValues:
         return (_learned(pinned.get(handoff, {})) if file.learn else {}) | written(handoff, task)
 
-    before, after = judge(receipts, now, pinned_lookup(pinned)).units, judge(receipts, now, proposed).units
-    alarms_before, alarms_after = _alarms(receipts, now, pinned_lookup(pinned)), _alarms(receipts, now, proposed)
+    policies = pinned_lookup(pinned), proposed
+    before, after = (judge(receipts, now, terms, answers.as_of(now)).units for terms in policies)
+    alarms_before, alarms_after = (_alarms(receipts, now, terms, answers) for terms in policies)
     compared = {}
     for key, unit in after.items():
         was, will_be = _outcome(before[key], alarms_before), _outcome(unit, alarms_after)
@@ -52,7 +54,9 @@ def _outcome(unit: Unit, alarms: Mapping[str | None, set[str]] | None) -> dict[s
     return {"verdict": unit.verdict, "reason": unit.reason, "findings": list(unit.findings), "alarms": raised}
 
 
-def _alarms(receipts: list[Receipt], now: int, terms: TermsLookup | None) -> dict[str | None, set[str]] | None:
+def _alarms(
+    receipts: list[Receipt], now: int, terms: TermsLookup | None, answers: Answers
+) -> dict[str | None, set[str]] | None:
     """Every verdict that each unit had on the way to `now`: a run that ends well may have paged someone first."""
     if len(receipts) > MOST_RETRACED:
         return None
@@ -61,10 +65,11 @@ def _alarms(receipts: list[Receipt], now: int, terms: TermsLookup | None) -> dic
     held, at = defaultdict(set), instants[0]
     while at <= now:
         known = bisect_right(instants, at)
-        judgement = judge(receipts[:known], at, terms)
+        judgement = judge(receipts[:known], at, terms, answers.as_of(at))
         for key, unit in judgement.units.items():
             held[key].add(unit.verdict)
-        at = min(instants[known], judgement.next_change or instants[known])
+        losses = (each.lost_at for each in answers.workers.values() if each.lost_at and each.lost_at > at)
+        at = min(instants[known], judgement.next_change or instants[known], *losses)
     return held
 
 

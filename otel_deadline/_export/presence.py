@@ -1,0 +1,34 @@
+"""Proof that a process has died, for the other processes of its service.
+
+A process that sends heartbeats keeps a file named after its worker ID locked in the spool, and removes the file when it
+shuts down. The operating system releases the lock when a process dies, so a file that can be locked is a dead one's.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from otel_deadline._export.segment import FileSegment
+
+_SUFFIX = ".worker"
+_NAME = re.compile(r"[0-9a-f]{16}\.worker")
+
+
+def mark_alive(directory: Path, worker_id: str) -> FileSegment | None:
+    """Create and lock this process's file. None if the disk refuses: its death is then found by silence."""
+    with contextlib.suppress(OSError):
+        return FileSegment.create(directory, b"\n", name=worker_id + _SUFFIX)
+    return None
+
+
+def find_dead(directory: Path) -> Iterator[str]:
+    """Yield the worker IDs of dead processes, and remove their files."""
+    with contextlib.suppress(OSError):
+        for path in directory.glob(f"*{_SUFFIX}"):
+            file = FileSegment(path)
+            with file.claim() as data:
+                if not (data and _NAME.fullmatch(path.name)):  # An empty file is one that its owner is about to lock.
+                    continue
+                file.remove()
+            yield path.stem
