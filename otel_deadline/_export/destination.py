@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from otel_deadline._export import settings
+from otel_deadline._export import settings, token_mark
 from otel_deadline._export.report import logger
 from otel_deadline._export.transport import DEFAULT_TIMEOUT, Connection, ExporterTransport, Transport
 
@@ -36,6 +36,8 @@ class Destination(NamedTuple):
     """Why this destination was chosen, as a clause. Safe to log."""
     credentials: str = ""
     """A digest of the headers, and of whatever else may say whose account it is."""
+    token: str = ""
+    """A digest of the bearer token, if there is one."""
 
 
 def choose(exporter: SpanExporter | None) -> Destination:
@@ -116,7 +118,9 @@ def _at(
     given = sorted((name.lower(), value) for name, value in headers.items() if name.lower() not in _NOT_CREDENTIALS)
     credentials = ascii((address.netloc, address.query, given, client_certificate))
     digest = hashlib.sha256(credentials.encode()).hexdigest()
-    return Destination(label, f"{origin}{address.path} {tenant}", connect, credentials=digest)
+    return Destination(
+        label, f"{origin}{address.path} {tenant}", connect, credentials=digest, token=token_mark.digest(headers)
+    )
 
 
 def _timeout() -> float:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from otel_deadline._export import folders, lines, settings
+from otel_deadline._export import folders, lines, settings, token_mark
 from otel_deadline._export.destination import Destination
 from otel_deadline._export.report import Loss, Report
 from otel_deadline._export.segment import CAN_LOCK, FileSegment, MemorySegment, Segment
@@ -160,6 +160,7 @@ class Spool:
                     directory.parent.mkdir(0o700, parents=True, exist_ok=True)
                     directory.mkdir(0o700, exist_ok=True)
                 _check_owner(directory)
+                token_mark.leave(directory, self._destination.token)
                 return FileSegment.create(directory, header)
         except OSError as error:
             self._warn_of_memory(error)

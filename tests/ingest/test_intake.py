@@ -13,7 +13,8 @@ COLLECTOR = "Some Vendor's Agent/1.2.3 (linux/amd64)"
 def holds(user_agent, times):
     """Refuse a wrong token at each of these times, and return those at which the timers were held."""
     held, now = [], 0
-    intake = Intake(SimpleNamespace(hold_timers=lambda: held.append(now)), Recorder(), None, 600, lambda: now)
+    stage = SimpleNamespace(hold_timers=lambda: held.append(now), note_refusal=lambda address: None)
+    intake = Intake(stage, Recorder(), None, 600, lambda: now)
     for now in times:  # noqa: B007
         with pytest.raises(Refused), intake.request(Sender("127.0.0.1", user_agent)):
             raise Refused("unauthorized", "send the write token")

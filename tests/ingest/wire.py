@@ -35,6 +35,11 @@ def span(event="started", attributes=None, time=TIME, **fields):
     } | fields
 
 
+def heartbeat(worker, time=TIME, **attributes):
+    values = dict.fromkeys(IDENTITY) | {"worker.id": worker} | attributes
+    return span("", values, time, name="otel_deadline.heartbeat")
+
+
 def request(*spans, ordinary=(), service="agent"):
     scopes = [{"scope": {"name": "app"}, "spans": [*ordinary]}, {"scope": {"name": "otel_deadline"}, "spans": [*spans]}]
     resource = {"attributes": [pair("host.name", "box"), pair("service.name", service)]}

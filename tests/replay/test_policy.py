@@ -2,8 +2,8 @@ import pytest
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import judge
-from otel_deadline_processor.cli import changes
 from otel_deadline_processor.answers import Answers
+from otel_deadline_processor.cli import changes
 from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, trial
 from otel_deadline_processor.ingest import encode_json

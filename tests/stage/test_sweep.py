@@ -59,7 +59,7 @@ def test_any_order_and_any_copies_end_as_the_judge_says(start):
         expected = {
             (hex_id(name, 32), handoff or ""): (unit.verdict, unit.reason, " ".join(unit.findings))
             for name, receipts in scenarios.items()
-            for handoff, unit in judge(receipts, at(second)).units.items()
+            for handoff, unit in judge(receipts, at(second), None, rig.operation(name).state.answers).units.items()
         }
         assert sorted((row[1:3], row[6:9]) for row in rig.rows()) == sorted(expected.items())
         current = rig.rows(current_at=at(second))

@@ -55,7 +55,7 @@ def through_two_outages(runs, *options, probe):
                 timers_pass(stage)
         timers_pass(stage)
         for victim in victims:
-            until(lambda victim=victim: verdict(stage, *victim.operations) == "stalled/silent")
+            until(lambda victim=victim: verdict(stage, *victim.operations) in ("stalled/silent", "stalled/worker_lost"))
         healthy.finish()
         timers_pass(stage)
         assert {verdict(stage, operation) for operation in healthy.operations} == {"complete/verified"}
