@@ -247,7 +247,7 @@ processor = od.DeadlineSpanProcessor(Lines())
 
 def receipts_of(program):
     output = subprocess.check_output([sys.executable, "-c", PROGRAM + textwrap.dedent(program)], timeout=120)
-    return sorted(read_receipt(*json.loads(line))[1] for line in output.splitlines() if "heartbeat" not in line)
+    return sorted(read_receipt(*json.loads(line))[1] for line in output.splitlines() if b"heartbeat" not in line)
 
 
 def test_held_progress_goes_out_at_exit():
