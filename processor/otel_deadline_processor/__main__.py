@@ -3,6 +3,7 @@
 import sys
 from importlib.util import find_spec
 
+from otel_deadline_processor import doctor
 from otel_deadline_processor.errors import SetupError, Unavailable
 
 _EXTRA = ("aiohttp", "jinja2", "msgspec", "prometheus_client", "rich", "typer", "zlib_ng")
@@ -10,7 +11,11 @@ _EXTRA = ("aiohttp", "jinja2", "msgspec", "prometheus_client", "rich", "typer", 
 
 def main() -> None:
     if not all(map(find_spec, _EXTRA)):
-        sys.exit("otel-deadline: this command needs the `processor` extra: pip install 'otel-deadline[processor]'")
+        if sys.argv[1:2] == ["doctor"]:
+            sys.exit(doctor.main(sys.argv[2:]))
+        sys.exit(
+            "otel-deadline: this command needs the `processor` extra: pip install 'otel-deadline[processor]'"
+        )
     from otel_deadline_processor.cli import app
 
     try:

@@ -13,6 +13,9 @@ from urllib.parse import urlsplit
 
 from otel_deadline_processor.errors import SetupError
 
+DEFAULT_URL = "http://127.0.0.1:4318"
+"""Where a stage listens unless it is told otherwise."""
+
 Action = Literal["write", "read"]
 
 _ACTIONS: tuple[Action, ...] = ("write", "read")

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import ssl
 import urllib.error
 import urllib.request
 from typing import Any
@@ -14,6 +15,10 @@ from otel_deadline_processor.outputs.wording import printable
 _TIMEOUT = 30
 
 
+class NotFound(SetupError):
+    """The stage has no such thing."""
+
+
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *arguments: object) -> None:
         """A stage never redirects, and the token must go nowhere but where the user sent it."""
@@ -22,14 +27,23 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Client:
     """Reads from the stage at `url`, with its read `token` if it has one.
 
+    `authorities` is a PEM file of certificate authorities to trust besides the system's.
+
     Raises `Unavailable` if the stage does not answer, and `SetupError` if the address, token or request is wrong.
     """
 
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, authorities: str = "") -> None:
         self.url, host = _base(url)
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         proxies = urllib.request.ProxyHandler({} if is_loopback(host) else None)
-        self._opener = urllib.request.build_opener(proxies, _NoRedirects)
+        tls = None
+        if authorities and self.url.startswith("https:"):
+            tls = ssl.create_default_context()
+            try:
+                tls.load_verify_locations(authorities)
+            except OSError:
+                raise SetupError("the file of certificate authorities cannot be read as PEM") from None
+        self._opener = urllib.request.build_opener(proxies, _NoRedirects, urllib.request.HTTPSHandler(context=tls))
 
     def get(self, path: str, key: str, **query: object) -> dict[str, Any]:
         """The JSON object at `path`, asked with `query`. It must have `key`, or it is not a stage's answer."""
@@ -69,6 +83,8 @@ class Client:
             if error.code < 500:
                 return self._not_a_stage()
             text = f"HTTP {error.code}"
+        if error.code == 404:
+            return NotFound(text)
         return Unavailable(f"{self.url} cannot answer: {text}") if error.code >= 500 else SetupError(text)
 
     def _not_a_stage(self) -> SetupError:

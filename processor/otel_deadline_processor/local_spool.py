@@ -30,7 +30,7 @@ _USUAL_PORTS = {"http": 80, "https": 443}
 def addresses(scheme: str, host: str, port: int) -> Iterator[str]:
     """The ways to write a listener's address on its own machine. `scheme` is `http`, `https` or `grpc`."""
     host = host.lower()
-    names = _SPELLINGS.get(host, (f"[{host}]" if ":" in host else host,))
+    names: tuple[str, ...] = _SPELLINGS.get(host, (f"[{host}]" if ":" in host else host,))
     if host == "0.0.0.0":
         names += (socket.gethostname().lower(),)
     if scheme == "grpc" and host == "::":  # gRPC listens on both families there.

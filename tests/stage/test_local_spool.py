@@ -165,3 +165,12 @@ def test_signatures_are_checked_as_they_are_over_the_network(root, tmp_path):
     with stage:
         assert [task for task, verdict in verdicts(stage).items() if verdict == "complete"] == ["right"]
         assert not list(root.rglob("*.jsonl"))
+
+
+def test_a_service_with_the_write_token_is_read(root):
+    stage = Stage(env={"OTEL_DEADLINE_SPOOL": root, "OTEL_DEADLINE_WRITE_TOKEN": "right"})
+    for token in ("right", "wrong"):
+        script(stage, token, OTEL_SERVICE_NAME=token, OTEL_DEADLINE_HEADERS=f"Authorization=Bearer%20{token}")
+    with stage:
+        assert verdicts(stage) == {"right": "complete"}
+    assert [path.parent.name.partition("-")[0] for path in root.rglob("*.jsonl")] == ["wrong"]

@@ -70,6 +70,7 @@ def test_a_stage_that_has_never_had_a_receipt_says_where_to_send_them():
         result = command("status", "--url", stage.url)
         assert result.returncode == 1
         assert "never had a receipt" in result.stdout and f"OTEL_DEADLINE_ENDPOINT={stage.url}" in result.stdout
+        assert "doctor" in result.stdout
         assert "<h1>This stage has never had a receipt" in stage.get("/").text
         send(stage, "fine", VERIFIED)
         assert command("status", "--url", stage.url, "--task", "another").returncode == 0

@@ -6,6 +6,7 @@ import typer
 
 from otel_deadline_processor.cli.copy import copy
 from otel_deadline_processor.cli.demo import demo
+from otel_deadline_processor.cli.doctor import doctor
 from otel_deadline_processor.cli.explain import explain, export
 from otel_deadline_processor.cli.policy import policy
 from otel_deadline_processor.cli.replay import replay
@@ -16,6 +17,7 @@ from otel_deadline_processor.cli.status import status
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo, serve, status, explain, export, replay, copy):
     app.command()(command)
+app.add_typer(doctor)
 app.add_typer(policy)
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from otel_deadline_processor.cli.remote import DEFAULT_URL, OperationId, Url, connect
+from otel_deadline_processor.access import DEFAULT_URL
+from otel_deadline_processor.cli.remote import OperationId, Url, connect
 
 
 def explain(

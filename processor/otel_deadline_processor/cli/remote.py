@@ -12,8 +12,6 @@ from otel_deadline_processor.cli.options import option
 if TYPE_CHECKING:
     from otel_deadline_processor.client import Client
 
-DEFAULT_URL = "http://127.0.0.1:4318"
-
 
 def _operation_id(text: str) -> str:
     if not re.fullmatch("[0-9a-f]{32}", text := text.strip().lower()):

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Final
 
 import typer
 
-from otel_deadline_processor.cli.remote import DEFAULT_URL, Url, connect
+from otel_deadline_processor.access import DEFAULT_URL
+from otel_deadline_processor.cli.remote import Url, connect
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.limits import PAGE_SIZE
 

@@ -92,7 +92,8 @@ def never_received(overview: Json) -> bool:
 
 def where_to_send(url: str) -> str:
     """What to do about a stage at `url` that has never had a receipt."""
-    return f"No agent is being watched. In each agent's environment, set OTEL_DEADLINE_ENDPOINT={url}"
+    setting = f"OTEL_DEADLINE_ENDPOINT={url}"
+    return f"No agent is being watched. In each agent's environment, run `otel-deadline doctor`, or set {setting}"
 
 
 def headline(overview: Json) -> str:
