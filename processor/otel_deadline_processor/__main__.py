@@ -13,9 +13,7 @@ def main() -> None:
     if not all(map(find_spec, _EXTRA)):
         if sys.argv[1:2] == ["doctor"]:
             sys.exit(doctor.main(sys.argv[2:]))
-        sys.exit(
-            "otel-deadline: this command needs the `processor` extra: pip install 'otel-deadline[processor]'"
-        )
+        sys.exit("otel-deadline: this command needs the `processor` extra: pip install 'otel-deadline[processor]'")
     from otel_deadline_processor.cli import app
 
     try:
