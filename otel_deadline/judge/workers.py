@@ -1,5 +1,6 @@
 """What the heartbeats of a unit's process say about it. Only an execution that promised them is judged by them."""
 
+from otel_deadline.contract.reading import LATEST
 from otel_deadline.contract.vocabulary import HEARTBEAT_INTERVAL, WORKER_LOST_AFTER
 
 from .facts import Facts
@@ -34,16 +35,17 @@ def follow_worker(unit: Facts, surroundings: Surroundings) -> None:
         unit.timers.set_back(behind)
     if status is None or status.lost_since is None or not worker_id(unit) or not unit.current:
         return
-    last_written = {each.execution: each.time for each in unit.receipts}
+    # By the stage's clock, like `lost_since`, so that a fast clock hides no death.
+    last_written = {each.execution: min(each.time + behind, each.arrived or LATEST) for each in unit.receipts}
     # If it went on writing receipts, then it is only its heartbeats that do not get through.
     if last_written[unit.current.began.execution] > status.lost_since + WORKER_LOST_AFTER + GRACE:
         return
     lost_since = status.lost_since
     # A fork that goes on writing has taken the work over, as a daemon does. Its opening is 1 ns before its parent's.
     for name, fork in unit.executions.items():
-        if fork.began.time == unit.current.began.time - 1 and last_written[name] > status.lost_since - behind:
+        if fork.began.time == unit.current.began.time - 1 and last_written[name] > status.lost_since:
             named = None if fork.ended else fork.began.facts.get("worker.id")
-            if named is None and last_written[name] <= status.lost_since - behind + HEARTBEAT_INTERVAL:
+            if named is None and last_written[name] <= status.lost_since + HEARTBEAT_INTERVAL:
                 continue  # It may have ended while its parent was still alive.
             its = surroundings.worker(named) if named else None
             if its is None or its.lost_since is None:

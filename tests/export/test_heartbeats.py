@@ -9,8 +9,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import otel_deadline as od
 from otel_deadline._export import heartbeat, retries
-from otel_deadline.contract.signing import is_signed
-from otel_deadline.contract.vocabulary import HEARTBEAT, HEARTBEAT_INTERVAL
+from otel_deadline.contract.signing import is_signed, signature
+from otel_deadline.contract.vocabulary import FIRST_ATTRIBUTES, HEARTBEAT, HEARTBEAT_INTERVAL, PREFIX
 from tests.export.helpers import PATIENCE, until
 from tests.export.test_processes import start  # noqa: F401
 
@@ -60,6 +60,20 @@ def test_one_signed_heartbeat_serves_every_run_until_the_last_has_ended(collecto
     assert processor.force_flush()
     processor.shutdown()
     assert len(collector.heartbeats) == 2
+
+
+def test_release_0_1_0_finds_nothing_to_refuse(collector, processors, monkeypatch):
+    """It refuses an unknown name under the receipts' prefix, and checks signatures over the attributes that it knows."""
+    monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY", "secret")
+    processor = processors()
+    with od.run("job", expect=None):
+        pass
+    assert processor.force_flush()
+    [beat], (started, _) = collector.heartbeats, collector.receipts
+    assert not beat["span"].name.startswith(PREFIX)
+    assert collector.sequences == [0, 1]
+    known = {name: started[name] for name in started.keys() & FIRST_ATTRIBUTES}
+    assert started["signature"] == signature(b"secret", "started", started["span"].start_time_unix_nano, known)
 
 
 def test_a_short_run_costs_no_request_for_its_heartbeat(collector, processors):

@@ -220,6 +220,23 @@ def test_a_slow_clock_gets_its_whole_time(start):
     assert rig.verdict() == "deadline_exceeded/running"
 
 
+def test_a_fast_clock_hides_no_death(start):
+    rig = start()
+    rig.send([STARTED | {"at": 3600}])
+    beat(rig, dated=3600)
+    rig.run_to(35)
+    assert rig.verdict() == LOST
+
+
+def test_a_new_stores_backlog_loses_no_worker_until_it_has_come(start):
+    rig = start(retry_pause=100)
+    rig.send([STARTED | {"at": -50}])
+    rig.run_to(99)
+    assert rig.history() == ["working"]
+    rig.run_to(100)
+    assert rig.verdict() == LOST
+
+
 def test_heartbeats_that_waited_in_a_queue_are_not_taken_for_a_slow_clock(start):
     rig = start()
     live(rig, 20)

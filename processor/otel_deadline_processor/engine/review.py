@@ -98,7 +98,8 @@ class Review:
             publisher.writes.forgotten.append(self.row)
             return
         at = judging_instant(state, receipts, publisher.watermark, publisher.backlog)
-        surroundings = Recording(publisher.lookups, state.answers)
+        in_backlog = at < publisher.watermark
+        surroundings = Recording(publisher.lookups, state.answers, in_backlog=in_backlog)
         judgement = verdicts(state, receipts, at, policy, surroundings)
         if judgement.duplicates or may_exceed(len(receipts)):
             self._count("duplicate", judgement.duplicates)
@@ -117,7 +118,6 @@ class Review:
                 workers += unit.workers
         publisher.watch(self.row.operation, state, frozenset(workers))
 
-        in_backlog = at < publisher.watermark
         if not in_backlog:
             state.judged_at = at
         state.next_change = NEVER if judgement.next_change is None else min(judgement.next_change, NEVER)

@@ -40,12 +40,16 @@ class Lookups:
 class Recording:
     """The surroundings of one operation in a sweep. It updates `answers`, which also serve for what has expired."""
 
-    def __init__(self, lookups: Lookups, answers: Answers) -> None:
+    def __init__(self, lookups: Lookups, answers: Answers, *, in_backlog: bool) -> None:
+        """An operation that is `in_backlog` loses no worker: its last receipts may still be waiting at their sender."""
+        self._in_backlog = in_backlog
         self._lookups = lookups
         self._answers = answers
 
     def worker(self, worker_id: str) -> WorkerStatus | None:
         if (answer := self._lookups.worker(worker_id)) is not None:
+            if self._in_backlog:
+                answer = WorkerAnswer(behind=answer.behind)
             if any(answer):
                 self._answers.workers[worker_id] = answer
             else:
