@@ -63,7 +63,7 @@ def test_one_signed_heartbeat_serves_every_run_until_the_last_has_ended(collecto
 
 
 def test_release_0_1_0_finds_nothing_to_refuse(collector, processors, monkeypatch):
-    """It refuses an unknown name under the receipts' prefix, and checks signatures over the attributes that it knows."""
+    """It refuses an unknown name under the receipts' prefix, and checks signatures over what it knows."""
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY", "secret")
     processor = processors()
     with od.run("job", expect=None):

@@ -253,6 +253,7 @@ def test_a_fork_that_works_on_after_its_parent_has_taken_the_run_over(start, wro
     parent, fork, progress = receipts_of([STARTED, STARTED | {"by": "fork", "worker.id": "q"}, progress])
     rig.send([parent])
     live(rig, 20)
+    rig.run_to(25)
     rig.send([fork._replace(time=fork.time - 1), progress])
     live(rig, 100, "q")
     assert rig.verdict() == verdict
