@@ -44,6 +44,8 @@ class DeadlineInstrumentor(Instrumentor):
 
     _hooked = False
     _installed: tuple[Any, ...] = ()
+    _too_old: frozenset[_Adapter] = frozenset()
+    """The adapters whose framework is below their floor. That has been logged, and is not tried again."""
 
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()
@@ -61,15 +63,18 @@ class DeadlineInstrumentor(Instrumentor):
         self._hooked = True
 
     def _install(self, adapter: _Adapter, imported: object = None) -> None:
-        if not (self.is_instrumented_by_opentelemetry and adapter.marker in sys.modules):
+        if not self.is_instrumented_by_opentelemetry or adapter.marker not in sys.modules:
             return
         try:
             kind = getattr(importlib.import_module(adapter.module), adapter.instrumentor, None)
-            if kind is None:
+            if kind is None or adapter in self._too_old:
                 return
             instrumentor = kind()
             if not instrumentor.is_instrumented_by_opentelemetry:
-                instrumentor.instrument()
+                instrumentor.instrument()  # Below the floor it logs the release that it needs, and does nothing.
+                if not instrumentor.is_instrumented_by_opentelemetry:
+                    self._too_old |= {adapter}
+                    return
                 self._installed += (instrumentor,)
             if isinstance(instrumentor, Instrumentor) and instrumentor in self._installed:
                 instrumentor.options = self.options

@@ -1,6 +1,7 @@
 """The base class of the adapters' instrumentors: it keeps their options, and applies and undoes their patches."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Unpack
 
 from opentelemetry import trace
@@ -12,12 +13,14 @@ from otel_deadline.integration import OptionArguments, Options
 with extra("instrumentation"):
     from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
     from opentelemetry.instrumentation.utils import unwrap
-    from wrapt import wrap_function_wrapper
+    from wrapt import register_post_import_hook, wrap_function_wrapper
 
 Wrapper = Callable[[Options, Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes the options, and then what wrapt gives: the method, its instance and its arguments."""
 Patch = tuple[object, str, Wrapper]
 """A class or module, the name of its function to wrap, and the wrapper."""
+LatePatch = tuple[str, str, Wrapper]
+"""A module's name, the dotted name of a function in it, and the wrapper."""
 
 STANDARD = ("tracer_provider", "meter_provider", "logger_provider", "skip_dep_check", "raise_exception_on_conflict")
 """The keyword arguments that every OpenTelemetry instrumentor accepts."""
@@ -29,6 +32,10 @@ class Instrumentor(BaseInstrumentor):
     options: Options
 
     def _patches(self) -> Iterable[Patch]:
+        return ()
+
+    def _late_patches(self) -> Iterable[LatePatch]:
+        """Patches that wait until the program imports their module. A release that lacks the function goes without."""
         return ()
 
     def instrument(  # type: ignore[override]
@@ -69,6 +76,15 @@ class Instrumentor(BaseInstrumentor):
             (owner, name, wrap_function_wrapper(owner, name, wrapping(wrapper)))
             for owner, name, wrapper in self._patches()
         ]
+
+        def patch_late(path: str, wrapper: Wrapper, module: object) -> None:
+            kind, _, name = path.rpartition(".")
+            owner = getattr(module, kind, None) if kind else module
+            if self._installation is installation and hasattr(owner, name):
+                self._wrapped.append((owner, name, wrap_function_wrapper(owner, name, wrapping(wrapper))))
+
+        for module, path, wrapper in self._late_patches():
+            register_post_import_hook(partial(patch_late, path, wrapper), module)
 
     def _uninstrument(self, **kwargs: Any) -> None:
         self._installation = None

@@ -1,9 +1,13 @@
-"""Pydantic AI. Every way to run an agent goes through `Agent.iter`, where a capability is added to the run."""
+"""Pydantic AI. Every way to run an agent goes through `Agent.iter`, where a capability is added to the run.
 
-import re
+The capability comes last, so it sees an error before the application's own capabilities can turn it into an answer.
+"""
+
+import inspect
 import sys
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
@@ -11,30 +15,27 @@ from typing import Any
 
 from otel_deadline import register_cause
 from otel_deadline.adapters._extras import extra
-from otel_deadline.integration import AgentCall, Options, Stop, own_timeout
+from otel_deadline.adapters._replies import Tap
+from otel_deadline.integration import AgentCall, ModelCall, Options, Stop, contained, own_timeout, stop_shown_by
 
 with extra("pydantic-ai"):
-    from pydantic_ai import Agent, AgentRun, AgentRunResult, DeferredToolRequests, RunContext, exceptions
+    from pydantic_ai import Agent, AgentRun, AgentRunResult, DeferredToolRequests, RunContext, UsageLimits, exceptions
     from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.messages import ModelResponse, ToolReturn
+    from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn, ToolReturnPart
+    from pydantic_ai.models import StreamedResponse
 
+    from otel_deadline.adapters import _pydantic_endings as endings
     from otel_deadline.adapters._instrumentor import Instrumentor, Patch
 
 __all__ = ["PydanticAIInstrumentor"]
 
-_LIMIT = re.compile(r"the `?(\w+_limit)`? of (\d+)?")
-"""Every usage limit raises the same exception, and only its message tells which."""
-_STEP_LIMITS = ("request_limit", "tool_calls_limit")
+_HAS_TIMEOUT = "timeout" in inspect.signature(Agent.iter).parameters
+"""Whether this release can time a run out by itself."""
+_current: ContextVar["_Call | None"] = ContextVar("otel_deadline.pydantic_ai", default=None)
 
-
-def _limit_in(error: exceptions.UsageLimitExceeded) -> Stop:
-    name, limit = found.groups() if (found := _LIMIT.search(error.message)) else (None, None)
-    return Stop("step_limit", name, limit=int(limit)) if name in _STEP_LIMITS and limit else Stop("token_limit", name)
-
-
-register_cause(exceptions.UsageLimitExceeded, lambda error: _limit_in(error).cause)
-register_cause(exceptions.RunCancelled, "cancelled")
-register_cause(exceptions.RunTimedOut, "timeout")
+register_cause(exceptions.UsageLimitExceeded, lambda error: endings.limit_in(error).cause)
+if hasattr(exceptions, "RunCancelled"):  # `RunTimedOut` is a subclass of it.
+    register_cause(exceptions.RunCancelled, lambda error: "timeout" if isinstance(error, TimeoutError) else "cancelled")
 # These two end a run that the application opened inside a tool. That run is over: it is the agent's run that waits.
 register_cause(exceptions.ApprovalRequired, "cancelled")
 register_cause(exceptions.CallDeferred, "cancelled")
@@ -43,27 +44,92 @@ register_cause(exceptions.CallDeferred, "cancelled")
 class _Call(AgentCall):
     result: AgentRunResult[Any] | None = None
     context: RunContext[Any] | None = None
-    output_tools: Collection[Any] = ()
+    request: ModelCall | None = None
+    """The last request to the model."""
+    parameters: Any = None
+    """The tools and the kind of output that it offered."""
+    reply: ModelResponse | None = None
+    """Its reply."""
+    request_error: Exception | None = None
+    """What it raised. If the agent returns all the same, a handler has replied in the model's place."""
+    failed_attempt: int | None = None
+    run_error: BaseException | None = None
+    """What the agent's loop raised. If the agent returns all the same, a handler has made up its result."""
+
+    def __init__(self, agent: str, options: Options, resumes: tuple[str, str] | None) -> None:
+        super().__init__(agent, options, resumes=resumes)
+        self.not_run: dict[str, ToolCallPart] = {}
+        """By ID, the tool calls in the last reply that no tool has taken so far."""
+
+    @contained
+    def read_reply(self, request: ModelCall, reply: ModelResponse, attempt: int | None) -> None:
+        self.reply = reply
+        self.not_run = {part.tool_call_id: part for part in reply.tool_calls}
+        request.finish_reason = reply.finish_reason
+        request.input_tokens, request.output_tokens = reply.usage.input_tokens, reply.usage.output_tokens
+        if attempt != self.failed_attempt:  # A retry or a fallback model has replied.
+            self.request_error = None
+
+    @contained
+    def report_calls_not_run(self, messages: Any) -> None:
+        """Report the last reply's calls that reached no tool. One that the application answered is still work."""
+        answers = {
+            part.tool_call_id: part.content
+            for part in messages[-1].parts
+            if isinstance(part, ToolReturnPart) and part.outcome == "success"
+        }
+        known = {tool.name for tool in (*self.parameters.function_tools, *self.parameters.output_tools)}
+        not_run, self.not_run = self.not_run, {}
+        for key, part in not_run.items():
+            if key in answers and part.tool_name in known:
+                self.progress(part.tool_name, part.args, answers[key])
+            else:
+                self.invalid_call(part.tool_name, part.args, registered=part.tool_name in known)
 
     def is_tool_error(self, error: BaseException) -> bool:
-        return super().is_tool_error(error) or isinstance(error, exceptions.ToolRetriesExceeded)
+        return super().is_tool_error(error) or endings.used_up_tool_retries(error)
 
     def explain(self, error: BaseException | None) -> Stop | None:
-        if isinstance(error, exceptions.RunTimedOut):
-            return Stop("timeout", "timeout")
-        if isinstance(error, exceptions.OutputTokenLimitExceeded):
-            return Stop("token_limit", "max_tokens")
+        if error is not None:
+            return self._explain_error(error)
+        if self.result is None:
+            return Stop("cancelled")
+        if handled := self._handled_error(self.result):
+            stop = self._explain_error(handled) or stop_shown_by(handled)
+            if stop.cause == "error" and self.is_tool_error(handled):
+                stop = Stop("tool_error")
+            return stop._replace(error=type(handled).__name__)
+        return self._finish(self.result)
+
+    def _explain_error(self, error: BaseException) -> Stop | None:
         if isinstance(error, exceptions.UsageLimitExceeded):
-            stop = _limit_in(error)
+            stop = endings.limit_in(error)
             if stop.cause == "step_limit" and self.context:
                 usage = self.context.usage
                 return stop._replace(steps=usage.requests if stop.condition == "request_limit" else usage.tool_calls)
             return stop
-        if error is None:
-            return self._finish(self.result) if self.result else Stop("cancelled")
-        if not isinstance(error, Exception) and self.context and self.context.remaining_time() == 0:
-            return Stop("timeout", "timeout")  # In `wrap_run`, the framework's timeout is still a plain cancel.
-        return None
+        if self._timed_out(error):
+            return Stop("timeout", "timeout")
+        return None if super().is_tool_error(error) else endings.fault_in_error(error, self.reply)
+
+    def _timed_out(self, error: BaseException) -> bool:
+        """Whether the time for the whole call has run out. In `wrap_run`, that is still a plain cancel."""
+        if not _HAS_TIMEOUT:
+            interrupted = isinstance(error, TimeoutError) or not isinstance(error, Exception)
+            return interrupted and self.run.enforce and self.out_of_time
+        if isinstance(error, Exception):
+            return isinstance(error, exceptions.RunCancelled) and isinstance(error, TimeoutError)
+        return self.context is not None and self.context.remaining_time() == 0
+
+    def _handled_error(self, result: AgentRunResult[Any]) -> BaseException | None:
+        """The error that a handler turned into `result`, unless the handler had another model or agent do the work."""
+        if self.run_error is None and self.request_error is None:
+            return None
+        last = _last_response(result.all_messages())
+        if self.run_error is None:
+            return None if last and endings.is_from_a_model(last) else self.request_error
+        other_agent = last and self.context and self.context.run_id != last.run_id == result.run_id
+        return None if other_agent else self.run_error
 
     def _finish(self, result: AgentRunResult[Any]) -> Stop | None:
         self.output = output = result.output
@@ -72,13 +138,20 @@ class _Call(AgentCall):
                 self.pause(call.tool_call_id, call.tool_name, call)
             self.pause_key = _pause_in(result.all_messages())
             return Stop("approval_required")
-        if response := _last_response(result.all_messages()):
-            called = {call.tool_name for call in response.tool_calls}
-            for tool in self.output_tools:
-                if tool.name in called:
-                    return Stop("done_tool", tool.name)
-            if response.finish_reason == "length":
-                return Stop("token_limit", "max_tokens")
+        reply = _last_response(result.all_messages())
+        if reply is None or self.parameters is None or self.run_error:
+            return None
+        called = {call.tool_name for call in reply.tool_calls}
+        ends_on_text = self.parameters.allow_text_output and isinstance(output, str) and output == reply.text
+        for tool in () if ends_on_text else self.parameters.output_tools:
+            if tool.name in called:
+                return Stop("done_tool", tool.name)
+        if stop := endings.fault_in_reply(reply):
+            return stop
+        if reply.state == "interrupted":
+            return Stop("cancelled")
+        if called and self.parameters.output_mode not in ("native", "prompted"):
+            return Stop("error", "preamble")  # A stream takes the text before a tool call for the answer.
         return None
 
 
@@ -102,25 +175,47 @@ class Deadline(AbstractCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
         call = self.call
         call.context = ctx
-        call.limit = ctx.usage_limits.request_limit if ctx.usage_limits else None
+        if limits := getattr(ctx, "usage_limits", None):  # Newer releases add the agent's own limits to the call's.
+            call.limit = limits.request_limit
         try:
             call.result = result = await handler()
         except BaseException as error:
+            call.run_error = error
             call.stamp_ending(error)
             raise
         call.stamp_ending()
         return result  # type: ignore[no-any-return]
 
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
+        self.call.run_error = error
+        raise error
+
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
-        self.call.output_tools = request_context.model_request_parameters.output_tools
-        with self.call.begin_model(request_context.model.model_name) as request:
-            request.result = await handler(request_context)
-        return request.result
+        call = self.call
+        if call.not_run:
+            call.report_calls_not_run(request_context.messages)
+        call.parameters = request_context.model_request_parameters
+        call.reply = call.request_error = call.run_error = None
+        timeout = (request_context.model_settings or {}).get("timeout")
+        try:
+            with call.begin_model(request_context.model.model_name, timeout=timeout) as request:
+                call.request = request
+                request.result = reply = await handler(request_context)
+                call.read_reply(request, reply, getattr(request_context, "attempt", None))
+        except Exception as error:
+            call.request_error = error
+            raise
+        return reply
+
+    async def on_model_request_error(self, ctx: RunContext[Any], *, request_context: Any, error: Exception) -> Any:
+        self.call.request_error, self.call.failed_attempt = error, getattr(request_context, "attempt", None)
+        raise error
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
     ) -> Any:
-        with self.call.begin_tool(tool_def.name, call.args) as tool:
+        self.call.not_run.pop(call.tool_call_id, None)
+        with self.call.begin_tool(tool_def.name, call.args, timeout=tool_def.timeout) as tool:
             try:
                 tool.result = result = await handler(args)
             except (exceptions.ApprovalRequired, exceptions.CallDeferred):
@@ -135,7 +230,7 @@ def _iter(options: Options, method: Any, agent: Agent[Any, Any], args: tuple[Any
     if agent.name is None and kwargs.get("infer_name", True):
         with suppress(Exception):
             # Pydantic AI names an agent after its caller's variable. Left to itself, it would search our frame.
-            agent._infer_name(sys._getframe(1))
+            agent._infer_name(sys._getframe(1))  # noqa: SLF001
     return _watched(options, method, agent, args, {**kwargs, "infer_name": False})
 
 
@@ -145,26 +240,45 @@ async def _watched(
 ) -> AsyncIterator[AgentRun[Any, Any]]:
     history = kwargs.get("message_history") or getattr(kwargs.get("conversation"), "messages", None)
     resumes = _pause_in(history) if kwargs.get("deferred_tool_results") else None
-    call = _Call(agent.name or "agent", options, resumes=resumes)
+    call = _Call(agent.name or "agent", options, resumes)
+    call.input = args[0] if args else kwargs.get("user_prompt")
+    call.limit = (kwargs.get("usage_limits") or UsageLimits()).request_limit
     kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), Deadline(call)]
-    with call:
-        if call.run.enforce and call.run.available < inf:
-            # Use Pydantic AI's own timeout. It keeps the messages so far, which a cancel from outside would lose.
-            call.admit()
-            asked = kwargs.get("timeout")
-            asked = asked.total_seconds() if isinstance(asked, timedelta) else asked
-            kwargs["timeout"] = min(inf if asked is None else asked, max(call.run.available, 1e-6))
-        with own_timeout(call.run):
-            async with method(*args, **kwargs) as agent_run:
-                yield agent_run
+    async with AsyncExitStack() as stack:
+        stack.callback(_current.set, _current.get())  # Not `reset`, because a stream may be closed in another context.
+        _current.set(call)
+        if _HAS_TIMEOUT:
+            stack.enter_context(call)
+            _give_budget(call, kwargs)
+            stack.enter_context(own_timeout(call.run))
+        else:
+            await stack.enter_async_context(call)
+        async with method(*args, **kwargs) as agent_run:
+            yield agent_run
         call.result = agent_run.result
+
+
+def _give_budget(call: _Call, kwargs: dict[str, Any]) -> None:
+    """Use Pydantic AI's own timeout. It keeps the messages so far, which a cancel from outside would lose."""
+    if call.run.enforce and call.run.available < inf:
+        call.admit()
+        asked = kwargs.get("timeout")
+        asked = asked.total_seconds() if isinstance(asked, timedelta) else asked
+        kwargs["timeout"] = min(inf if asked is None else asked, max(call.run.available, 1e-6))
+
+
+def _stream(options: Options, method: Any, response: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Count a streamed reply's events. A capability that listened to them would make every request a streamed one."""
+    events, call = method(*args, **kwargs), _current.get()
+    request = call and call.request
+    return Tap(events, lambda event: request.streamed()) if request else events
 
 
 class PydanticAIInstrumentor(Instrumentor):
     """`PydanticAIInstrumentor().instrument()` makes each call of any agent a run, or a part of the current one."""
 
     def instrumentation_dependencies(self) -> Collection[str]:
-        return ("pydantic-ai-slim >= 2.85",)
+        return ("pydantic-ai-slim >= 1.107",)
 
     def _patches(self) -> Iterable[Patch]:
-        return [(Agent, "iter", _iter)]
+        return [(Agent, "iter", _iter), (StreamedResponse, "__aiter__", _stream)]

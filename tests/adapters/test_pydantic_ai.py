@@ -77,7 +77,7 @@ def test_a_tool_that_uses_up_its_retries_is_a_tool_error(kind, seen):
     def look():
         raise exceptions.ModelRetry("again")
 
-    with pytest.raises(exceptions.ToolRetriesExceeded):
+    with pytest.raises(exceptions.UnexpectedModelBehavior):
         agent.run_sync("prompt")
     assert seen.unit().reason == "tool_error"
 

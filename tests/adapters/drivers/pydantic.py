@@ -1,7 +1,8 @@
 import json
 
+import pydantic_ai
 from pydantic import BaseModel
-from pydantic_ai import Agent, CancellationToken, DeferredToolRequests, ModelRetry, Tool, ToolOutput, UsageLimits
+from pydantic_ai import Agent, DeferredToolRequests, ModelRetry, Tool, ToolOutput, UsageLimits
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
@@ -22,12 +23,13 @@ class PydanticDriver(Driver):
     @staticmethod
     def usual(provider):
         """Install the usual instrumentation, and return what undoes that."""
-        Agent.instrument_all(InstrumentationSettings(tracer_provider=provider))
+        Agent.instrument_all(InstrumentationSettings(tracer_provider=provider, version=5))
         return lambda: Agent.instrument_all(False)
 
     def build(self):
-        spec, self.token = self.spec, CancellationToken()
-        self.tokens = None
+        spec, self.tokens, self.more = self.spec, None, {}
+        if hasattr(pydantic_ai, "CancellationToken"):  # The oldest release has none.
+            self.more["cancellation_token"] = pydantic_ai.CancellationToken()
         tools = [self.tool(name) for name in spec.tools if name != spec.done]
         for name, other in {"ask": spec.helper, "transfer": spec.successor}.items():
             if other:
@@ -88,7 +90,7 @@ class PydanticDriver(Driver):
         return (result.all_messages_json(), output) if isinstance(output, DeferredToolRequests) else None
 
     def blocking(self, mode, paused):
-        result = self.agent.run_sync(**self.arguments(paused), cancellation_token=self.token)
+        result = self.agent.run_sync(**self.arguments(paused), **self.more)
         return self.state(result, result.output)
 
     async def awaiting(self, mode, paused):
@@ -104,4 +106,4 @@ class PydanticDriver(Driver):
         return self.state(result, result.output)
 
     def cancel(self):
-        self.token.cancel() if self.mode == "sync" else super().cancel()
+        self.more["cancellation_token"].cancel() if self.mode == "sync" else super().cancel()
