@@ -12,12 +12,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from otel_deadline import BudgetExhausted, current
-from otel_deadline.adapters._extras import extra
+from tenacity import retry_if_exception
+from wrapt import wrap_function_wrapper
 
-with extra("langgraph"):
-    from tenacity import retry_if_exception
-    from wrapt import wrap_function_wrapper
+from otel_deadline import BudgetExhausted, current
 
 _Watching = Callable[[], bool]
 
@@ -32,8 +30,10 @@ def _may_retry(watching: _Watching, error: BaseException) -> bool:
 
 
 def _predicate(watching: _Watching, decide: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    errors = (given for given in (*args, *kwargs.values()) if isinstance(given, BaseException))
-    return all(_may_retry(watching, error) for error in errors) and decide(*args, **kwargs)
+    for given in (*args, *kwargs.values()):
+        if isinstance(given, BaseException) and not _may_retry(watching, given):
+            raise given  # If it were only told not to retry, older middleware would turn the error into an answer.
+    return decide(*args, **kwargs)
 
 
 def _tenacity(watching: _Watching, make: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
