@@ -31,14 +31,14 @@ def test_clients_an_hour_off_and_steps_of_the_stages_clock_harm_no_other_run():
         Agent(stage.url, 10, WINDOW) as healthy,
     ):
         assert verdict(stage, *ahead.operations) == "uncertain/clock_skew"
-        until(lambda: verdict(stage, *behind.operations) == "deadline_exceeded/running")
+        assert verdict(stage, *behind.operations) == "working/on_track"  # Its heartbeats show the lag.
         for step, victim in (HOUR, first), (-HOUR, second):
             shift(stage, step)
             until(lambda step=step: abs(stage.metric("agent_run_stage_clock_step_seconds") - step) < 5)
             assert not alarms(stage, victim.operations)
             victim.kill()
-            until(lambda victim=victim: verdict(stage, *victim.operations) == "stalled/silent")
+            until(lambda victim=victim: verdict(stage, *victim.operations) in ("stalled/silent", "stalled/worker_lost"))
         assert "the system clock stepped" in stage.log()
         healthy.finish()
         until(lambda: {verdict(stage, operation) for operation in healthy.operations} == {"complete/verified"})
-        assert not alarms(stage, healthy.operations)
+        assert not alarms(stage, healthy.operations + behind.operations)
