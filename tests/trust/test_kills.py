@@ -123,8 +123,6 @@ def check(stage, acknowledged):
     sent = {}
     for operation, sequence in map(identity, itertools.chain(*acknowledged)):
         sent.setdefault(operation, []).append(sequence)
-    timers_pass(stage, time.time() + 1)
-    transitions = 0
     for operation, sequences in sent.items():
 
         def stored(operation=operation, sequences=sequences):
@@ -134,6 +132,11 @@ def check(stage, acknowledged):
             return True
 
         until(stored)
+
+    # Only now, because progress that the Collector delivers late starts its run's silence again.
+    timers_pass(stage, time.time() + 1)
+    transitions = 0
+    for operation in sent:
         last = {}
         for change in history(stage, operation):
             published = change["verdict"], change["reason"], change["findings"]
