@@ -25,15 +25,18 @@ def explain(unit: Facts) -> str:
             risky, time_left = risky_from(unit), f"{_seconds(deadline - now)} s left"
             if risky is not None and now > risky:
                 return f"{time_left}; most earlier runs that got this far missed such a deadline"
-            return f"{time_left}; margin {_seconds(terms['margin'])}, and earlier runs give no warning"
+            return f"{time_left}; margin {_seconds(terms['margin'])} s, and earlier runs give no warning"
         case "on_track" | "budget_short":
             left, margin = work_left(unit), _seconds(terms["margin"])
-            needs = f"no estimate, margin {margin}" if left is None else f"needs {_seconds(left)} + {margin}"
+            needs = (
+                f"no estimate, margin {margin} s" if left is None else f"needs {_seconds(left)} s + {margin} s margin"
+            )
             return f"{_seconds(deadline - now)} s left; {needs}"
         case "no_estimate":
             return f"{_span(deadline - now)} left; no estimate of the work"
         case "no_deadline":
-            return f"no deadline; last moved {since(unit.moved)} ago"
+            running = "running" if unit.findings else "running normally"
+            return f"{running}, with no deadline; last moved {since(unit.moved)} ago"
         case "silent" | "looping":
             return _stuck(unit)
         case "worker_lost":
@@ -50,7 +53,12 @@ def explain(unit: Facts) -> str:
             return f"the check {result} {_span(time(unit.check) - time(unit.declared))} after the start"
         case "stopped_late":
             return f"stopped {_span(time(unit.stop) - deadline)} after the deadline"
-        case "waiting" | "queued" | "running":
+        case "running":  # Only that no stop has come. It may have hung or died long ago.
+            where = _loop(unit, unit.loop) if unit.loop else _whereabouts(unit, now)
+            return f"not finished {_span(now - deadline)} after the deadline; " + (
+                where or f"last moved {since(unit.moved)} ago"
+            )
+        case "waiting" | "queued":
             return f"still {unit.reason} {_span(now - deadline)} after the deadline"
         case "no_route" | "overdue" | "approval" | "dependency":
             return _waits(unit)

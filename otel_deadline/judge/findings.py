@@ -19,6 +19,14 @@ URGENT_FINDINGS: Final[dict[str, str]] = {}
 
 _TESTS: Final[list[Test]] = []
 
+_BY_REASON: Final = {
+    "worker_lost": "Find out why its process ended or was cut off; reconcile its effects, then start the work again",
+    "no_deadline": "It needs no person. To give it a deadline, pass timeout= to the run, set "
+    "OTEL_DEADLINE_TIMEOUT for an adapter, or put a timeout in the policy",
+    "no_estimate": "It needs no person. To be warned earlier, pass estimate= to the run or put one in the policy",
+}
+"""The next actions that take the place of the verdict's own."""
+
 
 def find(unit: Facts) -> tuple[str, ...]:
     """The unit has its verdict already."""
@@ -29,9 +37,11 @@ def next_action(verdict: str, reason: str, findings: Collection[str]) -> str | N
     """Return what a person should do about a unit with this verdict, reason and findings, or None if nothing."""
     if "looped" in findings:  # The verdict's own advice would be to run it again.
         return URGENT_FINDINGS["looped"]
-    if reason == "worker_lost":
-        return "Find out why its process ended or was cut off; reconcile its effects, then start the work again"
-    return VERDICTS[verdict].next_action
+    if not VERDICTS[verdict].needs_person:
+        for name in findings:
+            if name in URGENT_FINDINGS:
+                return URGENT_FINDINGS[name]
+    return _BY_REASON.get(reason, VERDICTS[verdict].next_action)
 
 
 def finding(meaning: str, next_action: str | None = None) -> Callable[[Test], Test]:

@@ -21,7 +21,7 @@ from .steadiness import Steady, steady_executions
 from .surroundings import Surroundings
 from .verdicts import decide
 from .waits import Wait, follow_waits
-from .workers import follow_worker, open_workers
+from .workers import follow_worker, open_workers, worker_id
 
 
 @dataclass(slots=True)
@@ -76,6 +76,11 @@ class Unit:
         return self._facts.calls
 
     @property
+    def worker_id(self) -> str | None:
+        """The process of its current execution, if that is open and has promised heartbeats."""
+        return worker_id(self._facts)
+
+    @property
     def lost_since(self) -> int | None:
         """When its process was last heard from, if that is lost."""
         return self._facts.lost_since
@@ -86,7 +91,7 @@ class Unit:
         return open_workers(self._facts)
 
     def explain(self) -> str:
-        """The numbers behind the verdict, such as "75 s left; needs 90 + 15"."""
+        """The numbers behind the verdict, such as "75 s left; needs 90 s + 15 s margin"."""
         return explain(self._facts)
 
 

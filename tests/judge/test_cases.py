@@ -1,11 +1,12 @@
 import pytest
 
-from otel_deadline.judge import FINDINGS, VERDICTS, judge
+from otel_deadline.judge import FINDINGS, URGENT_FINDINGS, VERDICTS, judge
 from otel_deadline.judge.verdicts import ROWS
 
 from .cases import load_cases
 
 CASES = load_cases(with_surroundings=True)
+OWN_ACTIONS = {"worker_lost": "why its process ended", "no_deadline": "pass timeout=", "no_estimate": "pass estimate="}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -15,7 +16,11 @@ def test_case(case):
     assert case.says in (None, unit.explain())
     if "looped" in case.findings:
         assert unit.next_action.startswith("A higher limit will not help")
-    elif case.reason != "worker_lost":
+    elif (urgent := URGENT_FINDINGS.keys() & case.findings) and not VERDICTS[case.verdict].needs_person:
+        assert unit.next_action in [URGENT_FINDINGS[name] for name in urgent]
+    elif case.reason in OWN_ACTIONS:
+        assert OWN_ACTIONS[case.reason] in unit.next_action
+    else:
         assert unit.next_action == VERDICTS[case.verdict].next_action
 
 

@@ -175,8 +175,8 @@ class TestTime:
 @pytest.mark.parametrize(
     ("name", "sentence"),
     [
-        ("slow_export-run-225", "75 s left; needs 90 + 15"),
-        ("deadline_without_estimate-run-290", "10 s left; no estimate, margin 15"),
+        ("slow_export-run-225", "75 s left; needs 90 s + 15 s margin"),
+        ("deadline_without_estimate-run-290", "10 s left; no estimate, margin 15 s"),
         ("quiet_retry-run-1300", "only repeats for 20 min; allowed 600 s"),
         ("handoff_never_accepted-h1-126", "not accepted for 121 s; allowed 120 s"),
         ("redelivery_does_not_move_the_queue-h2-15.001", "not accepted for 11 s; allowed 10 s"),

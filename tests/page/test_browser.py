@@ -1,12 +1,13 @@
 """The page in Chromium."""
 
 import re
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.page.operations import AT_RISK, SPELLED_OUT, TRACE_URL, fan_out, send, trace_of
-from tests.servers import Stage, program
+from tests.page.operations import AT_RISK, HANDED_OFF, SPELLED_OUT, TRACE_URL, fan_out, send, trace_of
+from tests.servers import Stage, program, until
 
 pytestmark = pytest.mark.integration
 
@@ -34,10 +35,10 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """It fails the test if a page fetches anything, logs an error or opens a dialog."""
+    """It fails the test if a page fetches an asset, logs an error or opens a dialog."""
     page, faults = browser.new_page(), []
     page.set_default_timeout(120_000)
-    page.on("request", lambda request: request.resource_type == "document" or faults.append(request.url))
+    page.on("request", lambda request: request.resource_type in ("document", "fetch") or faults.append(request.url))
     page.on("console", lambda message: faults.append(message.text))
     page.on("dialog", lambda dialog: faults.append(dialog.message))
     yield page
@@ -81,7 +82,7 @@ def test_filters_and_lookup(stage, page):
     assert page.locator(".units a").all_inner_texts() == ["slow"]
     page.get_by_label("Operation ID").fill(f" {stage.ids['slow'].upper()} ")
     page.get_by_role("button", name="Open").click()
-    assert re.fullmatch(r"\d+ s left; needs \d+ \+ 15", page.locator(".why").inner_text())
+    assert re.fullmatch(r"\d+ s left; needs \d+ s \+ 15 s margin", page.locator(".why").inner_text())
 
 
 @pytest.mark.parametrize("width", [360, 1280])
@@ -95,6 +96,66 @@ def test_it_is_legible_and_fits(stage, page, scheme, width):
         assert page.evaluate(WORST_CONTRAST) >= 4.5, path
     red = int(re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
     assert (red < 128) == (scheme == "dark")
+
+
+def test_the_active_filter_shows_on_a_phone(stage, page):
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(f"{stage.url}/?verdict=orphaned&finding=late")
+    assert page.get_by_label("Verdict").is_visible() and page.get_by_label("Finding").is_visible()
+
+
+def refresh(page):
+    """Let five seconds pass on the page's clock, and wait until it shows the answer."""
+    page.evaluate("document.getElementById('as-of').firstChild.data = 'old'")
+    until(lambda: page.clock.run_for(5000) or "as of" in page.locator("#as-of").text_content())
+
+
+def test_refreshing_keeps_what_the_reader_was_doing(page):
+    page.clock.install()
+    page.set_viewport_size({"width": 1100, "height": 300})
+    with Stage() as stage:
+        page.goto(f"{stage.url}/?refresh=1")
+        assert f"OTEL_DEADLINE_ENDPOINT={stage.url}" in page.locator("#welcome").inner_text()
+        page.get_by_label("Task").press_sequentially("rep")
+        send(stage, "slow", AT_RISK)
+        refresh(page)
+        page.keyboard.type("o")
+        assert (page.get_by_label("Task").input_value(), page.locator(".units a").all_inner_texts()) == (
+            "repo",
+            ["slow"],
+        )
+
+        page.get_by_role("link", name="slow").focus()
+        send(stage, "report", HANDED_OFF)
+        refresh(page)
+        assert (page.locator(".units a").count(), page.evaluate("document.activeElement.innerText")) == (4, "slow")
+
+        page.get_by_role("button", name="Filter").click()
+        page.locator(".chip[href*='task=repo']", has_text="stalled").click()
+        page.wait_for_url("**verdict=stalled**")
+        page.get_by_role("link", name="report", exact=True).click()
+        page.locator("#facts-run summary").click()
+        page.evaluate("scrollTo(0, 200)")
+        refresh(page)
+        assert (page.locator("#facts-run[open]").count(), page.evaluate("scrollY")) == (1, 200)
+
+
+def test_a_refresh_that_fails_says_so_and_goes_on(stage, browser):
+    with closing(browser.new_page()) as page:
+        page.clock.install()
+        page.goto(f"{stage.url}/?refresh=1")
+        page.route("**/*", lambda route: route.abort())
+        until(lambda: page.clock.run_for(5000) or page.locator("#stale").is_visible())
+        page.unroute("**/*")
+        refresh(page)
+        assert not page.locator("#stale").is_visible()
+
+
+def test_without_scripts_the_page_still_refreshes(stage, browser):
+    with closing(browser.new_page(java_script_enabled=False)) as page:
+        page.goto(f"{stage.url}/?refresh=1")
+        page.wait_for_event("load", timeout=60_000)
+        assert page.locator(".units a").count()
 
 
 def test_hostile_labels_are_shown_and_not_obeyed(stage, page):

@@ -50,7 +50,24 @@ def test_a_bad_address_gets_its_cause_and_a_way_back(stage, path, status, cause)
 
 
 def test_bytes_that_are_no_text_match_nothing(stage):
-    assert "No current unit matches" in stage.get("/?task=%ff%00%ed%a0%80&%ff=1").text
+    assert "No task matches" in stage.get("/?task=%ff%00%ed%a0%80&%ff=1").text
+
+
+@pytest.mark.parametrize("path", ["/api/units?tsak=fine", "/api/units?all=1", "/api/status?operation_id=1"])
+def test_a_list_refuses_a_parameter_that_it_does_not_know(stage, path):
+    reply = stage.get(path)
+    assert (reply.status, reply.json()["error"].startswith("unknown parameter")) == (400, True)
+
+
+def test_every_link_and_form_keeps_the_page_refreshing(stage):
+    for path in ("/?task=charge&", "/?task=nothing&", f"/operations/{stage.ids['report']}?", "/operations/1?"):
+        text = stage.get(f"{path}refresh=1", BROWSER).text
+        links = re.findall(r'<a [^>]*?href="(?!http|../api)([^"]*)"[^>]*>\s*(?!\s|stop refreshing)', text)
+        assert links and all("refresh=1" in link for link in links), path
+        assert text.count("<form") == text.count('name="refresh"')
+        assert '<noscript><meta http-equiv="refresh"' in text
+    assert "refresh=1" in stage.get("/operations", id=stage.ids["fine"], refresh=1).text.split("<main>")[1]
+    assert "<noscript>" not in stage.get("/", refresh=0).text
 
 
 def test_it_only_reads(stage):

@@ -10,12 +10,12 @@ from otel_deadline_processor.outputs.details import describe_operation
 from otel_deadline_processor.store.records import State
 from otel_deadline_processor.web.page.render import operation_page
 from otel_deadline_processor.web.page.timeline import Timeline
-from tests.judge.cases import at, hex_id, load_cases, receipts_of
+from tests.judge.cases import Told, at, hex_id, load_cases, receipts_of
 from tests.page.operations import HANDED_OFF, fan_out
 
 
-def judged(receipts, now):
-    return Operation("0" * 32, now, judge(receipts, now), receipts, [], State())
+def judged(receipts, now, told=None):
+    return Operation("0" * 32, now, judge(receipts, now, None, told), receipts, [], State())
 
 
 def described(operation):
@@ -137,3 +137,68 @@ def test_a_stop_is_described_by_the_receipt_that_gave_its_cause():
 
 def test_no_sender_or_delegation_is_made_up_for_a_handoff_that_lacks_them():
     assert list(facts("[{at: 0, event: accepted, handoff: h}]", 70))[:3] == ["Service", "First seen", "Accepted"]
+
+
+def test_a_run_that_fell_silent_is_not_drawn_as_working_once_its_deadline_has_passed():
+    steps = "[{at: 0, event: started, deadline: 80}, {at: 20, event: progress, progress.changed: true}]"
+    assert drawn(steps, 100)[1].bars == [("working", 0, 100), ("unmoved", 20, 100)]
+    [details] = described(judged(receipts_of(steps), at(100)))["details"]
+    assert details["explanation"] == "not finished 20 s after the deadline; last moved 80 s ago"
+    assert facts(steps, 100)["Progress"] == "1 change; the last at 2026-09-21 14:13:40 UTC (1 min 20 s ago)"
+
+
+def test_work_left_that_does_not_fit_on_the_axis_says_so():
+    _, track = drawn("[{at: 0, event: started, deadline: 100, estimate: 400, margin: 10}]", 50)
+    assert (track.marks, [note.text for note in track.notes]) == (
+        [("beyond", 100)],
+        ["needs 4 min 20 s more than is drawn"],
+    )
+
+
+IN_A_CALL = """
+- {at: 0, event: started, deadline: 100, worker.id: w}
+- {at: 15, event: call, by: c, call.id: a, call.state: open, call.since: 5, call.kind: model, call.name: <b>gpt}
+- {at: 20, event: call, by: d, call.id: a, call.state: finished, call.since: 5}
+- {at: 22, event: progress, progress.changed: false, progress.repeats: 1, progress.tool: search}
+- {at: 30, event: progress, progress.changed: false, progress.repeats: 4, progress.tool: search}
+- {at: 50, event: call, by: e, call.id: b, call.state: open, call.since: 40, call.kind: tool, call.name: query,
+   call.timeout: 120, call.function: billing.fetch_rows}
+"""
+
+
+def test_calls_and_repeats_are_shown_by_name():
+    assert drawn(IN_A_CALL, 90)[1].notes == [
+        ("call", 5, 20, "model <b>gpt, 15 s"),
+        ("call", 40, 90, "tool query, 50 s so far"),
+        ("repeats", 22, 30, "search repeated 4 times in a row"),
+    ]
+    shown = facts(IN_A_CALL, 90)
+    assert shown["Call"] == "tool query, open since 2026-09-21 14:14:00 UTC (50 s ago); allowed 2 min"
+    assert (shown["Function"], shown["Repeats"]) == ("billing.fetch_rows", "search repeated 4 times in a row")
+    operation = judged(receipts_of(IN_A_CALL), at(90))
+    assert "model &lt;b&gt;gpt" in operation_page(operation, described(operation), {})
+
+
+def test_something_new_ends_the_repeats_and_a_stop_names_its_exception():
+    steps = IN_A_CALL + "- {at: 60, event: progress, progress.changed: true}\n"
+    shown = facts(steps + "- {at: 70, event: stopped, stop.cause: error, stop.error: KeyError}", 90)
+    assert (shown["Exception"], shown.keys() & {"Repeats", "Call", "Process"}) == ("KeyError", set())
+
+
+def test_a_lost_worker_is_drawn_where_it_was_lost():
+    operation = judged(receipts_of(IN_A_CALL), at(100), Told({"w": 55}, {}, None))
+    track = Timeline(operation).track(operation.judgement.units[None])
+    assert (track.bars, track.marks) == ([("working", 0, 100), ("lost", 55, 100)], [("gone", 55)])
+    assert {"tool query, 15 s", "worker lost after 55 s"} <= {note.text for note in track.notes}
+    report = described(operation)
+    shown = dict(wording.facts(wording.outline(report)[0].unit, report["now"]))
+    assert shown["Process"] == "lost; last heard from at 2026-09-21 14:14:15 UTC (45 s ago)"
+
+
+def test_a_row_names_few_calls_however_many_it_has():
+    steps = [{"at": 0, "event": "started"}]
+    for n in range(500):
+        call = {"call.id": n, "call.state": "finished", "call.since": n * 20, "call.kind": "step", "call.name": f"s{n}"}
+        steps.append({"at": n * 20 + (19 if n == 7 else 10), "event": "call", "by": f"c{n}", **call})
+    notes = drawn(steps, 10_000)[1].notes
+    assert (len(notes), notes[0].text) == (4, "step s7, 19 s")

@@ -71,7 +71,7 @@ def test_only_service_and_task_overflow(start):
         ("cases", "_other"): 18,
         ("_other", "_other"): 10,
     }
-    assert (rig.metric(metrics.OVERFLOWED), len(rig.rows(task="task-29"))) == (28, 1)
+    assert (rig.metric(metrics.OVERFLOWED), len(rig.rows(tasks=("task-29",)))) == (28, 1)
 
 
 def test_an_idle_label_set_makes_room_for_a_new_one(start):

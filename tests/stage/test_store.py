@@ -98,9 +98,9 @@ def test_pages_of_units_are_newest_first_and_miss_none(start):
     for number in range(25):
         rig.take([{"at": -(number // 4), "event": "started", "task": f"task-{number % 2}"}], number)
     rig.sweep()
-    pages = [rig.reader.newest(Filter(task="task-0", verdict="uncertain"), 5)]
+    pages = [rig.reader.newest(Filter(tasks=("task-0",), verdict="uncertain"), 5)]
     while pages[-1]:
-        pages.append(rig.reader.newest(Filter(task="task-0", verdict="uncertain"), 5, pages[-1][-1][:3]))
+        pages.append(rig.reader.newest(Filter(tasks=("task-0",), verdict="uncertain"), 5, pages[-1][-1][:3]))
     listed = [row for page in pages for row in page]
     assert (len(listed), listed) == (13, sorted(set(listed), reverse=True))
 

@@ -198,7 +198,7 @@ def test_a_backlog_of_new_and_known_operations_is_worked_off_in_several_sweeps(s
 def test_labels_that_postgres_cannot_hold_do_no_harm(start):
     rig = start()
     rig.send([{"at": 0, "event": "started", "task": read_attribute("task", "a\0b")}])
-    assert [row.task for row in rig.rows(task="a\0b")] == ["a\ufffdb"]
+    assert [row.task for row in rig.rows(tasks=("a\0b",))] == ["a\ufffdb"]
 
 
 def test_plain_progress_is_stored_without_a_judgement_and_puts_off_the_stall(start, monkeypatch):

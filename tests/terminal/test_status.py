@@ -72,8 +72,11 @@ def test_a_stage_that_has_never_had_a_receipt_says_where_to_send_them():
         assert "never had a receipt" in result.stdout and f"OTEL_DEADLINE_ENDPOINT={stage.url}" in result.stdout
         assert "doctor" in result.stdout
         assert "<h1>This stage has never had a receipt" in stage.get("/").text
+        assert "od.DeadlineSpanProcessor()" in result.stdout
         send(stage, "fine", VERIFIED)
-        assert command("status", "--url", stage.url, "--task", "another").returncode == 0
+        assert command("status", "--url", stage.url, "--task", "Fine ").returncode == 0
+        unknown = command("status", "--url", stage.url, "--task", "another")
+        assert (unknown.returncode, "Known tasks: fine" in unknown.stdout) == (1, True)
 
 
 def test_a_new_store_cannot_yet_tell_about_earlier_runs():

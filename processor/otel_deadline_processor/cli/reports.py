@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.outputs import wording
+from otel_deadline_processor.outputs import headlines, wording
 from otel_deadline_processor.outputs.table import line_width, table
 from otel_deadline_processor.outputs.wording import Entry, Json, printable
 
@@ -13,23 +13,38 @@ _ROOM_FOR_SERVICES = 100
 
 def status_report(overview: Json, url: str) -> str:
     """The text for an answer to `/api/status` from the stage at `url`."""
-    lines = [f"{wording.headline(overview)}, as of {wording.stamp(overview['judged_at'])}."]
-    if wording.never_received(overview):
-        return "\n".join([*lines, _wrapped(wording.where_to_send(url))])
-    lines += map(_wrapped, filter(None, [wording.hold_notice(overview)]))
-    units = overview["units"]
-    if not units:
-        return "\n".join(
-            [*lines, "No unit matches." + ("" if overview["filter"]["all"] else " --all adds older ones.")]
-        )
-    if line_width() >= _ROOM_FOR_SERVICES:
-        units = [{**unit, "task": f"{unit['task'] or '-'} ({unit['service'] or '-'})"} for unit in units]
-    lines += ["", table(units, line_width())]
+    lines = [printable(f"{headlines.headline(overview)}, as of {wording.stamp(overview['judged_at'])}.")]
+    if headlines.never_received(overview):
+        return "\n".join([*lines, *_first_steps(url)])
+    lines += map(_wrapped, filter(None, [wording.hold_notice(overview), *headlines.loose_matches(overview)]))
+    if unknown := headlines.unknown_names(overview):
+        lines += (_wrapped(f"{headlines.known_names_lead(key)} {', '.join(unknown[key]) or 'none'}") for key in unknown)
+    elif overview["units"]:
+        lines += ["", _table(overview["units"])]
+    elif not overview.get("former") and not overview["filter"]["all"]:
+        lines.append("--all adds older units.")
+    if former := overview.get("former"):
+        title = headlines.former_title(overview) + ". " if overview["units"] else ""
+        remarked = [{**unit, "remarks": [f"matched at {wording.stamp(unit['matched_at'])}"]} for unit in former]
+        lines += ["", f"{title}What became of each:", _table(remarked)]
     if overview["next"]:
         if counts := overview["counts"]:
             lines += ["", _wrapped("Current in all: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()))]
         lines += ["", f"For the next page, add --after {printable(overview['next'])}"]
     return "\n".join(lines)
+
+
+def _first_steps(url: str) -> Iterator[str]:
+    yield _wrapped(headlines.where_to_send(url))
+    yield "Then add these lines, where `provider` is your TracerProvider:"
+    yield f"\n{textwrap.indent(headlines.LINES_TO_ADD, '    ')}\n"
+    yield _wrapped(headlines.WITHOUT_CODE)
+
+
+def _table(units: Sequence[Json]) -> str:
+    if line_width() >= _ROOM_FOR_SERVICES:
+        units = [{**unit, "task": f"{unit['task'] or '-'} ({unit['service'] or '-'})"} for unit in units]
+    return table(units, line_width())
 
 
 def operation_report(operation: Json, handoff_id: str | None, most: int, page: str) -> str:
@@ -51,7 +66,7 @@ def operation_report(operation: Json, handoff_id: str | None, most: int, page: s
 def _verdict(unit: Json, operation: Json) -> Iterator[str]:
     yield _wrapped(f"{_name(unit)}: {unit['verdict']}/{unit['reason']}")
     fields = [("Why", unit["explanation"]), ("Next", unit["next_action"])]
-    fields += [("Finding", f"{name}: {wording.finding(name)}") for name in unit["findings"]]
+    fields += [("Finding", f"{name}: {wording.finding(name, unit)}") for name in unit["findings"]]
     fields += wording.facts(unit, operation["now"])
     pattern = operation["trace_url"] or "{trace_id}"
     fields += [(name, pattern.replace("{trace_id}", trace)) for name, trace in wording.traces(unit)]

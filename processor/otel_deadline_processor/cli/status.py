@@ -24,8 +24,8 @@ def status(
     url: Url = DEFAULT_URL,
     verdict: Annotated[str | None, typer.Option(help="Only units with this verdict.")] = None,
     finding: Annotated[str | None, typer.Option(help="Only units with this finding.")] = None,
-    service: Annotated[str | None, typer.Option(help="Only this service's units.")] = None,
-    task: Annotated[str | None, typer.Option(help="Only this task's units.")] = None,
+    service: Annotated[str | None, typer.Option(help="Only this service's units. Part of a name will do.")] = None,
+    task: Annotated[str | None, typer.Option(help="Only this task's units. Part of a name will do.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Also units that settled over 15 minutes ago.")] = False,
     limit: Annotated[int, typer.Option(help="The most units to list.", min=1, max=PAGE_SIZE)] = 100,
     after: Annotated[str | None, typer.Option(metavar="CURSOR", help="Go on from the end of an earlier list.")] = None,
@@ -35,10 +35,10 @@ def status(
     """List a running stage's units, worst first.
 
     Exits with 0 if none needs a person, 3 if one does, and 1 if it cannot tell: the stage is out of reach, is
-    holding its clock, or has never had a receipt.
+    holding its clock, has never had a receipt, or knows no such service or task.
     """
     from otel_deadline_processor.cli.reports import status_report
-    from otel_deadline_processor.outputs.wording import never_received
+    from otel_deadline_processor.outputs.headlines import cannot_tell
 
     client = connect(url)
     filters = {"verdict": verdict, "finding": finding, "service": service, "task": task, "all": int(everything)}
@@ -53,8 +53,7 @@ def status(
         _watch(ask, report, as_json=as_json)
     overview = ask()
     print(report(overview))
-    unsure = overview["holding"] or never_received(overview)
-    raise typer.Exit(NEEDS_A_PERSON if overview["needs_person"] else CANNOT_TELL if unsure else 0)
+    raise typer.Exit(NEEDS_A_PERSON if overview["needs_person"] else CANNOT_TELL if cannot_tell(overview) else 0)
 
 
 def _watch(ask: Callable[[], dict[str, Any]], report: Callable[[Any], str], *, as_json: bool) -> None:

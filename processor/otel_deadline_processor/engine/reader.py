@@ -1,6 +1,7 @@
 """Everything that only reads. Each thread has a connection of its own, so a reader never waits for the writer."""
 
 import threading
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from otel_deadline.contract.receipt import Receipt
@@ -24,6 +25,8 @@ class Operation(NamedTuple):
     receipts: list[Receipt]
     history: list[units.Transition]
     state: State
+    last_heard: Mapping[str, int] = {}
+    """By worker ID, when each process that is running one of its units was last heard from."""
 
 
 class Reader:
@@ -57,7 +60,9 @@ class Reader:
         watermark = self._stage.watermark
         at = judging_instant(state, receipts, watermark.instant, watermark.backlog)
         judgement = verdicts(state, receipts, at, self._stage.policy, state.answers)
-        return Operation(operation_id, at, judgement, receipts, history, state)
+        running = {unit.worker_id for unit in judgement.units.values() if unit.worker_id}
+        heard = {key: row.heard for key, row in workers.find(self._db, running).items()}
+        return Operation(operation_id, at, judgement, receipts, history, state, heard)
 
     def worker(self, worker_id: str) -> WorkerRow | None:
         """What is known of the process with this ID or, failing that, of heartbeats for it that were not trusted."""
@@ -66,6 +71,15 @@ class Reader:
 
     def newest(self, wanted: units.Filter, most: int, after: units.Position | None = None) -> list[UnitRow]:
         return units.newest(self._db, wanted, most, after)
+
+    def count(self, wanted: units.Filter) -> int:
+        return units.count(self._db, wanted)
+
+    def former(self, wanted: units.Filter, most: int) -> list[tuple[int, UnitRow]]:
+        return units.former(self._db, wanted, most)
+
+    def names(self) -> list[tuple[str, str | None]]:
+        return units.names(self._db)
 
     def ever_received(self) -> bool:
         """Whether the store has ever had a receipt."""

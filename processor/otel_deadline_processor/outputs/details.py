@@ -1,13 +1,17 @@
 """An operation as JSON: its units, the numbers behind their verdicts, and their history."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import Unit, Wait
+from otel_deadline.judge import Call, Unit, Wait
 from otel_deadline_processor.engine.reader import Operation
 from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.outputs.repeats import is_repeat, streaks
 from otel_deadline_processor.outputs.views import describe, instant
+
+_MOST_CALLS = 100
 
 
 def describe_stage(stage: Stage, judged_at: int) -> dict[str, Any]:
@@ -31,7 +35,7 @@ def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
         "receipts_dropped": operation.state.dropped,
         "trace_url": stage.settings.trace_url,
         "units": [describe(operation.id, unit) for unit in units],
-        "details": list(map(_details, units)),
+        "details": [_details(unit, operation.last_heard) for unit in units],
         "history": [
             {
                 "handoff_id": transition.handoff or None,
@@ -45,7 +49,7 @@ def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
     }
 
 
-def _details(unit: Unit) -> dict[str, Any]:
+def _details(unit: Unit, last_heard: Mapping[str, int]) -> dict[str, Any]:
     latest = {receipt.event: receipt for receipt in unit.receipts}
     stop = unit.ending.facts if unit.ending else {}
     traces = dict.fromkeys([receipt.context[:16] for receipt in unit.receipts])
@@ -58,10 +62,14 @@ def _details(unit: Unit) -> dict[str, Any]:
         "rejected_because": latest["rejected"].facts.get("reason") if "rejected" in latest else None,
         "last_movement": instant(unit.last_movement),
         "progress": _progress(unit) if "progress" in latest else None,
+        "open_call": _open_call(unit),
+        "calls": list(map(_call, unit.calls[-_MOST_CALLS:])),
+        "worker": _worker(unit, last_heard),
         "waits": list(map(_wait, unit.waits)),
         "stopped_at": instant(unit.stopped_at),
         "stop_cause": unit.stop_cause,
         "stop_condition": stop.get("stop.condition"),
+        "stop_error": stop.get("stop.error"),
         "steps": stop.get("steps.count"),
         "check": _check(latest["outcome_checked"]) if "outcome_checked" in latest else None,
         "work_left": None if unit.work_left is None else unit.work_left / SECOND,
@@ -82,11 +90,42 @@ def _term(value: object) -> object:
 def _progress(unit: Unit) -> dict[str, Any]:
     reports = [receipt for receipt in unit.receipts if receipt.event == "progress"]
     changes = [receipt.time for receipt in reports if receipt.facts["progress.changed"]]
+    streak = next((streak for streak in streaks(reports) if streak.unbroken), None)
     return {
         "changes": len(changes),
-        "repeats": sum(not each.facts["progress.changed"] and "progress.fingerprint" in each.facts for each in reports),
+        "repeats": sum(map(is_repeat, reports)),
+        "in_a_row": streak.size if streak else 0,
+        "tool": streak.tool if streak else None,
         "last_change": instant(changes[-1]) if changes else None,
     }
+
+
+def _open_call(unit: Unit) -> dict[str, Any] | None:
+    """The innermost call that is open, with the innermost function that any open one reported."""
+    calls = [call for call in reversed(unit.calls) if call.ended_at is None]
+    if not calls:
+        return None
+    function = next((call.function for call in calls if call.function), None)
+    call = next((call for call in calls if call.kind), calls[0])
+    return _call(call._replace(function=call.function or function))
+
+
+def _call(call: Call) -> dict[str, Any]:
+    return {
+        "kind": call.kind,
+        "name": call.name,
+        "function": call.function,
+        "began_at": instant(call.began_at),
+        "ended_at": instant(call.ended_at),
+        "timeout": None if call.timeout is None else call.timeout / SECOND,
+    }
+
+
+def _worker(unit: Unit, last_heard: Mapping[str, int]) -> dict[str, Any] | None:
+    if unit.worker_id is None:
+        return None
+    heard = unit.lost_since or last_heard.get(unit.worker_id)
+    return {"worker_id": unit.worker_id, "last_heard": instant(heard), "lost": unit.lost_since is not None}
 
 
 def _wait(wait: Wait) -> dict[str, Any]:

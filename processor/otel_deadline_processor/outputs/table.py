@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from otel_deadline_processor.outputs.wording import RANK, printable
+from otel_deadline_processor.outputs.wording import RANK, needs_person, printable
 
 _ID_WIDTH = 32
 _VERDICT_WIDTH = 28
@@ -65,11 +65,11 @@ def _rows(units: Sequence[Mapping[str, Any]], width: int, beside: Sequence[str])
 
 
 def _summary(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
-    counts = Counter((unit["verdict"], unit["next_action"]) for unit in units)
+    counts = Counter((unit["verdict"], unit["next_action"], needs_person(unit)) for unit in units)
     digits = len(str(max(counts.values(), default=0)))
-    for verdict, action in sorted(counts, key=lambda pair: RANK.get(pair[0], -1)):
+    for verdict, action, urgent in sorted(counts, key=lambda key: (not key[2], RANK.get(key[0], -1))):
         text = printable(f"{verdict}: {action}" if action else verdict)
-        yield from wrapped(text, width, f"{counts[verdict, action]:{digits}} ", " " * (digits + 3))
+        yield from wrapped(text, width, f"{counts[verdict, action, urgent]:{digits}} ", " " * (digits + 3))
 
 
 def wrapped(text: str, width: int, first: str, rest: str) -> list[str]:

@@ -17,12 +17,14 @@ _MOST_HISTORY = 100
 
 def needs_person(unit: Json) -> bool:
     """Whether the unit's verdict, or one of its findings, calls for a person."""
-    return VERDICTS[unit["verdict"]].needs_person or any(finding in URGENT_FINDINGS for finding in unit["findings"])
+    verdict = VERDICTS.get(unit["verdict"])  # A newer stage may have more.
+    return bool(verdict and verdict.needs_person) or any(finding in URGENT_FINDINGS for finding in unit["findings"])
 
 
-def finding(name: str) -> str:
-    """What the finding means and, if it is urgent, what to do about it."""
-    return FINDINGS.get(name, "") + (f". {URGENT_FINDINGS[name]}" if name in URGENT_FINDINGS else "")
+def finding(name: str, unit: Json) -> str:
+    """What the finding means and, unless that is the unit's next action already, what to do about it."""
+    action = URGENT_FINDINGS.get(name)
+    return FINDINGS.get(name, "") + (f". {action}" if action and action != unit["next_action"] else "")
 
 
 def traces(unit: Json) -> list[tuple[str, str]]:
@@ -83,34 +85,6 @@ def hold_notice(report: Json) -> str | None:
         f"{span(round(between(report['judged_at'], report['now'])))} behind, because {cause}. "
         "A run that has stalled, been orphaned or passed its deadline since then does not show it yet."
     )
-
-
-def never_received(overview: Json) -> bool:
-    """Whether the stage has never had a receipt. An older stage does not say."""
-    return overview.get("ever_received") is False
-
-
-def where_to_send(url: str) -> str:
-    """What to do about a stage at `url` that has never had a receipt."""
-    setting = f"OTEL_DEADLINE_ENDPOINT={url}"
-    return f"No agent is being watched. In each agent's environment, run `otel-deadline doctor`, or set {setting}"
-
-
-def headline(overview: Json) -> str:
-    """One line on whether the units that the filters select need a person."""
-    if never_received(overview):
-        return "This stage has never had a receipt"
-    counts, wanted = overview["counts"], overview["filter"]
-    if not overview["needs_person"]:
-        if overview["holding"]:
-            return "Cannot tell whether anything needs a person"
-        return "Nothing here needs a person" if any(wanted.values()) else "Nothing needs a person"
-    if counts and not wanted["finding"] and not wanted["all"]:
-        chosen = [name for name in VERDICTS if wanted["verdict"] in (None, name)]
-        urgent = sum(counts.get(name, 0) for name in chosen if VERDICTS[name].needs_person)
-        if urgent:
-            return f"{counted(urgent, 'unit')} {'needs' if urgent == 1 else 'need'} a person"
-    return "Some of these need a person, or did" if wanted["all"] else "Some of these need a person"
 
 
 class Entry(NamedTuple):
@@ -181,9 +155,19 @@ def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
             yield "Worker", unit["worker_service"]
     yield "Deadline", when(unit["deadline"]) if unit["deadline"] else "none"
     if progress := unit["progress"]:
-        last = f"; the last {relative(progress['last_change'], now)}" if progress["last_change"] else ""
+        last = f"; the last at {when(progress['last_change'])}" if progress["last_change"] else ""
         repeats = f"; {counted(progress['repeats'], 'repeat')}" if progress["repeats"] else ""
         yield "Progress", f"{counted(progress['changes'], 'change')}{last}{repeats}"
+        if progress.get("in_a_row"):  # An older stage sends neither this, nor the call, the worker or the error.
+            yield "Repeats", repeated(progress["in_a_row"], progress["tool"])
+    if call := unit.get("open_call"):
+        if call["kind"]:
+            allowed = "" if call["timeout"] is None else f"; allowed {span(call['timeout'])}"
+            yield "Call", f"{call_name(call['kind'], call['name'])}, open since {when(call['began_at'])}{allowed}"
+        if call["function"]:
+            yield "Function", call["function"]
+    if (worker := unit.get("worker")) and worker["last_heard"]:
+        yield "Process", f"{'lost; ' if worker['lost'] else ''}last heard from at {when(worker['last_heard'])}"
     for wait in sorted(unit["waits"], key=lambda wait: wait["closed_at"] is None)[-_MOST_WAITS:]:
         yield "Waited" if wait["closed_at"] else "Waiting", _wait(wait, now)
     if unit["stopped_at"]:
@@ -191,6 +175,8 @@ def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
         condition = f" ({unit['stop_condition']})" if unit["stop_condition"] else ""
         cause = unit["stop_cause"] or "an unknown cause"
         yield "Stopped", f"{relative(unit['stopped_at'], now)}, by {cause}{condition}{steps}"
+    if error := unit.get("stop_error"):
+        yield "Exception", error
     if unit["rejected_because"]:
         yield "Rejected", unit["rejected_because"]
     if expected := terms.get("outcome.expected"):
@@ -203,6 +189,15 @@ def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
     for name, term in (("Policy", "policy.version"), ("Estimator", "estimate.version")):
         if terms.get(term):
             yield name, terms[term]
+
+
+def call_name(kind: str, name: str | None) -> str:
+    return f"{kind} {name}" if name else f"a {kind} call"
+
+
+def repeated(times: int, tool: str | None) -> str:
+    """A streak of reports that brought nothing new, all of them from `tool` if that is given."""
+    return f"{tool} repeated {counted(times, 'time')} in a row" if tool else f"{counted(times, 'repeat')} in a row"
 
 
 def _wait(wait: Json, now: str) -> str:

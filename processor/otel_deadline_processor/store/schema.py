@@ -70,8 +70,16 @@ UNITS: Final = Table(
         "current_until": "integer",
     },
     ("began", "operation", "handoff"),
-    ("(verdict, began, operation, handoff, current_until, service, task, findings)",),
+    (
+        "(verdict, began, operation, handoff, current_until, service, task, findings)",
+        "(verdict, began, operation, handoff, current_until, service, task, findings) WHERE findings <> ''",
+    ),
 )
+ALARMING: Final = (
+    "verdict IN ('failed', 'false_complete', 'deadline_exceeded', 'orphaned', 'stalled', 'waiting_unrouted', "
+    "'timeout_risk')"
+)
+"""The transitions that are indexed by verdict. A query must repeat this condition to use the index."""
 TRANSITIONS: Final = Table(
     "transitions",
     "Each change of a unit's verdict, and its time",
@@ -86,6 +94,7 @@ TRANSITIONS: Final = Table(
         "findings": "text",
     },
     ("born", "operation", "number"),
+    (f"(verdict, at) WHERE {ALARMING}", "(at) WHERE findings <> ''"),
 )
 OUTBOX: Final = Table(
     "outbox",

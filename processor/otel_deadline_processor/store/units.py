@@ -4,23 +4,34 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from otel_deadline.contract.reading import storable
+from otel_deadline.judge import URGENT_FINDINGS
 from otel_deadline_processor.store.database import Database
-from otel_deadline_processor.store.records import OperationRow, UnitRow
-from otel_deadline_processor.store.schema import TRANSITIONS, UNITS
+from otel_deadline_processor.store.records import OperationRow, UnitRow, unpack_state
+from otel_deadline_processor.store.schema import ALARMING, OPERATIONS, TRANSITIONS, UNITS
 
 Position = tuple[int, str, str]
 """The key of the last unit on the page before."""
+
+_MOST_NAMES = 10_000
+_MOST_SEARCHED = 10_000
+_BATCH = 200
+_HAS_FINDING = "replace(findings, ?, '') <> findings"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
     verdict: str | None = None
-    task: str | None = None
-    service: str | None = None
-    """Like `task`, empty for the units that have none."""
+    tasks: tuple[str, ...] | None = None
+    services: tuple[str, ...] | None = None
+    """Any of these. As in `tasks`, an empty name stands for the units that have none."""
     finding: str | None = None
     current_at: int | None = None
     """Only the units that the gauges count at this instant."""
+    urgent_finding: bool | None = None
+    """Only the units that have a finding that needs a person, or only those that have none."""
+
+    def names(self) -> dict[str, tuple[str, ...] | None]:
+        return {"service": self.services, "task": self.tasks}
 
 
 class Transition(NamedTuple):
@@ -32,15 +43,74 @@ class Transition(NamedTuple):
     findings: str
 
 
-def newest(db: Database, wanted: Filter, most: int, after: Position | None = None) -> list[UnitRow]:
-    tests: dict[str, Any] = {
+def _tests(wanted: Filter) -> dict[str, list[Any]]:
+    """The conditions of `wanted` in SQL, each with its values."""
+    single = {
         "verdict = ?": wanted.verdict,
-        "coalesce(task, '') = ?": wanted.task and storable(wanted.task),
-        "service = ?": wanted.service and storable(wanted.service),
-        "findings <> '' AND replace(findings, ?, '') <> findings": wanted.finding,
+        f"findings <> '' AND {_HAS_FINDING}": wanted.finding,
         "current_until > ?": wanted.current_at,
     }
-    asked = {test: [value] for test, value in tests.items() if value is not None}
+    tests: dict[str, list[Any]] = {test: [value] for test, value in single.items() if value is not None}
+    for column, names in (("coalesce(task, '')", wanted.tasks), ("service", wanted.services)):
+        if names:
+            tests[f"{column} IN ({', '.join('?' * len(names))})"] = list(map(storable, names))
+    if wanted.urgent_finding is not None:
+        urgent = f"findings <> '' AND ({' OR '.join([_HAS_FINDING] * len(URGENT_FINDINGS))})"
+        tests[urgent if wanted.urgent_finding else f"NOT ({urgent})"] = list(URGENT_FINDINGS)
+    return tests
+
+
+def count(db: Database, wanted: Filter) -> int:
+    asked = _tests(wanted)
+    values = (value for values in asked.values() for value in values)
+    return int(db.query(f"SELECT count(*) FROM units WHERE {' AND '.join(asked) or 'TRUE'}", *values)[0][0])
+
+
+def names(db: Database) -> list[tuple[str, str | None]]:
+    """The pairs of a service and a task that have a unit. It reads a whole index, so ask the gauges first."""
+    return list(db.query("SELECT DISTINCT service, task FROM units LIMIT ?", _MOST_NAMES))
+
+
+def former(db: Database, wanted: Filter, most: int) -> list[tuple[int, UnitRow]]:
+    """The units that once had the wanted verdict and finding, and that `newest` no longer gives for them.
+
+    Each comes with the time of its last such transition, the latest first. `wanted` needs a finding, or a verdict that
+    is `ALARMING`. Only the latest transitions are searched.
+    """
+    asked = _tests(Filter(verdict=wanted.verdict, finding=wanted.finding))
+    where = " AND ".join(asked if wanted.finding else [*asked, ALARMING])
+    sql = f"SELECT operation, handoff, at FROM transitions WHERE {where} ORDER BY at DESC LIMIT ?"
+    latest: dict[tuple[str, str], int] = {}
+    for operation, handoff, at in db.query(sql, *(value for (value,) in asked.values()), _MOST_SEARCHED):
+        latest.setdefault((operation, handoff), at)
+    keys, found = list(latest), list[tuple[int, UnitRow]]()
+    for start in range(0, len(keys), _BATCH):
+        batch = keys[start : start + _BATCH]
+        states = db.select(OPERATIONS, "operation, state", list({(operation,) for operation, _ in batch}))
+        published = {operation: unpack_state(state).published_units for operation, state in states if state}
+        for operation, handoff in batch:
+            if (unit := published.get(operation, {}).get(handoff)) and _has_left(unit.row, wanted):
+                found.append((latest[operation, handoff], unit.row))
+        if len(found) >= most:
+            break
+    return found[:most]
+
+
+def _has_left(row: UnitRow, wanted: Filter) -> bool:
+    """Whether the unit is of the wanted service and task, and fails the rest of the filter."""
+    if (wanted.services and row.service not in wanted.services) or (
+        wanted.tasks and (row.task or "") not in wanted.tasks
+    ):
+        return False
+    return (
+        wanted.verdict not in (None, row.verdict)
+        or wanted.finding not in (None, *row.findings.split())
+        or (wanted.current_at is not None and row.current_until <= wanted.current_at)
+    )
+
+
+def newest(db: Database, wanted: Filter, most: int, after: Position | None = None) -> list[UnitRow]:
+    asked = _tests(wanted)
     if after:
         asked["(began, operation, handoff) < (?, ?, ?)"] = list(after)
     # The keys come from the index alone, so a rare value does not cost a look at every row.

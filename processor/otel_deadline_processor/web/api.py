@@ -14,7 +14,13 @@ from otel_deadline_processor.outputs.details import describe_operation
 from otel_deadline_processor.outputs.overview import describe_overview
 from otel_deadline_processor.outputs.views import describe_row, instant
 from otel_deadline_processor.store.records import WorkerRow
-from otel_deadline_processor.web.queries import read_filter, read_limit, read_overview_query, read_position
+from otel_deadline_processor.web.queries import (
+    read_filter,
+    read_limit,
+    read_overview_query,
+    read_position,
+    refuse_unknown,
+)
 from otel_deadline_processor.web.reads import Reads
 
 
@@ -28,6 +34,7 @@ def routes(stage: Stage, reads: Reads) -> list[web.RouteDef]:
         return _json(await reads.operation(request, _export))
 
     async def units(request: web.Request) -> web.Response:
+        refuse_unknown(request.query)
         wanted, most = read_filter(request.query), read_limit(request.query)
         after = read_position(request.query["after"]) if request.query.get("after") else None
         await reads.catch_up()

@@ -13,12 +13,15 @@ from otel_deadline_processor.outputs import prometheus
 from otel_deadline_processor.web import api
 from otel_deadline_processor.web.connections import Connections
 from otel_deadline_processor.web.page import routes as page
-from otel_deadline_processor.web.page.render import error_page
+from otel_deadline_processor.web.page.render import SCRIPT_HASH, error_page
 from otel_deadline_processor.web.reads import Reads
 
 _HEADERS = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; base-uri 'none'",
+    "Content-Security-Policy": (
+        f"default-src 'none'; script-src '{SCRIPT_HASH}'; connect-src 'self'; style-src 'unsafe-inline'; "
+        "form-action 'self'; base-uri 'none'"
+    ),
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
@@ -88,6 +91,6 @@ def _error(request: web.Request, error: web.HTTPError) -> web.Response:
         return web.json_response({"error": error.text}, status=error.status, headers=headers)
     if "text/html" in request.headers.get("Accept", ""):
         root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
-        text = error_page(error, root)
+        text = error_page(error, root, request.query)
         return web.Response(text=text, content_type="text/html", status=error.status, headers=headers)
     return web.Response(text=f"{error.text}\n", status=error.status, headers=headers)

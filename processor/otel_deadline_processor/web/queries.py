@@ -8,29 +8,41 @@ from aiohttp import web
 from otel_deadline.judge import FINDINGS, VERDICTS
 from otel_deadline_processor import limits
 from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
-from otel_deadline_processor.outputs.overview import Query
+from otel_deadline_processor.outputs.overview import SECTIONS, Query
 from otel_deadline_processor.store.units import Filter, Position
 
 _POSITION = re.compile(r"([0-9]{1,19})-([0-9a-f]{32})-([0-9a-f]{16}|)")
 _BAD_CURSOR = "after must be the `next` of the page before"
+_LIST_PARAMETERS = ("verdict", "finding", "service", "task", "limit", "after")
+
+
+def refuse_unknown(query: Mapping[str, str], *also_known: str) -> None:
+    """Answer 400 to a parameter that a list does not take. Ignoring it would list units that were not asked for."""
+    known = (*_LIST_PARAMETERS, *also_known)
+    for name in query:
+        if name not in known:
+            raise web.HTTPBadRequest(text=f"unknown parameter {name[:64]!a}: the parameters are {', '.join(known)}")
 
 
 def read_filter(query: Mapping[str, str]) -> Filter:
     return Filter(
         verdict=one_of(query, "verdict", VERDICTS),
         finding=one_of(query, "finding", FINDINGS),
-        task=_label(query.get("task")),
-        service=_label(query.get("service")),
+        tasks=_label(query.get("task")),
+        services=_label(query.get("service")),
     )
 
 
-def read_overview_query(query: Mapping[str, str]) -> Query:
+def read_overview_query(query: Mapping[str, str], *, strict: bool = True) -> Query:
+    """The page is not `strict` about unknown parameters, since mail and chat programs add their own to a link."""
+    if strict:
+        refuse_unknown(query, "all")
     after = None
     if cursor := query.get("after"):
-        verdict, _, position = cursor.partition("-")
-        if verdict not in VERDICTS:
+        section, _, position = cursor.partition("-")
+        if section not in SECTIONS:
             raise web.HTTPBadRequest(text=_BAD_CURSOR)
-        after = verdict, read_position(position)
+        after = section, read_position(position)
     everything = one_of(query, "all", ("0", "1", "false", "true")) in ("1", "true")
     return Query(read_filter(query), everything, read_limit(query), after)
 
@@ -60,6 +72,8 @@ def one_of(query: Mapping[str, str], name: str, choices: Collection[str]) -> str
     return value
 
 
-def _label(value: str | None) -> str | None:
+def _label(value: str | None) -> tuple[str] | None:
     """Turn a metric label from an alert's link into a filter: `UNKNOWN` matches no name, and `OTHER` matches all."""
-    return "" if value == UNKNOWN else None if value == OTHER else value or None
+    if not value or value.isspace() or value == OTHER:
+        return None
+    return ("" if value == UNKNOWN else value,)

@@ -1,1 +1,1 @@
-"""The page: read-only, rendered on the server, with no script and no asset to fetch."""
+"""The page: read-only, rendered on the server, with no asset to fetch. Only refreshing runs a script."""

@@ -6,12 +6,16 @@ from typing import NamedTuple
 from otel_deadline.contract.vocabulary import PAUSES, SECOND
 from otel_deadline.judge import Unit
 from otel_deadline_processor.engine.reader import Operation
-from otel_deadline_processor.outputs.wording import span
+from otel_deadline_processor.outputs.repeats import is_repeat, streaks
+from otel_deadline_processor.outputs.wording import call_name, repeated, span
 
 _SQUEEZED_FROM = 78
 _RESOLUTION = 0.4
 """Marks and gaps closer than this run together, which bounds a row's size however many receipts it has."""
 _TICK_WIDTH = 8
+_MOST_CALLS = 4
+_MOST_STREAKS = 2
+_SHORTEST_STREAK = 2
 _STEPS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
 _MARKS = {"stopped": "stop", "rejected": "stop", "cancel_requested": "cancel"}
 
@@ -22,6 +26,15 @@ class Bar(NamedTuple):
     end: float
 
 
+class Note(NamedTuple):
+    """Words under a row's bars, about the stretch from `start` to `end`."""
+
+    kind: str
+    start: float
+    end: float
+    text: str
+
+
 class Track(NamedTuple):
     bars: list[Bar]
     changes: list[float]
@@ -29,11 +42,14 @@ class Track(NamedTuple):
     marks: list[tuple[str, float]]
     deadline: float | None
     """Its own, if that is not the operation's."""
+    notes: list[Note]
 
     def kinds(self) -> set[str]:
         """What the legend must explain."""
         present = {"change": self.changes, "repeat": self.repeats, "own": self.deadline is not None}
-        drawn = {bar.kind for bar in self.bars} | {kind for kind, _ in self.marks}
+        drawn = (
+            {each.kind for each in self.bars} | {each.kind for each in self.notes} | {kind for kind, _ in self.marks}
+        )
         return drawn | {kind for kind in present if present[kind]}
 
 
@@ -86,7 +102,7 @@ class Timeline:
         marks: dict[tuple[str, int], float] = {}
         for receipt in unit.receipts:
             facts, kind = receipt.facts, _MARKS.get(receipt.event)
-            if receipt.event == "progress" and (facts["progress.changed"] or "progress.fingerprint" in facts):
+            if receipt.event == "progress" and (facts["progress.changed"] or is_repeat(receipt)):
                 progress[facts["progress.changed"]].append(receipt.time)
             elif receipt.event == "outcome_checked":
                 kind = "passed" if facts["outcome.verified"] else "refuted"
@@ -95,6 +111,10 @@ class Timeline:
             if kind:
                 place = self.place(receipt.time)
                 marks[kind, int(place)] = place
+        if unit.lost_since is not None:
+            marks["gone", 0] = self.place(self._lost_at(unit))
+        if self._overrun(unit):
+            marks["beyond", 0] = 100
         own_deadline = None if unit.deadline in (None, self._deadline) else self.place(unit.deadline or 0)
         return Track(
             self._merged(self._spells(unit)),
@@ -102,7 +122,34 @@ class Timeline:
             self._thinned(progress[False]),
             [(kind, place) for (kind, _), place in marks.items()],
             own_deadline,
+            [Note(kind, self.place(start), self.place(end), text) for kind, start, end, text in self._notes(unit)],
         )
+
+    def _notes(self, unit: Unit) -> Iterator[tuple[str, int, int, str]]:
+        """The open and the longest calls, the latest streaks of repeats, and what else a bar alone cannot say."""
+        end = _ended_at(unit) or (self._now if unit.lost_since is None else self._lost_at(unit))
+        calls = [(call, max(call.ended_at or end, call.began_at)) for call in unit.calls]
+        calls.sort(key=lambda pair: (pair[0].ended_at is None, pair[1] - pair[0].began_at))
+        for call, ended_at in sorted(calls[-_MOST_CALLS:], key=lambda pair: pair[0].began_at):
+            if call.kind:
+                text = f"{call_name(call.kind, call.name)}, {span((ended_at - call.began_at) / SECOND)}"
+                so_far = call.ended_at is None and unit.lost_since is None
+                yield "call", call.began_at, ended_at, f"{text} so far" if so_far else text
+        long_enough = [streak for streak in streaks(unit.receipts) if streak.size >= _SHORTEST_STREAK]
+        for streak in long_enough[-_MOST_STREAKS:]:
+            yield "repeats", streak.began_at, streak.ended_at, repeated(streak.size, streak.tool)
+        if unit.lost_since is not None:
+            yield "gone-since", end, end, f"worker lost after {span(max(end - self._start, 0) / SECOND)}"
+        if overrun := self._overrun(unit):
+            yield "overrun", self._end, self._end, f"needs {span(overrun / SECOND)} more than is drawn"
+
+    def _lost_at(self, unit: Unit) -> int:
+        """Its receipts may be later than its process's last heartbeat."""
+        return max(unit.lost_since or 0, unit.last_movement)
+
+    def _overrun(self, unit: Unit) -> int:
+        """How much of the work left lies past the end of the axis."""
+        return max((self._needed_until(unit) or 0) - self._end, 0)
 
     def _spells(self, unit: Unit) -> Iterator[tuple[str, int, int]]:
         """Later kinds are drawn over earlier ones."""
@@ -118,10 +165,12 @@ class Timeline:
                 worked_since = None
         if worked_since:
             yield "working", worked_since, end
-        if unit.verdict == "stalled" and unit.reason != "handoff":
+        if unit.lost_since is None and _stands_still(unit):
             yield "unmoved", unit.last_movement, end
         for wait in unit.waits:
             yield "waiting", wait.opened_at, wait.closed_at or end
+        if unit.lost_since is not None:
+            yield "lost", self._lost_at(unit), end
         if needed_until := self._needed_until(unit):
             yield "needed", self._now, needed_until
 
@@ -142,6 +191,13 @@ class Timeline:
 
     def _thinned(self, instants: list[int]) -> list[float]:
         return list({place // (2 * _RESOLUTION): place for place in map(self.place, instants)}.values())
+
+
+def _stands_still(unit: Unit) -> bool:
+    """Whether the time since its last movement counts against it. A missed deadline must not hide a stall."""
+    if unit.verdict == "stalled":
+        return unit.reason != "handoff"
+    return unit.reason == "running" or not {"no_movement", "looped"}.isdisjoint(unit.findings)
 
 
 def _ended_at(unit: Unit) -> int | None:
