@@ -1,4 +1,4 @@
-"""What the adapters for Pydantic AI and the OpenAI Agents SDK share in reading a model's replies."""
+"""What the adapters share in reading a model's replies."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import Any, Self

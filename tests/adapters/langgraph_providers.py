@@ -40,7 +40,7 @@ def aws(api):
         ("refusal", ("error", "refusal", None)),
         ("max_tokens", ("token_limit", "max_tokens", None)),
         ("model_context_window_exceeded", ("token_limit", "context_overflow", None)),
-        ("pause_turn", ("error", "unfinished_reply", None)),
+        ("pause_turn", ("error", "preamble", None)),
     ],
 )
 def test_anthropic(end, api, reason, expected):

@@ -31,7 +31,7 @@ DOWN = ConnectionError(SECRET)
 SWALLOWED = ("error", None, "ConnectionError")
 FILTERED = ("error", "content_filter", None)
 CUT_OFF = ("token_limit", "max_tokens", None)
-UNFINISHED = ("error", "unfinished_reply", None)
+PREAMBLE = ("error", "preamble", None)
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ BROKEN_CALL = [{"id": "1", "type": "function", "function": {"name": "search", "a
         ("length", {"tool_calls": BROKEN_CALL}, CUT_OFF),
         ("stop", {"refusal": SECRET}, ("error", "refusal", None)),
         ("tool_calls", {"tool_calls": BROKEN_CALL}, ("error", "malformed_tool_call", None)),
-        ("tool_calls", {"content": "Let me check."}, UNFINISHED),
+        ("tool_calls", {"content": "Let me check."}, PREAMBLE),
     ],
 )
 def test_openai_chat_completions(seen, api, reason, message, expected):
@@ -184,13 +184,13 @@ def test_a_structured_answer(run, replies, expected):
 
 
 def test_an_agent_without_tools_stops_at_its_preamble(run):
-    assert run(create_agent(saying(calling("search", "Let me check.")))) == UNFINISHED
+    assert run(create_agent(saying(calling("search", "Let me check.")))) == PREAMBLE
 
 
 @pytest.mark.parametrize(
     ("replies", "expected"),
     [
-        ([calling("search"), calling("search")], UNFINISHED),
+        ([calling("search"), calling("search")], PREAMBLE),
         ([calling("search"), calling("Submit", "Here it is.")], FINISHED),
     ],
 )
@@ -200,7 +200,7 @@ def test_a_plain_graph_that_ends_on_a_tool_call(run, replies, expected):
     assert run(graph.compile()) == expected
 
 
-@pytest.mark.parametrize(("text", "expected"), [("Let me check.", UNFINISHED), ("", FINISHED)])
+@pytest.mark.parametrize(("text", "expected"), [("Let me check.", PREAMBLE), ("", FINISHED)])
 def test_a_graph_with_nowhere_to_take_a_call(run, text, expected):
     assert run(chain(think=asks(saying(calling("search", text)))).compile()) == expected
 

@@ -76,7 +76,7 @@ class GraphCall(AgentCall):
         self.refused = False
         self._asking: AIMessage | None = None
         """The latest message that asked for tools."""
-        self._asked: dict[str | None, Mapping[str, Any]] = {}
+        self._pending_calls: dict[str | None, Mapping[str, Any]] = {}
         """By ID, the tool calls that were asked for and that no tool has begun."""
 
     def needs_checkpoint(self) -> bool:
@@ -127,8 +127,8 @@ class GraphCall(AgentCall):
     def tool_began(self, name: str, call_id: str | None) -> None:
         self.ran.add(name)
         if call_id is None:  # A node of the application's has passed the tool only the arguments.
-            call_id = next((key for key, asked in self._asked.items() if asked["name"] == name), None)
-        self._asked.pop(call_id, None)
+            call_id = next((key for key, asked in self._pending_calls.items() if asked["name"] == name), None)
+        self._pending_calls.pop(call_id, None)
 
     def _follow_tool_calls(self, update: object) -> bool:
         """Report the calls that were answered although no tool ran, since no callback tells of those.
@@ -141,11 +141,11 @@ class GraphCall(AgentCall):
                 about_tools = True
                 if message is not self._asking:
                     self._asking = message
-                    self._asked.update((asked["id"], asked) for asked in message.tool_calls)
+                    self._pending_calls.update((asked["id"], asked) for asked in message.tool_calls)
                     for invalid in message.invalid_tool_calls:
                         self.invalid_call(invalid["name"], invalid["args"], registered=invalid["name"] in self.ran)
             elif isinstance(message, ToolMessage):
-                asked = self._asked.pop(message.tool_call_id, None)
+                asked = self._pending_calls.pop(message.tool_call_id, None)
                 about_tools |= bool(asked or self.ran)
                 if asked and message.status == "error":
                     self.invalid_call(asked["name"], asked["args"], registered=asked["name"] in self.ran)

@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.pregel import Pregel
 
+from otel_deadline.adapters._replies import MALFORMED_OUTPUT, broken
 from otel_deadline.contract.endings import CONTENT_FILTER, ending_of_error
 from otel_deadline.integration import Stop, stop_shown_by
 
 from ._messages import fields, last_message
-from ._replies import UNFINISHED, fault_in, stop_of
+from ._replies import PREAMBLE, fault_in
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 """What `create_react_agent` puts in place of the model's reply, so as to return where a graph would raise."""
@@ -81,7 +82,7 @@ class Endings:
         self._jump = Stop("natural_finish", node)
         for kind in type(middleware).__mro__:
             if kind.__name__ == _MODERATION:
-                self._jump = stop_of(CONTENT_FILTER)
+                self._jump = broken(CONTENT_FILTER)
             elif counted := _LIMITS.get(kind.__name__):
                 counts = [state.get(f"{scope}_{counted}_call_count", 0) for scope in ("run", "thread")]
                 key = getattr(middleware, "tool_name", None) or "__all__"
@@ -109,10 +110,10 @@ class Endings:
         if model_calls and isinstance(last, AIMessage):
             if last.content == _OUT_OF_STEPS:
                 return Stop("step_limit", "remaining_steps")
-            if stop := fault_in(last) or (UNFINISHED if self._leaves_calls_undone(last, ran) else None):
+            if stop := fault_in(last) or (PREAMBLE if self._leaves_calls_undone(last, ran) else None):
                 return stop
         if self._is_agent and model_calls and self._lacks_structure(state):
-            return Stop("error", "malformed_output")
+            return MALFORMED_OUTPUT
         return self._jump
 
     def _spoils(self, fault: _Fault, state: object, last: object) -> bool:
@@ -163,7 +164,7 @@ def known_stop(error: BaseException) -> Stop | None:
     """The stop for a call limit, an overflow, a content filter or a refusal, and None for any other exception."""
     if (kind := type(error).__name__.replace("ExceededError", "Middleware")) in _LIMITS:
         return _limited(kind, error, getattr(error, "run_count", 0), getattr(error, "thread_count", 0))
-    return stop_of(ending_of_error(error))
+    return broken(ending_of_error(error))
 
 
 def _limited(condition: str, limits: Any, in_run: int, in_thread: int) -> Stop:

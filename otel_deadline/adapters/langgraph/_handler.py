@@ -8,12 +8,13 @@ from langchain_core.outputs import LLMResult
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
+from otel_deadline.adapters._replies import broken
 from otel_deadline.contract.endings import ending_of_reason
 from otel_deadline.integration import contained
 
 from ._call import Request, current_call
 from ._messages import content, question
-from ._replies import fault_in, finish_reasons, stop_of
+from ._replies import fault_in, finish_reasons
 
 
 class _Handler(GraphCallbackHandler):
@@ -116,7 +117,7 @@ class _Handler(GraphCallbackHandler):
             request.call.input_tokens, request.call.output_tokens = usage["input_tokens"], usage["output_tokens"]
         request.call.end(response)
         if request.may_answer:
-            call.endings.replied(text, stop_of(ending_of_reason(reason)) or fault_in(reply), call.superstep)
+            call.endings.replied(text, broken(ending_of_reason(reason)) or fault_in(reply), call.superstep)
         if request.question is None or reply.invalid_tool_calls:
             return
         if not reply.tool_calls:

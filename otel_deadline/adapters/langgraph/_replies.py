@@ -8,19 +8,13 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from otel_deadline.contract.endings import CONTENT_FILTER, OUTPUT_LIMIT, REFUSAL, Ending, ending_of_reason
+from otel_deadline.adapters._replies import broken
+from otel_deadline.contract.endings import CONTENT_FILTER, REFUSAL, ending_of_reason
 from otel_deadline.integration import Stop
 
-UNFINISHED = Stop("error", "unfinished_reply")
+PREAMBLE = Stop("error", "preamble")
 _INVALID_CALL = Stop("error", "malformed_tool_call")
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status", "normalized_finish_reason")
-
-
-def stop_of(ending: Ending) -> Stop | None:
-    """None unless the ending is a bad one."""
-    if ending.cause is None or ending.cause == "natural_finish":
-        return None
-    return Stop(ending.cause, "max_tokens" if ending == OUTPUT_LIMIT else ending.condition)
 
 
 def finish_reasons(metadata: Mapping[str, Any]) -> Iterator[str]:
@@ -36,21 +30,21 @@ def fault_in(reply: AIMessage) -> Stop | None:
     """What is wrong with a reply, or None if it is a whole answer or a valid call of tools. It may be empty."""
     feedback = reply.response_metadata.get("prompt_feedback")  # Gemini gives no finish reason for a blocked prompt.
     if isinstance(feedback, dict) and (blocked := feedback.get("block_reason")) and "UNSPECIFIED" not in str(blocked):
-        return stop_of(CONTENT_FILTER)
+        return broken(CONTENT_FILTER)
     wants_to_go_on = False
     for reason in finish_reasons(reply.response_metadata):
-        if stop := stop_of(entry := ending_of_reason(reason)):
+        if stop := broken(entry := ending_of_reason(reason)):
             return stop
         wants_to_go_on |= entry.asks_for_tools or reason == "pause_turn"
     if reply.additional_kwargs.get("refusal") or (
         isinstance(reply.content, list) and any(map(_refuses, reply.content))
     ):
-        return stop_of(REFUSAL)
+        return broken(REFUSAL)
     if reply.tool_calls or "function_call" in reply.additional_kwargs:
         return None
     if reply.invalid_tool_calls:
         return _INVALID_CALL
-    return UNFINISHED if wants_to_go_on else None
+    return PREAMBLE if wants_to_go_on else None
 
 
 def _refuses(block: object) -> bool:
