@@ -1,71 +1,15 @@
-/** otel-deadline for the Vercel AI SDK: tells the stage how a run is going and why it stopped. Copy it to your app. */
+/**
+ * otel-deadline for the Vercel AI SDK: tells the stage how a run is going and why it stopped.
+ * Copy it to your app, with otel-deadline-core.ts beside it.
+ */
 
-import { hash, randomBytes } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
-import { crc32 } from "node:zlib";
-import { blake2b } from "@noble/hashes/blake2.js";
-import { type Attributes, context, isSpanContextValid, type Link, ROOT_CONTEXT, trace } from "@opentelemetry/api";
-import { type ExportResult, parseKeyPairsIntoRecord as pairs, suppressTracing } from "@opentelemetry/core";
-import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-proto";
-import { resourceFromAttributes } from "@opentelemetry/resources";
-import { AlwaysOnSampler, type ReadableSpan, type SpanExporter, TracerProvider } from "@opentelemetry/sdk-trace";
+import { hash } from "node:crypto";
+import { type Attributes, isSpanContextValid, type Link } from "@opentelemetry/api";
 import * as ai from "ai";
+import { digest, hex, isLabel, label, masked, readTicket, runClosed, runOpened, send, textOf, type Unit, warn,
+  writeTicket } from "./otel-deadline-core.ts";
 
-const { env } = process;
-const hex = (bytes: number) => randomBytes(bytes).toString("hex");
-const warn = (message: string) => console.warn(`otel-deadline: ${message}`);
-/** The stage refuses a label of more than 128 characters, so cut it to fit. */
-const label = (text?: string) => text && [...text].slice(0, 128).join("").toWellFormed();
-
-// Delivery. Receipts have a tracer and a queue of their own, since the app's sampler or batch queue could drop them.
-
-/** Optional: set `setup.exporter` before the first run, in place of the environment's destination. */
-export const setup: { exporter?: SpanExporter } = {};
-const queue: ReadableSpan[] = [];
-let tracer: ReturnType<typeof newTracer> | undefined;
-
-function newTracer() {
-  const service = env.OTEL_SERVICE_NAME || pairs(env.OTEL_RESOURCE_ATTRIBUTES)["service.name"] || "unknown_service";
-  function onEnd(receipt: ReadableSpan) {
-    if (queue.length < 10_000 && queue.push(receipt) === 10_000) warn("The queue is full: new receipts are dropped.");
-    if (queue.length === 1) void drain();
-  }
-  const off = env.OTEL_SDK_DISABLED?.toLowerCase() === "true";
-  const spanProcessors = off ? [] : [{ onStart() {}, onEnd, async forceFlush() {}, async shutdown() {} }];
-  const resource = resourceFromAttributes({ "service.name": service });
-  return new TracerProvider({ sampler: new AlwaysOnSampler(), resource, spanProcessors }).getTracer("otel_deadline");
-}
-
-function newExporter(timeoutMillis = 2000): SpanExporter {
-  if (!env.OTEL_DEADLINE_ENDPOINT) return new OTLPTraceExporter({ timeoutMillis });
-  // The exporter always adds the standard headers, which may hold a key that is meant for another backend.
-  const standard = Object.keys(pairs(`${env.OTEL_EXPORTER_OTLP_HEADERS},${env.OTEL_EXPORTER_OTLP_TRACES_HEADERS}`));
-  const headers = { ...Object.fromEntries(standard.map((name) => [name, ""])), ...pairs(env.OTEL_DEADLINE_HEADERS) };
-  const base = env.OTEL_DEADLINE_ENDPOINT.trim().replace(/(\/v1\/traces)?\/*$/, "");
-  const url = new URL(`${base.includes("://") ? "" : "http://"}${base}/v1/traces`).href;
-  return new OTLPTraceExporter({ url, headers, timeoutMillis });
-}
-
-async function drain(failing = false): Promise<void> {
-  while (queue.length) {
-    await sleep(failing ? 1000 : queue.length < 512 ? 50 : 0, null, { ref: !failing }); // Retries do not delay an exit.
-    const batch = queue.slice(0, 512);
-    const { code, error } = await new Promise<ExportResult>((done) =>
-      context.with(suppressTracing(ROOT_CONTEXT), () => (setup.exporter ??= newExporter()).export(batch, done)),
-    ).catch((error) => ({ code: 1, error }));
-    const refused = [400, 413].includes(error?.code);
-    if (refused) warn(`${batch.length} receipts were refused, and are dropped.`);
-    else if (code && !failing) warn("Receipts cannot be delivered. They wait in memory, and are sent again.");
-    failing = Boolean(code) && !refused;
-    if (!failing) queue.splice(0, batch.length);
-  }
-}
-
-/** Wait at most `seconds` for delivery, and tell whether it happened. Call it before a freeze or `process.exit`. */
-export async function flush(seconds = 2): Promise<boolean> {
-  for (const end = Date.now() + seconds * 1000; queue.length && Date.now() < end; ) await sleep(25);
-  return queue.length === 0;
-}
+export { digest, flush, readTicket, setup } from "./otel-deadline-core.ts";
 
 // Stop conditions. The AI SDK does not report which one ended a loop, so these wrappers remember it.
 
@@ -74,9 +18,7 @@ const CAUSES = ["tool_error", "error", "approval_required", "retrying", "timeout
 export type Cause = (typeof CAUSES)[number];
 type Condition = ai.StopCondition<any, any>;
 type Step = ai.StepResult<ai.ToolSet>;
-type Ending = { cause?: Cause; condition?: string; limit?: number; steps?: number };
-const CUT: Record<string, Cause> =
-  { length: "token_limit", error: "error", "content-filter": "error", interrupted: "cancelled" };
+type Ending = { cause?: Cause; condition?: string; limit?: number; steps?: number; error?: string };
 const meanings = new WeakMap<Condition, Ending>();
 const failures = (step: Step) => step.content.flatMap((part) => (part.type === "tool-error" ? [part.toolCallId] : []));
 
@@ -94,32 +36,111 @@ export const hasToolError = () => named("hasToolError", "tool_error", ({ steps }
 export const hasUsedTokens = (budget: number) => named("hasUsedTokens", "token_limit", ({ steps }) =>
   steps.reduce((sum, step) => sum + (step.usage.totalTokens ?? 0), 0) >= budget);
 
-/** Why a loop that returned normally ended. `held` are the conditions that were true of its last step. */
-async function endingOf(last: Step, stoppedBy: string, all: Condition[], held: Condition[]): Promise<Ending> {
+// Endings. A condition comes from these tables and never from the reply, so it may leave the process.
+
+/** A cause, its condition, and the finish reasons that stand for them: the providers' own, and the AI SDK's. */
+const CUT_SHORT: [Cause, string | undefined, ...string[]][] = [
+  ["token_limit", "max_output_tokens", "length", "max_tokens", "max_output_tokens", "continuation"],
+  ["token_limit", "context_overflow", "model_context_window_exceeded", "model_length"],
+  ["step_limit", "max_messages", "max_messages"],
+  ["timeout", "provider_timeout", "server_timeout", "reasoning_deadline_exceeded"],
+  ["cancelled", undefined, "cancelled", "interrupted"],
+  ["error", "content_filter", "content_filter", "content_filtered", "safety", "blocklist", "prohibited_content", "spii",
+    "jailbreak", "escalation", "pup_limited_disabled", "image_safety", "image_prohibited_content", "error_toxic",
+    "sensitive"],
+  ["error", "refusal", "refusal"],
+  ["error", "recitation", "recitation", "image_recitation"],
+  ["error", "guardrail", "guardrail_intervened", "model_armor"],
+  ["error", "unsupported_language", "language"],
+  ["error", "malformed_tool_call", "malformed_function_call", "malformed_tool_use"],
+  ["error", "unexpected_tool_call", "unexpected_tool_call", "too_many_tool_calls"],
+  ["error", "malformed_output", "malformed_model_output", "malformed_response", "schema_enforcement_failed",
+    "no_image"],
+  ["error", "model_error", "error", "failed", "network_error", "missing_thought_signature"],
+];
+const OVERFLOW: Ending = { cause: "token_limit", condition: "context_overflow" };
+const OVERFLOW_CODES = /^((model_)?context_(length|window)_exceeded|exceed_context_size_error|request_too_large)$/;
+const FILTER_CODES = /^content_(filter|policy_violation)$/;
+const INVALID_CALL: Ending = { cause: "error", condition: "invalid_tool_call" };
+const NO_OUTPUT: Ending = { cause: "error", condition: "missing_structured_output" };
+
+function cutShort(reason = ""): Ending | undefined {
+  const row = CUT_SHORT.find((row) => row.includes(reason.toLowerCase().replaceAll("-", "_"), 2));
+  return row && { cause: row[0], condition: row[1] };
+}
+
+/** What is wrong with a last reply that looks like an answer, if anything is. */
+function unfinished(last: Step, earlier: Step | undefined, invalid: Set<string>): Ending | undefined {
+  const answered = new Set([...failures(last), ...last.toolResults.map((result) => result.toolCallId)]);
+  const unanswered = last.toolCalls.some((call) => !call.providerExecuted && !answered.has(call.toolCallId));
+  if (last.toolCalls.some((call) => invalid.has(call.toolCallId))) return INVALID_CALL;
+  // The model meant to call a tool, so its text only announces the work.
+  const noCallCame = last.finishReason === "tool-calls" && !last.toolCalls.length;
+  if (unanswered || noCallCame) return { cause: "error", condition: "preamble" };
+  // A model may have nothing to add to a tool that worked, but not to calls that all went wrong.
+  if (last.text.trim() || last.files.length || last.toolCalls.length || !earlier?.toolCalls.length) return;
+  if (earlier.toolCalls.every((call) => invalid.has(call.toolCallId))) return INVALID_CALL;
+  if (failures(earlier).length === earlier.toolCalls.length) return { cause: "tool_error", condition: "empty_reply" };
+}
+
+/**
+ * Why a loop that returned normally ended. `held` are the conditions that were true of its last step, and `invalid`
+ * the IDs of the calls that the tool they asked for did not take.
+ */
+async function endingOf(event: Settings, all: Condition[], held: Condition[], invalid: Set<string>): Promise<Ending> {
+  const last: Step = event.finalStep, { stoppedBy } = event;
   const find = (cause: Cause, among: Condition[]) => among.map((c) => meanings.get(c)).find((m) => m?.cause === cause);
   if (stoppedBy === "approval") return { cause: "approval_required" };
-  const cut = CUT[last.finishReason] && { cause: CUT[last.finishReason], condition: last.finishReason };
-  if (stoppedBy === "model") return cut ?? find("natural_finish", all) ?? { cause: "natural_finish" };
+  if (stoppedBy === "model") {
+    const fault = cutShort(last.rawFinishReason) ?? cutShort(last.finishReason) ??
+      unfinished(last, event.steps.at(-2), invalid);
+    return fault ?? find("natural_finish", all) ?? { cause: "natural_finish" };
+  }
   // `hasToolCall` also holds when the done tool threw, and is never asked about a tool that has no `execute`.
-  const toolCalls = last.toolCalls.filter((call) => !failures(last).includes(call.toolCallId));
+  const toolCalls = last.toolCalls.filter(({ toolCallId: id }) => !failures(last).includes(id) && !invalid.has(id));
   const steps = [Object.create(last, { toolCalls: { value: toolCalls } })];
   let done: Ending | undefined;
   for (const holds of all) if (find("done_tool", [holds]) && (await holds({ steps }))) done ??= meanings.get(holds);
   const ending = CAUSES.map((cause) => find(cause, held)).find(Boolean) ?? done ?? {};
-  return ending.cause === "done_tool" && !done && failures(last).length ? { ...ending, cause: "tool_error" } : ending;
+  if (done || (ending.cause && ending.cause !== "done_tool")) return ending;
+  const hasInvalid = last.toolCalls.some((call) => invalid.has(call.toolCallId));
+  if (hasInvalid && (ending.cause || !held.length)) return INVALID_CALL;
+  return ending.cause && failures(last).length ? { ...ending, cause: "tool_error" } : ending;
 }
 
-function causeOf(error: unknown, otherwise: Cause): Cause {
-  const { name, cause } = (error ?? {}) as Error;
+/** What an error says about the ending, by its class and its provider's code. Its message is never read. */
+function endingOfError(thrown: any, otherwise: Cause): Ending {
+  const error = thrown instanceof Error ? label(thrown.constructor.name) : undefined;
+  if (thrown instanceof LoopStopped) return { cause: "cancelled", condition: "loop" };
   // Node's own functions report any signal as an AbortError, with the signal's reason as its cause.
-  if (name === "AbortError") return (cause as Error | undefined)?.name === "TimeoutError" ? "timeout" : "cancelled";
-  return name === "TimeoutError" ? "timeout" : otherwise;
+  const timedOut = (thrown?.name === "AbortError" ? thrown.cause : thrown)?.name === "TimeoutError";
+  if (timedOut || thrown?.name === "AbortError") return { cause: timedOut ? "timeout" : "cancelled", error };
+  if (ai.NoObjectGeneratedError.isInstance(thrown)) return { ...(cutShort(thrown.finishReason) ?? NO_OUTPUT), error };
+  const inner = (link: any) => link.lastError ?? link.data ?? link.cause ?? link.error;
+  for (let link = thrown, depth = 0; link && depth < 8; link = inner(link), depth++) {
+    const tooLarge = ai.APICallError.isInstance(link) && link.statusCode === 413;
+    const codes = [link.code, link.type].filter((code) => typeof code === "string");
+    if (tooLarge || codes.some((code) => OVERFLOW_CODES.test(code))) return { ...OVERFLOW, error };
+    if (codes.some((code) => FILTER_CODES.test(code))) return { cause: "error", condition: "content_filter", error };
+  }
+  return { cause: otherwise, error };
 }
 
-// Runs, tickets and digests. docs/tickets-and-digests.md specifies the formats. Times in a ticket are nanoseconds.
+// Runs.
 
-type Unit = Record<"operation" | "key" | "task", string> &
-  { handoff?: string; deadline?: number; margin?: number; stall_after?: number; trace?: string; span?: string };
+/** So many calls in a row that bring nothing new are a loop. */
+const LOOP_REPEATS = 6;
+/** A call that lasts this long is reported. */
+const LONG_MS = 10_000;
+/** A real pause: this long outside any call, or in a tool that asks no model. A repeat after one is polling. */
+const [PAUSE_BETWEEN_CALLS_MS, PAUSE_IN_TOOL_MS] = [9000, 5000];
+const saysItWaits = (tool: string) => /(^|[^A-Za-z])(sleep|wait)(?![a-z])|(Sleep|Wait)(?![a-z])/.test(tool);
+
+/** What the AI SDK's call is aborted with, when `stopLoops` ends a run. */
+export class LoopStopped extends Error {
+  override name = "AbortError";
+}
+
 export type Route = { owner: string; until: Date; resumeRef: unknown };
 /** Durations are in seconds. */
 export type Options = {
@@ -127,112 +148,25 @@ export type Options = {
   estimate?: number;
   /** Called for each approval that a loop stops for: ask someone, store `run.ticket`, and say who must decide. */
   route?: (request: ai.ToolApprovalRequestOutput<ai.ToolSet>, run: Run) => Route | void | Promise<Route | void>;
-  /** Choose what of a tool's result counts as progress, leaving out durations and the like. */
+  /** End the run once it loops. Off by default. */
+  stopLoops?: boolean;
+  /** Choose what of a tool's result counts as progress, in place of the default masking. */
   fingerprint?: (result: { toolName: string; input: unknown; output: unknown }) => unknown;
 };
 export type Terms = Options & { expect: string | null; margin?: number; stallAfter?: number; verifyWithin?: number };
+type OpenCall = { streamed: boolean; end(state: "finished" | "failed"): void };
 type Body<T> = (run: Run) => T | PromiseLike<T>;
 type Settings = Record<string, any>; // The options of a call, or the settings of an agent.
 
-const isLabel = (text: unknown) => typeof text === "string" && text !== "" && label(text) === text;
 const nanos = (seconds: number) => Math.round(Math.min(seconds, 1e9) * 1e9);
-const checksum = (body: string) => crc32(body).toString(16).padStart(8, "0");
 /** Call our callback and then the app's, and return the app's result, which the AI SDK may read. */
 const before = (ours: (event: any) => unknown, theirs?: (event: any) => unknown) => (event: unknown) =>
   (ours(event), theirs?.(event));
 
-/** JSON text as the digest specifies it, but for the escaping of non-ASCII. Throws if the value cannot be read. */
-function canonical(value: any, done: Map<object, string>): string {
-  if (typeof value === "function" || typeof value === "symbol") throw new TypeError("unreadable");
-  if (typeof value === "string") return JSON.stringify(value);
-  if (typeof value === "number") return numberText(value);
-  if (typeof value !== "object" || value === null) return String(value ?? null);
-  let text = done.get(value); // An object that is referred to twice is read once.
-  if (text === undefined) done.set(value, (text = objectText(value, (member) => canonical(member, done))));
-  if (text.length > 2 ** 26) throw new RangeError("too long");
-  return text;
-}
-
-function numberText(value: number): string {
-  if (Number.isInteger(value)) return Number.isSafeInteger(value) ? String(value) : String(BigInt(value));
-  return Math.abs(value) < 1e-4 ? value.toExponential().replace(/e-(\d)$/, "e-0$1") : String(value);
-}
-
-function objectText(value: any, write: (member: unknown) => string): string {
-  // Strings are joined with `+`, which does not copy them, so shared parts take no extra time.
-  const join = (texts: string[]) => texts.reduce((all, text, index) => (index ? all + "," + text : text), "");
-  if (Array.isArray(value)) return `[${join(Array.from(value, write))}]`;
-  if (value instanceof ArrayBuffer || value instanceof Uint8Array) {
-    return write(["bytes", hash("sha256", Buffer.from(value as any))]);
-  }
-  if (typeof value.toJSON === "function") return write(value.toJSON());
-  if (value instanceof Map || value instanceof Set) return `["set",[${join([...value].map(write).sort())}]]`;
-  if (value instanceof Error) return write([value.name, value.message, { ...value }]);
-  const keys = Object.keys(value).filter((key) => value[key] !== undefined);
-  // A response, stream or promise keeps its content out of sight, as does a class that has only private fields.
-  const isOpaque = Symbol.toStringTag in value || Symbol.asyncIterator in value;
-  const isEmptyInstance = !keys.length && value.constructor && value.constructor !== Object;
-  if (isOpaque || isEmptyInstance) throw new TypeError("unreadable");
-  // JavaScript sorts by UTF-16 unit, which differs from the order of code points only if there are surrogates.
-  keys.sort(keys.some((key) => /[\ud800-\udfff]/.test(key)) ? (a, b) => Buffer.compare(utf8(a), utf8(b)) : undefined);
-  return `{${join(keys.map((key) => `${JSON.stringify(key)}:${write(value[key])}`))}}`;
-}
-
-/** UTF-8 in which a lone surrogate is encoded like any other code point. Node would replace it. */
-function utf8(text: string): Buffer {
-  if (text.isWellFormed()) return Buffer.from(text);
-  const threeBytes = (unit: number) => Buffer.from([0xed, 0x80 | ((unit >> 6) & 63), 0x80 | (unit & 63)]);
-  return Buffer.concat([...text].map((c) => (c.isWellFormed() ? Buffer.from(c) : threeBytes(c.charCodeAt(0)))));
-}
-
-/**
- * The keyed digest of a value. For a JSON value it equals the Python SDK's. `key` is in hex, and `purpose` is a word
- * such as "progress". A value that cannot be read gets a random digest, so that it is never taken for a repeat.
- */
-export function digest(key: string, purpose: string, value: any): string {
-  try {
-    const escape = (c: string) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`;
-    const isText = typeof value === "string";
-    const data = isText ? utf8(value) : canonical(value, new Map()).replace(/[\x7f-\uffff]/g, escape);
-    const content = Buffer.from((isText ? "s" : "j") + hash("sha256", data, "binary"), "binary");
-    const options = { key: Buffer.from(key, "hex"), personalization: Buffer.from(purpose.padEnd(16, "\0")), dkLen: 16 };
-    return Buffer.from(blake2b(content, options)).toString("hex");
-  } catch {
-    return hex(16);
-  }
-}
-
-/** The fingerprint of a tool call. No other language has to match it, so it can use a quicker hash than `digest`. */
-function toolFingerprint(key: string, choose: () => unknown, json = ""): string {
-  try {
-    const value = choose();
-    // `JSON.stringify` is far quicker for a large value, but it throws on a bigint and writes a `Map` as `{}`.
-    try { json = JSON.stringify(value); } catch {}
-    const text = json.length < 2000 || json.includes("{}") ? canonical(value, new Map()) : json;
-    return hash("sha256", key + text).slice(0, 32);
-  } catch {
-    return hex(16); // The app's `fingerprint` threw, or the value cannot be read.
-  }
-}
-
-/** What a ticket says. For a missing or damaged one, it warns and returns nothing. */
-export function readTicket(carrier: object | null | undefined): Unit | undefined {
-  try {
-    const entries = carrier instanceof Headers || carrier instanceof Map ? [...carrier] : Object.entries(carrier!);
-    const text = String(entries.find(([name]) => name.toLowerCase() === "oteldeadline")![1]).trim();
-    const [, body, sum] = /^1\.([\w-]{1,8183})\.([0-9a-f]{8})$/.exec(text)!;
-    const unit: Unit = JSON.parse(Buffer.from(body!, "base64url").toString(), (_, field) => field ?? undefined);
-    const isHex = (id: unknown, size: number) => typeof id === "string" && id.length === size && !/[^0-9a-f]/.test(id);
-    const optional = [[unit.handoff, 16], [unit.trace, 32], [unit.span, 16]] as const;
-    const ids = isHex(unit.operation, 32) && isHex(unit.key, 64) &&
-      optional.every(([id, n]) => id == null || isHex(id, n));
-    const times = [unit.deadline, unit.margin, unit.stall_after].every(
-      (time = 0) => Number.isInteger(time) && time >= 0 && time <= 2 ** 62);
-    // The latest deadline, 2^62 - 1, is rounded up when it is parsed, and could not be written into a ticket again.
-    if (unit.deadline === 2 ** 62) unit.deadline -= 1024;
-    if (sum === checksum(body!) && ids && times && isLabel(unit.task)) return unit;
-  } catch {}
-  warn("A ticket is missing, damaged or of an unknown format, so the work goes ahead as `unreadable-ticket`.");
+/** Whether a repair only corrected a tool's name. One that sends the call to another tool covers up an invalid call. */
+function isRespelling(asked: string, repaired: string): boolean {
+  const [a, b] = [asked, repaired].map((name) => name.toLowerCase().replace(/[^a-z\d]/g, "")) as [string, string];
+  return a.includes(b) || b.includes(a) || a.slice(0, 3) === b.slice(0, 3);
 }
 
 /** Start an operation. It stops once `body` has returned and every loop that it began has ended. */
@@ -241,7 +175,8 @@ export async function run<T>(task: string, terms: Terms, body: Body<T>): Promise
   if (terms.expect !== null && !isLabel(terms.expect)) throw new RangeError("expect must be a short label, or null");
   const { timeout = 0, margin = Math.min(timeout / 10, 15), stallAfter, verifyWithin, expect } = terms;
   const facts = { margin, stall_after: stallAfter, verify_within: verifyWithin, "outcome.expected": expect ?? "none" };
-  return Run.execute({ operation: hex(16), key: hex(32), task, margin: nanos(margin) }, facts, terms, body);
+  const unit = { operation: hex(16), key: hex(32), task, margin: nanos(margin) };
+  return Run.execute({ ...unit, stall_after: stallAfter && nanos(stallAfter) }, facts, terms, body);
 }
 
 /** Take on the handoff that a ticket stands for, or go on with a paused run. Nothing extends its deadline. */
@@ -252,14 +187,21 @@ export async function accept<T>(carrier: object | null | undefined, options: Opt
 
 export class Run {
   readonly #budget = new AbortController();
-  /** Aborts when the margin before the deadline begins. */
+  /** Aborts when the margin before the deadline begins, or when `stopLoops` ends the run. */
   readonly signal = this.#budget.signal;
   readonly operationId: string;
   #unit: Unit;
   #options: Options;
   #execution = hex(8);
   #sequence = 0;
-  #recent = new Set<string>();
+  #recent = new Map<string, number>(); // Each fingerprint, with the number of pauses before it was last seen.
+  #largeResults = new Map<string, string>(); // By call: its first result, or "" once that has been masked.
+  #repeats = 0;
+  #repeatedTool?: string;
+  #calls = new Set<OpenCall>();
+  #idleSince = performance.now();
+  #pauses = 0;
+  #modelCalls = 0;
   #approvals = new Map<string, string>(); // The wait's ID for each one that is not answered yet.
   #open = 1; // Counts the body and the loops that are still going. The run stops when it reaches 0.
   #ending: Ending = { cause: "natural_finish" };
@@ -274,7 +216,8 @@ export class Run {
     this.#unit = { ...unit, deadline, trace: undefined, span: undefined };
     const stated = { ...facts, task: unit.task, deadline: deadline && new Date(deadline / 1e6).toISOString() };
     const links = isSpanContextValid(origin) ? [{ context: origin }] : [];
-    const first = this.#write(unit.handoff ? "accepted" : "started", { ...stated, estimate: options.estimate }, links);
+    const opening = { ...stated, estimate: options.estimate, "worker.id": runOpened() };
+    const first = this.#write(unit.handoff ? "accepted" : "started", opening, links);
     Object.assign(this.#unit, { trace: first.traceId, span: first.spanId });
     const left = (due - (unit.margin ?? 0)) / 1e6 - Date.now();
     const expire = () => this.#budget.abort(new DOMException("The run is out of time.", "TimeoutError"));
@@ -292,9 +235,10 @@ export class Run {
     try {
       return await body(run);
     } catch (error) {
-      const { cause: last, steps } = run.#ending;
-      const cause = causeOf(error, ["timeout", "cancelled", "tool_error"].includes(last!) ? last! : "error");
-      if (cause !== last) run.#ending = { cause, steps };
+      const last = run.#ending;
+      const explains = ["timeout", "cancelled", "tool_error"].includes(last.cause!);
+      const shown = endingOfError(error, explains ? last.cause! : "error");
+      run.#ending = shown.cause === last.cause ? { ...last, error: shown.error } : { ...shown, steps: last.steps };
       run.#open = Math.min(run.#open, 1); // The run stops now, whatever loops go on.
       throw error;
     } finally {
@@ -305,8 +249,12 @@ export class Run {
 
   /** What `accept` needs to go on after an approval. Whoever holds it can write for this run. */
   get ticket(): { oteldeadline: string } {
-    const body = Buffer.from(JSON.stringify(this.#unit)).toString("base64url");
-    return { oteldeadline: `1.${body}.${checksum(body)}` };
+    return writeTicket(this.#unit);
+  }
+
+  /** Whether its last six tool calls or more brought nothing new. */
+  get looping(): boolean {
+    return this.#repeats >= LOOP_REPEATS;
   }
 
   readonly generateText = (async (o: Settings) => this.#loop(o, 1, false, ai.generateText)) as typeof ai.generateText;
@@ -315,20 +263,87 @@ export class Run {
   /** The agent's `generate` and `stream`, as part of this run. The agent itself is unchanged, and can be shared. */
   agent<A extends { settings: Settings; generate: unknown; stream: unknown }>(agent: A) {
     const method = (name: "generate" | "stream") => async (call: any) =>
-      this.#loop({ ...agent.settings, abortSignal: call.abortSignal }, 20, name === "stream",
+      this.#loop({ ...agent.settings, abortSignal: call.abortSignal, timeout: call.timeout ?? agent.settings.timeout },
+        20, name === "stream",
         ({ abortSignal, ...settings }) => new ai.ToolLoopAgent(settings)[name]({ ...call, abortSignal }));
     return { generate: method("generate"), stream: method("stream") } as Pick<A, "generate" | "stream">;
   }
 
   /** Report the state that the work has reached. Only a keyed digest leaves the process. */
   progress(state: unknown): void {
-    this.#report(digest(this.#unit.key, "progress", state));
+    const fingerprint = digest(this.#unit.key, "progress", state), changed = this.#isNew(fingerprint);
+    if (changed) [this.#repeats, this.#repeatedTool] = [0, undefined];
+    this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint });
   }
 
-  #report(fingerprint: string): void {
-    const changed = !this.#recent.delete(fingerprint);
-    if (this.#recent.add(fingerprint).size > 1024) this.#recent.delete(this.#recent.values().next().value!);
-    this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint });
+  #isNew(fingerprint: string): boolean {
+    const isNew = !this.#recent.delete(fingerprint);
+    this.#recent.set(fingerprint, this.#pauses);
+    if (this.#recent.size > 1024) this.#recent.delete(this.#recent.keys().next().value!);
+    return isNew;
+  }
+
+  /** Report a tool's result or error. `tool` is its name, unless the model made that up. */
+  #reportTool({ type, toolName, input, output, error }: Settings, tool: string | undefined, invalid: boolean): void {
+    let fingerprint = hex(16); // Stays random if the app's `fingerprint` throws or a value cannot be read: no repeat.
+    try {
+      const chosen = type === "tool-result" ? this.#options.fingerprint?.({ toolName, input, output }) : undefined;
+      // A failure is known by the tool and the error alone, so other arguments do not make it new.
+      if (invalid) fingerprint = this.#hash(`${tool} invalid`);
+      else if (type === "tool-error") fingerprint = this.#hash(`${tool}! ${masked(textOf(error?.message ?? error))}`);
+      else if (chosen != null) fingerprint = this.#hash(`${tool} ${textOf(chosen)}`);
+      else fingerprint = this.#hashResult(`${tool} ${textOf(input)}`, textOf(output));
+    } catch {}
+    const afterPause = this.#recent.get(fingerprint) !== this.#pauses, changed = this.#isNew(fingerprint);
+    if (changed) [this.#repeats, this.#repeatedTool] = [0, undefined];
+    else if (!afterPause) this.#repeatedTool = this.#repeats++ && tool !== this.#repeatedTool ? undefined : tool;
+    const streak = { "progress.repeats": this.#repeats, "progress.tool": label(this.#repeatedTool) };
+    this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint, ...streak });
+  }
+
+  #hash(text: string): string {
+    return hash("sha256", this.#unit.key + text).slice(0, 32);
+  }
+
+  /** Masking a large result is slow, and most calls are never made again. So it is put off until one is. */
+  #hashResult(call: string, result: string): string {
+    const first = this.#largeResults.get(call);
+    if (first === undefined && result.length > 2000) {
+      this.#largeResults.set(call, result);
+      if (this.#largeResults.size > 64) this.#largeResults.delete(this.#largeResults.keys().next().value!);
+      return this.#hash(`${call} ${result}`);
+    }
+    if (first) {
+      this.#isNew(this.#hash(`${call} ${masked(first)}`));
+      this.#largeResults.set(call, "");
+    }
+    return this.#hash(`${call} ${masked(result)}`);
+  }
+
+  /** Watch a tool or model call. One that ends quickly costs no receipt. */
+  #beginCall(kind: "tool" | "model", name: string, timeoutMs?: number): OpenCall {
+    const [since, began] = [Date.now(), performance.now()];
+    if (!this.#calls.size && began - this.#idleSince >= PAUSE_BETWEEN_CALLS_MS) this.#pauses++;
+    const modelCalls = kind === "model" ? ++this.#modelCalls : this.#modelCalls;
+    let id: string | undefined;
+    // Each report is an execution of its own, so that a stage which does not know the event sees no gap.
+    const report = (state: string) => this.#send("call", { "execution.id": hex(8), sequence: 0,
+      "call.id": (id ??= hex(8)), "call.state": state, "call.kind": kind, "call.name": label(name) || undefined,
+      "call.since": new Date(since).toISOString(), "call.timeout": timeoutMs && timeoutMs / 1000 });
+    const timer = setInterval(() => {
+      if (call.streamed || !id) report(call.streamed ? "streaming" : "open");
+      call.streamed = false;
+    }, Math.max(100, Math.min(LONG_MS, (this.#unit.stall_after ?? Infinity) / 4e6))).unref();
+    const call: OpenCall = { streamed: false, end: (state) => {
+      if (!this.#calls.delete(call)) return;
+      clearInterval(timer);
+      this.#idleSince = performance.now();
+      const waited = this.#idleSince - began >= PAUSE_IN_TOOL_MS && modelCalls === this.#modelCalls;
+      if (kind === "tool" && (waited || saysItWaits(name))) this.#pauses++;
+      if (id) report(state);
+    } };
+    this.#calls.add(call);
+    return call;
   }
 
   /** Ask whether the outcome exists. A check that throws records nothing, since it says neither yes nor no. */
@@ -343,17 +358,32 @@ export class Run {
     const abortSignal = given.abortSignal ? AbortSignal.any([given.abortSignal, this.signal]) : this.signal;
     const conditions: Condition[] = [given.stopWhen ?? isStepCount(limit)].flat(), held: Condition[] = [];
     const { promise: aborted, reject } = Promise.withResolvers<never>();
-    let steps = 0, inStep = false, ended = false;
+    const tools = new Map<string, OpenCall>(), invalid = new Set<string>(), rerouted = new Set<string>();
+    const { timeout } = given, repair = given.repairToolCall ?? given.experimental_repairToolCall;
+    let steps = 0, inStep = false, ended = false, model: OpenCall | undefined, returned: Ending | undefined;
     const end = (ending: Ending) => {
       if (ended) return;
       ended = true;
+      for (const call of [model, ...tools.values()]) call?.end("failed");
       abortSignal.removeEventListener("abort", abort);
       const paused = this.#approvals.size > 0 && ending.cause !== "tool_error" && ending.cause !== "error";
       this.#ending = paused ? { cause: "approval_required", steps } : { ...ending, steps };
       this.#leave();
     };
-    const fail = (error: unknown, otherwise: Cause = "error") => end({ cause: causeOf(error, otherwise) });
-    const rethrow = (error: unknown) => { fail(error); throw error; };
+    const fail = (error: unknown, otherwise: Cause = "error") => end(endingOfError(error, otherwise));
+    const rethrow = (error: unknown) => {
+      // A reply that was cut short explains the error in parsing it.
+      if (returned?.condition && returned.cause !== "natural_finish" && returned.cause !== "done_tool") end(returned);
+      fail(error);
+      throw error;
+    };
+    /** End a loop that returned. A structured answer that it owes is read from `result`, where reading may throw. */
+    const finish = (result: Settings) => {
+      let missing = returned?.cause === "natural_finish" && given.output != null;
+      try { missing &&= result.output === undefined; } catch {}
+      end(missing ? NO_OUTPUT : (returned ?? {}));
+      return result;
+    };
     const abort = () => { fail(abortSignal.reason, "cancelled"); reject(abortSignal.reason); };
     const report = given.onError ?? (({ error }: Settings) => console.error(error));
     const settings = {
@@ -362,23 +392,49 @@ export class Run {
       stopWhen: conditions.map((holds): Condition => async (state) => (await holds(state)) && held.push(holds) > 0),
       onStart: before(({ messages }) => this.#answered(messages), given.onStart ?? given.experimental_onStart),
       onStepStart: before(() => (inStep = true), given.onStepStart ?? given.experimental_onStepStart),
+      onLanguageModelCallStart: before(({ modelId }) => {
+        model?.end("failed");
+        if (!ended) model = this.#beginCall("model", modelId, timeout?.stepMs);
+      }, given.onLanguageModelCallStart ?? given.experimental_onLanguageModelCallStart),
+      onLanguageModelCallEnd: before(() => model?.end("finished"),
+        given.onLanguageModelCallEnd ?? given.experimental_onLanguageModelCallEnd),
+      onToolExecutionStart: before(({ toolCall: { toolCallId, toolName } }) => {
+        tools.get(toolCallId)?.end("failed"); // A model may give two calls one ID.
+        const allowed = timeout?.tools?.[`${toolName}Ms`] ?? timeout?.toolMs;
+        if (!ended) tools.set(toolCallId, this.#beginCall("tool", toolName, allowed));
+      }, given.onToolExecutionStart ?? given.experimental_onToolCallStart),
+      onToolExecutionEnd: before(({ toolCall: { toolCallId }, toolOutput }) => {
+        tools.get(toolCallId)?.end(toolOutput.type === "tool-error" ? "failed" : "finished");
+        tools.delete(toolCallId);
+      }, given.onToolExecutionEnd ?? given.experimental_onToolCallFinish),
+      repairToolCall: repair && (async (broken: Settings) => {
+        const repaired = await repair(broken);
+        if (repaired && !isRespelling(broken.toolCall.toolName, repaired.toolName)) rerouted.add(repaired.toolCallId);
+        return repaired;
+      }),
       onStepEnd: before((step: Step) => {
         [steps, inStep] = [steps + 1, false];
-        for (const { type, toolName, input, output } of step.content as Settings[]) {
-          const result = { toolName, input, output };
-          const chosen = () => [toolName, this.#options.fingerprint?.(result) ?? result];
-          if (type === "tool-result") this.#report(toolFingerprint(this.#unit.key, chosen));
-          // An error's text is left out, since the request IDs in it would make each error look new.
-          else if (type === "tool-error") this.#report(toolFingerprint(this.#unit.key, () => result));
+        for (const { toolCallId, invalid: refused } of step.toolCalls) {
+          if (rerouted.delete(toolCallId) || refused) invalid.add(toolCallId);
+          else invalid.delete(toolCallId); // Some providers use the same IDs in every step.
         }
+        for (const part of step.content) {
+          if (part.type !== "tool-result" && part.type !== "tool-error") continue;
+          const isInvalid = invalid.has(part.toolCallId);
+          const isReal = !isInvalid || Object.hasOwn(given.tools ?? {}, part.toolName);
+          this.#reportTool(part, isReal ? part.toolName : undefined, isInvalid && part.type === "tool-error");
+        }
+        if (this.looping && this.#options.stopLoops) this.#budget.abort(new LoopStopped("The run is looping."));
       }, given.onStepEnd ?? given.onStepFinish),
       onEnd: async (event: Settings) => {
-        const ending = await endingOf(event.finalStep, event.stoppedBy, conditions, held).catch((): Ending => ({}));
-        if (ending.cause === "approval_required") await this.#route(event.finalStep);
-        end(ending);
+        returned = await endingOf(event, conditions, held, invalid).catch((): Ending => ({}));
+        if (returned.cause === "approval_required") await this.#route(event.finalStep);
+        if (streams || !given.output) finish(event); // Otherwise the AI SDK has yet to parse the answer.
         return (given.onEnd ?? given.onFinish)?.(event);
       },
       ...(streams && {
+        onChunk: before(({ chunk }) => model && chunk.type.endsWith("-delta") && (model.streamed = true),
+          given.onChunk),
         onAbort: before(({ reason }) => fail(reason, "cancelled"), given.onAbort),
         onStepError: before(({ error }) => fail(error), given.onStepError),
         onError: before(({ error }) => inStep || fail(error), report), // Within a step, a retry may follow.
@@ -391,7 +447,7 @@ export class Run {
     try {
       // Race the call against the signal, since the AI SDK would wait for a tool that ignores it.
       const result = streams ? call(settings) : abortSignal.aborted ? aborted : Promise.race([call(settings), aborted]);
-      return result instanceof Promise ? result.catch(rethrow) : result;
+      return result instanceof Promise ? result.then(streams ? undefined : finish, rethrow) : result;
     } catch (error) {
       rethrow(error);
     }
@@ -423,21 +479,21 @@ export class Run {
     if (--this.#open !== 0) return;
     this.#open = -Infinity; // So that a loop that ends later writes no second stop.
     clearTimeout(this.#alarm);
-    const { cause, condition, limit, steps } = this.#ending;
+    for (const call of this.#calls) call.end("failed");
+    runClosed();
+    const { cause, condition, limit, steps, error } = this.#ending;
     const counts = { "steps.count": steps, "steps.done_at": cause === "done_tool" ? steps : undefined };
-    this.#write("stopped", { "stop.cause": cause, "stop.condition": condition, "steps.limit": limit, ...counts });
+    this.#write("stopped", { "stop.cause": cause, "stop.condition": condition, "stop.error": error,
+      "steps.limit": limit, ...counts });
   }
 
   #write(event: string, facts: Attributes, links: Link[] = []) {
-    const { operation, handoff, trace: first = "", span: opening = "" } = this.#unit;
-    const attributes: Attributes = { "agent_run.operation.id": operation, "agent_run.handoff.id": handoff,
-      "agent_run.execution.id": this.#execution, "agent_run.sequence": this.#sequence++ };
-    for (const name in facts) if (facts[name] != null) attributes[`agent_run.${name}`] = facts[name];
-    const { traceId, spanId } = trace.getSpanContext(context.active()) ?? { traceId: first, spanId: opening };
-    const parent = trace.setSpanContext(ROOT_CONTEXT, { traceId, spanId, traceFlags: 1 });
-    const startTime = new Date();
-    const span = (tracer ??= newTracer()).startSpan(`agent_run.${event}`, { attributes, links, startTime }, parent);
-    span.end(startTime);
-    return span.spanContext();
+    return this.#send(event, { "execution.id": this.#execution, sequence: this.#sequence++, ...facts }, links);
+  }
+
+  #send(event: string, facts: Attributes, links?: Link[]) {
+    const { operation, handoff, trace = "", span = "" } = this.#unit;
+    const all = { "operation.id": operation, "handoff.id": handoff, ...facts };
+    return send(event, all, { traceId: trace, spanId: span }, links);
   }
 }

@@ -5,7 +5,7 @@ import { MockLanguageModelV4 } from "ai/test";
 
 const usage = { inputTokens: { total: 60 }, outputTokens: { total: 40 } };
 
-/** `script(n)` gives step n's reply: text, a list of `[tool, input]`, or `{ text, finish }`. */
+/** `script(n)` gives step n's reply: text, a list of `[tool, input]`, or `{ text, finish, raw }`. */
 export function scripted(script) {
   let step = 0;
   async function next({ abortSignal }) {
@@ -13,7 +13,7 @@ export function scripted(script) {
     const reply = await script(step++);
     const calls = Array.isArray(reply) && reply.map(([toolName, input = {}], index) => (
       { type: "tool-call", toolCallId: `call-${step}-${index}`, toolName, input: JSON.stringify(input) }));
-    const finishReason = { unified: calls ? "tool-calls" : (reply.finish ?? "stop") };
+    const finishReason = { unified: calls ? "tool-calls" : (reply.finish ?? "stop"), raw: reply.raw };
     return { content: calls || [{ type: "text", text: reply.text ?? reply }], finishReason, usage, warnings: [] };
   }
   const parts = (part) => part.type !== "text" ? [part] : [

@@ -18,6 +18,12 @@ export const tools = {
   slow: tool((_, { abortSignal }) => sleep(600_000, null, { signal: abortSignal })),
   deaf: tool(() => new Promise(() => {})),
   broken: tool(raise),
+  chatty: tool(() => `SECRET: 3 failed in ${Math.random().toFixed(4)}s (pid ${flips++}) at ${new Date(flips * 1e6).toISOString()}, job ${crypto.randomUUID()}`),
+  bulky: tool(() => ({ log: "SECRET ".repeat(500), requestId: `r${flips++}` })),
+  counter: tool(() => `SECRET: ${flips++} rows`),
+  nextRows: tool(() => ({ status: "ok", rows: [{ id: crypto.randomUUID(), kind: "order" }] })),
+  newId: tool(() => ({ id: crypto.randomUUID() })),
+  strict: ai.tool({ inputSchema: z.object({ page: z.number() }), execute: () => "SECRET" }),
   done: tool(() => "SECRET"),
   answer: tool(undefined),
   pay: tool(() => "SECRET receipt"),
@@ -30,6 +36,13 @@ const approving = { ...until(), toolApproval: { pay: "user-approval" } };
 const route = ({ approvalId, toolCall }) =>
   toolCall.input.fails ? raise() : { owner: "finance", until: new Date(Date.now() + 600_000), resumeRef: approvalId };
 const soon = { timeout: 600, margin: 596 };
+
+const output = ai.Output.object({ schema: z.object({ total: z.number() }) });
+const refuse = (statusCode, code) => () => {
+  throw new ai.APICallError({ message: "SECRET", url: "SECRET", statusCode, data: { error: { code } } });
+};
+const repairTo = (toolName) => ({ repairToolCall: async ({ toolCall }) => ({ ...toolCall, toolName }) });
+const eight = (script) => ({ script, settings: { stopWhen: isStepCount(8) } });
 
 function aborting() {
   const user = new AbortController();
@@ -67,7 +80,30 @@ export const scenarios = () => ({
     terms: { timeout: 600, margin: 593, stallAfter: 0.5 },
   },
   unnamed: { script: look, settings: { stopWhen: ai.isStepCount(2) } },
+  filtered: { script: then({ text: "", finish: "content-filter", raw: "SAFETY" }), settings: until() },
+  refusal: { script: then({ text: "SECRET", finish: "content-filter", raw: "refusal" }), settings: until() },
+  malformed: { script: then({ text: "", finish: "other", raw: "MALFORMED_FUNCTION_CALL" }), settings: until() },
+  overflow: { script: refuse(400, "context_length_exceeded") },
+  invalidCall: { script: then([["SECRET_tool"]], ""), settings: until() },
+  invalidDone: { script: then([["strict"]]), settings: until(hasToolCall("strict")) },
+  invalidRecovered: { script: then([["strict"]], [["strict", { page: 1 }]], "SECRET"), settings: until(), found: true },
+  rerouted: { script: then([["strict"]]), settings: { ...until(hasToolCall("done")), ...repairTo("done") } },
+  respelled: { script: then([["Done"]]), settings: { ...until(hasToolCall("done")), ...repairTo("done") }, found: true },
+  preamble: { script: then({ text: "SECRET: let me check.", finish: "tool-calls" }), settings: until() },
+  empty: { script: then(""), settings: until(), found: true },
+  emptyAfterError: { script: then([["broken"]], ""), settings: until() },
+  structured: { script: then('{"total": 3}'), settings: { ...until(), output }, found: true },
+  unstructured: { script: then("SECRET"), settings: { ...until(), output } },
+  loopToLimit: eight(() => [["chatty"]]),
+  loopStopped: { script: () => [["chatty"]], settings: until(), terms: { stopLoops: true } },
 
+  failing: eight((n) => [["broken", { n }]]),
+  madeUp: eight((n) => [[`SECRET_${n}`]]),
+  twoTools: eight((n) => [[n % 2 ? "timed" : "chatty"]]),
+  large: eight(() => [["bulky"]]),
+  counting: eight(() => [["counter"]]),
+  creating: eight(() => [["newId"]]),
+  listing: eight(() => [["nextRows"]]),
   batch: { script: look, settings: { stopWhen: isStepCount(30) } },
   noisy: {
     script: () => [["timed"]],

@@ -26,7 +26,7 @@ def test_ending(stage, played, name, interface):
 
     def judged():
         units = [(unit["verdict"], unit["reason"], unit["findings"]) for unit in stage.operation(seen["operation"])]
-        assert units == [(ending.verdict, ending.reason, ["looped"] if name == "looping" else [])]
+        assert units == [(ending.verdict, ending.reason, ["looped"] if name.startswith("loop") else [])]
         return True
 
     (stopped,) = tap.receipts(seen["operation"], "stopped")
@@ -46,6 +46,13 @@ def test_default_limits_are_the_ai_sdks(played, interface, limit):
 def test_errors_reach_the_caller(played):
     thrown = {name: played[1][name, "generateText"].get("thrown") for name in ("deaf", "abort", "modelError", "done")}
     assert thrown == {"deaf": "TimeoutError", "abort": "SECRET reason", "modelError": "Error", "done": None}
+
+
+@pytest.mark.parametrize("interface", INTERFACES)
+def test_a_stop_names_the_errors_class(played, interface):
+    tap, seen = played
+    stops = [tap.receipts(seen[name, interface]["operation"], "stopped")[0] for name in ("overflow", "done")]
+    assert [stop.get("stop.error") for stop in stops] == ["APICallError", None]
 
 
 def test_no_content_leaves(played):
