@@ -5,11 +5,14 @@ from typing import Unpack, cast
 
 from otel_deadline._runtime import values
 from otel_deadline._runtime.base_run import BaseRun, Handoff
+from otel_deadline._runtime.remote import _writer
 from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.terms import CheckedTerms, TermArguments
 from otel_deadline._runtime.values import Attributes, Duration
-from otel_deadline.contract.ticket import UnitContext
+from otel_deadline.contract.ticket import Carrier, UnitContext, read
 from otel_deadline.contract.vocabulary import DEFAULT_TERMS
+
+_SHORT_DELAY = DEFAULT_TERMS["accept_within"] // 4
 
 
 def now(run: Run) -> datetime:
@@ -34,7 +37,8 @@ def delegate(
     Args:
         run: The run that sends the task.
         task, expect, accept_within, **terms: As for `Run.delegate`.
-        delay: How long the queue holds the task back. It is added to `timeout` and to `accept_within`.
+        delay: How long the queue holds the task back. It is added to `timeout` and to `accept_within`. A delay of
+            up to 30 s leaves the default window alone, since only that one starts again while the queue moves.
         replaces: The ID of the handoff that this one retries.
         parent: The unit whose handoff this is, from `contract.ticket.read`, if `run` only sends it on that unit's
             behalf, as one step of a chain sends the next. Cancelling `run` then does not cancel the handoff.
@@ -45,7 +49,8 @@ def delegate(
     checked = CheckedTerms.check(task, expect, terms)
     window = values.duration("accept_within", accept_within)
     if held := values.duration("delay", delay):
-        window = held + (DEFAULT_TERMS["accept_within"] if window is None else window)
+        if window is not None or held > _SHORT_DELAY:
+            window = held + (DEFAULT_TERMS["accept_within"] if window is None else window)
         if checked.timeout is not None:
             checked = checked._replace(timeout=checked.timeout + held)
     more: Attributes = {"accept_within": values.seconds(window), "handoff.replaces": replaces}
@@ -72,9 +77,21 @@ def begin_wait(run: Run, wait_id: str, name: str, *, until: datetime | Duration 
     run._writer.write("waiting", {"wait.id": values.label("wait_id", wait_id), **facts})
 
 
-def end_wait(run: Run, wait_id: str) -> None:
-    """End the wait that an earlier execution of `run` began as `wait_id`. Raises `TypeError` if that is no label."""
-    run._writer.write("resumed", {"wait.id": values.label("wait_id", wait_id)})
+def end_wait(run: Run | Carrier, wait_id: str) -> None:
+    """End a wait that `begin_wait` began, in this execution or an earlier one.
+
+    Args:
+        run: The run that waits, or its ticket. A damaged ticket is logged, and nothing is recorded.
+        wait_id: As it was given to `begin_wait`.
+
+    Raises:
+        TypeError: `wait_id` is not a string.
+    """
+    facts: Attributes = {"wait.id": values.label("wait_id", wait_id)}
+    if isinstance(run, Run):
+        run._writer.write("resumed", facts)
+    elif unit := read(run):
+        _writer(unit).write("resumed", facts)
 
 
 def fail_unless_resumable(run: Run, condition: str) -> None:

@@ -6,11 +6,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import otel_deadline as od
 from otel_deadline import integration
+from otel_deadline.adapters import _celery_chords as chords
 from otel_deadline.adapters._extras import extra
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.ticket import NAME, read
@@ -29,12 +31,12 @@ WAIT = NAME + "wait"
 _HEADERS = (NAME, _SENDER, OBSERVE, WAIT)
 
 _POSITIONAL = ("name", "args", "kwargs", "countdown", "eta", "task_id")
-_CHORD_POLLER = "celery.chord_unlock"
 _REMEMBERED = 10_000
 Call = Callable[..., Any]
 
 
-class Attempt(NamedTuple):
+@dataclass(slots=True)
+class Attempt:
     """A task that is executing. It has no run if it came without a ticket."""
 
     request: Any
@@ -43,6 +45,18 @@ class Attempt(NamedTuple):
     run: od.Run | None = None
     attached: ExitStack | None = None
     """Keeps the run current until it is closed."""
+    time_limit: od.Step | None = None
+    """An open step whose timeout is the task's time limit."""
+    handling: BaseException | None = None
+    """The exception that the caller was handling when the task began, as an eager task's caller may be."""
+    has_sent: bool = False
+    replaced: bool = False
+    completed_join: str | None = None
+    chain: list[Any] = field(init=False)
+    """The steps after it, last first, as they arrived. Older releases of Celery take the next one off the request."""
+
+    def __post_init__(self) -> None:
+        self.chain = list(self.request.chain or ())
 
 
 executing: ContextVar[Attempt | None] = ContextVar("otel_deadline.celery", default=None)
@@ -53,9 +67,50 @@ _unsent: WeakKeyDictionary[od.Run, dict[str, str]] = WeakKeyDictionary()
 
 
 def send_task(_: object, send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    join = kwargs.pop(chords.JOIN_OPTION, None)
+    try:
+        return _send(send, app, args, kwargs)
+    finally:
+        if join:  # This is a chord's callback. If it could not be sent, its own handoff says so.
+            _complete(join)
+
+
+def _complete(join: str) -> None:
+    """Complete a join once, though a callback that is a group is many messages."""
+    if attempt := executing.get():
+        if attempt.completed_join == join:
+            return
+        attempt.completed_join = join
+    chords.complete(join)
+
+
+def run_chord(send: Call, chord: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Send a chord's header, with a join that notices if the callback never follows."""
+    # If this chord is another's callback, it has that one's option, which Celery would pass on to its own callback.
+    outer = [options.pop(chords.JOIN_OPTION, None) for options in (chord.options, kwargs)]
+    given = {**dict(zip(("header", "body"), args, strict=False)), **chord.options, **kwargs}
+    run, callback = od.current(), given["body"]
+    terms = given.get(_OPTION, callback.options.get(_OPTION))
+    apart = terms is False or (isinstance(terms, Mapping) and terms.get("detached"))
+    if run is None or apart or chords.is_polled((given.get("app") or chord.app).backend):
+        result = send(*args, **kwargs)
+    else:
+        call = {"name": chords.JOIN, "replaced_task_nesting": given.get("replaced_task_nesting")}
+        ticket = _delegate(run, call, dict(chords.JOIN_TERMS), executing.get())[1][NAME]
+        callback.options[chords.JOIN_OPTION] = ticket
+        result = chords.send_header(ticket, lambda: send(*args, **kwargs))
+    for join in filter(None, outer):
+        _complete(join)
+    return result
+
+
+def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     stated = kwargs.pop(_OPTION, None)
     call = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
     attempt, headers = executing.get(), call.get("headers") or {}
+    if attempt:
+        attempt.has_sent = True
+        attempt.replaced |= _replaces(attempt, call)
     if attempt and call.get("retries") and call.get("task_id") == attempt.request.id:
         return _send_retry(attempt, call, lambda: send(*args, **kwargs), kwargs)
     if NAME in headers:
@@ -64,7 +119,7 @@ def send_task(_: object, send: Call, app: Any, args: tuple[Any, ...], kwargs: di
         kwargs["headers"] = headers = _without_ours(headers)  # A task passed its own headers on.
 
     name = call.get("name", "")
-    task = call.get("task_type") or app._tasks.get(name)  # `app.tasks` would finalize the app.
+    task = call.get("task_type") or app._tasks.get(name)  # noqa: SLF001  # `app.tasks` would finalize the app.
     with _sender(name, task, stated) as (run, terms):
         if run is None:
             return send(*args, **kwargs)
@@ -113,7 +168,7 @@ def _delegate(
     run: od.Run, call: dict[str, Any], terms: Any, attempt: Attempt | None
 ) -> tuple[od.Handoff, dict[str, str]]:
     """Write `delegated`, and return the handoff and its headers."""
-    if call["name"] == _CHORD_POLLER:
+    if call["name"] == chords.POLLER:
         terms["stall_after"] = float("inf")  # It retries until the chord's tasks are done, and they are watched.
     replaces = unsent.pop(_call_digest(call), None) if (unsent := _unsent.get(run)) else None
 
@@ -156,8 +211,9 @@ def _call_digest(call: Mapping[str, Any]) -> str:
 def _follows(attempt: Attempt, call: Mapping[str, Any]) -> bool:
     """Whether this is what comes after the task in a chain, a chord or a link, and not a task that its body sends."""
     request = attempt.request
-    followers = {*_names([(request.chain or [])[-1:], request.chord, request.callbacks, request.errbacks])}
-    return request.get("task") == _CHORD_POLLER or not followers.isdisjoint((call["name"], call.get("task_id")))
+    next_steps = attempt.chain[-1:], (request.chain or [])[-1:]  # The task itself may have changed its chain.
+    followers = {*_names([next_steps, request.chord, request.callbacks, request.errbacks])}
+    return request.get("task") == chords.POLLER or not followers.isdisjoint((call["name"], call.get("task_id")))
 
 
 def _names(canvas: Any) -> Iterator[str]:
@@ -167,7 +223,7 @@ def _names(canvas: Any) -> Iterator[str]:
             yield from _names(member)
     elif isinstance(canvas, Mapping):
         if canvas.get("subtask_type") in ("chain", "group", "chord"):
-            yield _CHORD_POLLER
+            yield from (chords.POLLER, chords.JOIN)
             yield from _names([canvas["kwargs"].get(part) for part in ("tasks", "header", "body")])
         else:
             yield canvas.get("options", {}).get("task_id") or canvas["task"]

@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from celery import Celery
+from celery import Celery, group
 from celery.exceptions import Ignore, Reject
 
 import otel_deadline as od
@@ -85,8 +85,26 @@ def replaced(self, *_):
     return self.replace(deliver.s())
 
 
+@task(bind=True)
+def fans_out(self, *_):
+    return self.replace(group(deliver.s(), deliver.s()))
+
+
 @task()
-def ignore():
+def takes_nothing():
+    pass
+
+
+@task(bind=True)
+def loses_count(self):
+    """As when the chord's keys expire, or Redis evicts them."""
+    keys = (app.backend.get_key_for_group(self.request.group, suffix) for suffix in (".j", ".t", ".s"))
+    time.sleep(1)  # The sender sets the chord's size as it sends the last task.
+    app.backend.client.delete(*keys)
+
+
+@task()
+def ignore(*_):
     raise Ignore
 
 

@@ -167,6 +167,36 @@ def test_a_chord_that_celery_polls_for(app, seen):
     assert (parents, seen.verdict("plain"), seen.verdict()) == ({None}, "unverified", "unverified")
 
 
+@pytest.mark.parametrize("header_fails", [False, True])
+def test_a_poller_that_gives_up_fails_unless_the_header_did(app, seen, monkeypatch, header_fails):
+    with sender():
+        chord([app.tasks["again"].s("not a number" if header_fails else 0, 0)], app=app)(app.tasks["plain"].s())
+    monkeypatch.setattr("celery.result.ResultSet.join", lambda *_, **__: 1 / 0)
+    while execute(app):
+        pass
+    assert [task for task, verdict in verdicts(seen) if verdict == "failed"] == [
+        "again" if header_fails else "celery.chord_unlock",
+        "sender",
+    ]
+
+
+def test_only_a_long_delay_states_a_window(app, seen):
+    """The default window starts again while the queue moves, and a stated one does not."""
+    with sender():
+        for countdown in (None, 30, 31):
+            app.tasks["plain"].apply_async(countdown=countdown)
+    assert [receipt.get("accept_within") for receipt in seen.receipts[1:4]] == [None, None, 151]
+
+
+def test_an_eager_task_in_an_exception_handler_has_not_failed(app, seen):
+    with sender():
+        try:
+            raise ValueError
+        except ValueError:
+            app.tasks["check"].apply()
+    assert seen.verdict() == "complete"
+
+
 def test_a_redelivery_is_a_new_execution(app, seen):
     with sender():
         app.tasks["check"].delay()
@@ -239,7 +269,7 @@ def test_a_missing_celery_names_the_extra():
     )
 
 
-@pytest.mark.parametrize("first", ["celery.app.control", "celery.result", "celery.bin.celery"])
+@pytest.mark.parametrize("first", ["celery.app.control", "celery.result", "celery.canvas", "celery.bin.celery"])
 def test_no_code_change(first):
     """Whichever of Celery's modules a program imports first, which is when the adapter is installed."""
     source = f"""if True:
@@ -247,6 +277,7 @@ def test_no_code_change(first):
         DeadlineInstrumentor().instrument()
         import {first}, celery, otel_deadline as od
         task = celery.Celery().task(name="t")(od.current)
+        assert hasattr(celery.chord.run, "__wrapped__")
         with od.run("sender", expect=None):
             print(task.apply().result.task)
     """

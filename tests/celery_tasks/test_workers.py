@@ -1,5 +1,6 @@
 """A real Redis, real prefork workers and a running stage."""
 
+import json
 import os
 import re
 import signal
@@ -17,6 +18,7 @@ from otel_deadline.adapters.celery import CeleryInstrumentor
 from tests.celery_tasks import tasks
 from tests.celery_tasks.tasks import app, deliver, fail, plain
 from tests.servers import ROOT, Process, Stage, free_port, listening, program, until
+from tests.servers.environments import environment
 
 pytestmark = pytest.mark.integration
 
@@ -46,8 +48,8 @@ def stage(redis):
         processor.shutdown()
 
 
-def start_worker(queue, *options, module="tests.celery_tasks.worker", **env):
-    command = [sys.executable, "-m", "celery", "-A", module, "worker", "-Q", queue, "-n", queue, "-l", "info"]
+def start_worker(queue, *options, module="tests.celery_tasks.worker", python=sys.executable, **env):
+    command = [python, "-m", "celery", "-A", module, "worker", "-Q", queue, "-n", queue, "-l", "info"]
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--pool", "prefork", "-c", "1"]
     process = Process([*command, *quiet, *options], env={"PYTHONPATH": ROOT, **env}, name=f"worker {queue}")
     process._ready = lambda: " ready." in process.log()
@@ -61,11 +63,11 @@ def worker(stage):
 
 
 class Operation:
-    def __init__(self, stage, run):
-        self.stage, self.run = stage, run
+    def __init__(self, stage, operation_id):
+        self.stage, self.id = stage, operation_id
 
     def units(self):
-        return self.stage.operation(self.run.operation_id)
+        return self.stage.operation(self.id)
 
     def becomes(self, run, *handoffs, findings=()):
         """The run's verdict and its handoffs', each as `verdict/reason`."""
@@ -89,12 +91,13 @@ def sending(stage, worker):
     @contextmanager
     def block():
         with od.run("sender", timeout=3600, expect=None) as run:
-            yield Operation(stage, run)
+            yield Operation(stage, run.operation_id)
 
     return block
 
 
 LIMITED = "bounded_stop/timeout"
+JOINED, NO_JOIN, NO_CALLBACK = VERIFIED, "bounded_stop/cancelled", "stalled/silent"  # Of a chord's own handoff.
 ENDINGS = {
     "verified": (lambda _: deliver.delay(), [VERIFIED]),
     "nothing expected": (lambda _: plain.delay(), [NOTHING]),
@@ -124,10 +127,59 @@ ENDINGS = {
     "broken chain": (lambda _: (deliver.s() | fail.s() | plain.s()).delay(), ["failed/error", VERIFIED]),
     "link": (lambda _: deliver.apply_async(link=[fail.s(), deliver.s()]), ["failed/error", VERIFIED, VERIFIED]),
     "link_error": (lambda _: fail.apply_async(link_error=tasks.report.s()), ["failed/error", NOTHING]),
-    "chord": (lambda _: chord([deliver.s()] * 3)(fail.s()), ["failed/error", *[VERIFIED] * 3]),
+    "chord": (lambda _: chord([deliver.s()] * 3)(fail.s()), ["failed/error", JOINED, *[VERIFIED] * 3]),
     "chord in a chain": (
         lambda _: (deliver.s() | group(deliver.s(), deliver.s()) | deliver.s() | fail.s()).delay(),
-        ["failed/error", *[VERIFIED] * 4],
+        ["failed/error", JOINED, *[VERIFIED] * 4],
+    ),
+    "next step cannot be sent": (lambda _: (plain.s() | tasks.takes_nothing.s()).delay(), ["failed/error"]),
+    "link cannot be sent": (lambda _: plain.apply_async(link=tasks.takes_nothing.s()), ["failed/error"]),
+    "header retries": (lambda _: chord([tasks.flaky.s(2), deliver.s()])(deliver.s()), [JOINED, *[VERIFIED] * 3]),
+    "header is slow": (
+        lambda _: chord([deliver.s(), deliver.s().set(countdown=900)])(deliver.s()),
+        ["waiting/dependency", VERIFIED, "pending/acceptance"],
+    ),
+    "header fails": (lambda _: chord([fail.s(), deliver.s()])(plain.s()), ["failed/error", VERIFIED, NO_JOIN]),
+    "header's chain fails": (
+        lambda _: chord([fail.s() | plain.s(), deliver.s()])(plain.s()),
+        ["failed/error", VERIFIED, NO_JOIN],
+    ),
+    "header's child is lost": (
+        lambda _: chord([tasks.crash.s(), deliver.s()])(plain.s()),
+        ["failed/error", VERIFIED, NO_JOIN],
+    ),
+    "header fails its check": (
+        lambda _: chord([deliver.s(passed=False), deliver.s()])(deliver.s()),
+        ["false_complete/check_failed", JOINED, VERIFIED, VERIFIED],
+    ),
+    "header is empty": (lambda _: chord([], app=app)(deliver.s()), [JOINED, VERIFIED]),
+    "header is generated": (lambda _: chord(deliver.s() for _ in range(3))(deliver.s()), [JOINED, *[VERIFIED] * 4]),
+    "header is replaced": (
+        lambda _: chord([tasks.fans_out.s(), deliver.s()])(deliver.s()),
+        [NOTHING, JOINED, JOINED, "bounded_stop/replaced", *[VERIFIED] * 4],
+    ),
+    "chord in a header": (
+        lambda _: chord([chord([deliver.s()] * 2, deliver.s()), deliver.s() | deliver.s()])(deliver.s()),
+        [JOINED, JOINED, *[VERIFIED] * 6],
+    ),
+    "callback is a chain": (lambda _: chord([deliver.s()] * 2)(deliver.s() | deliver.s()), [JOINED, *[VERIFIED] * 4]),
+    "callback is a chord": (
+        lambda _: chord([deliver.s()] * 2)(chord([deliver.s()] * 2, deliver.s())),
+        [JOINED, JOINED, *[VERIFIED] * 5],
+    ),
+    "callback is a group": (lambda _: chord([deliver.s()] * 2)(group([deliver.s()] * 2)), [JOINED, *[VERIFIED] * 4]),
+    "count is lost": (lambda _: chord([tasks.loses_count.s()])(plain.s()), [NO_CALLBACK, NOTHING]),
+    "header is ignored": (
+        lambda _: chord([tasks.ignore.s(), deliver.s()])(plain.s()),
+        [NO_CALLBACK, NOTHING, VERIFIED],
+    ),
+    "header's chain is ignored": (
+        lambda _: chord([tasks.ignore.s() | plain.s(), deliver.s() | deliver.s()])(plain.s()),
+        [NO_CALLBACK, NOTHING, VERIFIED, VERIFIED],
+    ),
+    "callback cannot be sent": (
+        lambda _: chord([deliver.s()] * 2)(tasks.takes_nothing.s()),
+        [NO_CALLBACK, VERIFIED, VERIFIED],
     ),
     "chains side by side": (
         lambda _: group(
@@ -139,22 +191,39 @@ ENDINGS = {
 }
 
 
-@pytest.fixture(scope="module")
-def endings(stage, worker, tmp_path_factory):
+def send_endings(folder):
     """All are sent at once, so that their waits overlap."""
-    folder, sent = tmp_path_factory.mktemp("markers"), {}
-    CeleryInstrumentor().instrument()
+    sent = {}
     for name, (send, _) in ENDINGS.items():
         with od.run("sender", timeout=3600, expect=None) as run:
             send(str(folder / name))
-        sent[name] = Operation(stage, run)
-    CeleryInstrumentor().uninstrument()
+        sent[name] = run.operation_id
     return sent
+
+
+@pytest.fixture(scope="module")
+def endings(stage, worker, tmp_path_factory):
+    CeleryInstrumentor().instrument()
+    sent = send_endings(tmp_path_factory.mktemp("markers"))
+    CeleryInstrumentor().uninstrument()
+    return {name: Operation(stage, operation_id) for name, operation_id in sent.items()}
 
 
 @pytest.mark.parametrize("name", ENDINGS)
 def test_ending(endings, name):
     endings[name].follows(*ENDINGS[name][1])
+
+
+def test_every_ending_with_the_oldest_celery(stage, redis, tmp_path):
+    python = environment("celery-older")
+    elsewhere = dict.fromkeys(["CELERY_BROKER_URL", "CELERY_RESULT_BACKEND"], redis[:-1] + "2")
+    with start_worker(
+        "celery", "-c", "4", "-n", "older", module="tests.celery_tasks.older", python=python, **elsewhere
+    ):
+        said = subprocess.check_output([python, "-m", "tests.celery_tasks.older", tmp_path], env=os.environ | elsewhere)
+        for name, operation_id in json.loads(said).items():
+            print(name)
+            Operation(stage, operation_id).follows(*ENDINGS[name][1])
 
 
 def test_the_deadline_and_the_choice_to_observe_reach_the_task(worker):
@@ -210,7 +279,7 @@ def test_a_terminated_task_is_cancelled(sending, tmp_path):
 
 
 def executions(stage, operation):
-    return stage.get(f"/api/operations/{operation.run.operation_id}/receipts").text.count("agent_run.accepted")
+    return stage.get(f"/api/operations/{operation.id}/receipts").text.count("agent_run.accepted")
 
 
 def test_a_killed_child_is_redelivered_as_a_new_execution(stage, sending, tmp_path):
@@ -222,14 +291,20 @@ def test_a_killed_child_is_redelivered_as_a_new_execution(stage, sending, tmp_pa
     until(lambda: executions(stage, operation) == 2)
 
 
-def test_a_killed_worker_stalls_until_another_takes_the_task(stage, sending, tmp_path):
+def test_a_killed_worker_is_lost_until_another_takes_the_task(stage, sending, tmp_path):
+    with sending() as busy:  # In a forked child that lives on. It began first, so it would be given up first.
+        result = tasks.stuck.apply_async([str(tmp_path / "busy")], otel_deadline={"estimate": 600})
+    busy.follows("working/on_track")
     with start_worker("doomed") as doomed:
         with sending() as operation:
-            tasks.stuck_once.apply_async([str(tmp_path / "pid")], queue="doomed", otel_deadline={"stall_after": 1})
+            tasks.stuck_once.apply_async([str(tmp_path / "pid")], queue="doomed")
         until((tmp_path / "pid").exists)
         until(lambda: executions(stage, operation))
         doomed.kill()
-    operation.follows("stalled/silent")
+    operation.follows("stalled/worker_lost")
+    busy.follows("working/on_track")
+    assert stage.metric("agent_run_transitions_total", task="stuck", verdict="stalled") == 0
+    revoke_from_elsewhere(result.id, terminate=True, signal="KILL")
     with app.connection_for_write() as connection:  # As Redis's visibility timeout would, for this message alone.
         channel = connection.default_channel
         for tag, message in channel.client.hgetall("unacked").items():
