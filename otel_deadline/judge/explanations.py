@@ -27,10 +27,10 @@ def explain(unit: Facts) -> str:
                 return f"{time_left}; most earlier runs that got this far missed such a deadline"
             return f"{time_left}; margin {_seconds(terms['margin'])} s, and earlier runs give no warning"
         case "on_track" | "budget_short":
-            left, margin = work_left(unit), _seconds(terms["margin"])
-            needs = (
-                f"no estimate, margin {margin} s" if left is None else f"needs {_seconds(left)} s + {margin} s margin"
-            )
+            left, margin = work_left(unit), f"{_seconds(terms['margin'])} s"
+            needs = f"no estimate, margin {margin}" if left is None else f"needs {_seconds(left)} s"
+            if left is not None and terms["margin"]:
+                needs += f" + {margin} margin"
             return f"{_seconds(deadline - now)} s left; {needs}"
         case "no_estimate":
             return f"{_span(deadline - now)} left; no estimate of the work"

@@ -1,6 +1,9 @@
 """Which units the list holds, on both engines."""
 
+import os
 import re
+import subprocess
+import sys
 from html import unescape
 from urllib.parse import parse_qsl
 
@@ -14,6 +17,7 @@ from otel_deadline_processor.store.schema import ALARMING
 from otel_deadline_processor.web.page.render import overview_page
 from otel_deadline_processor.web.queries import read_overview_query
 from tests.page.operations import CHECKED, FINISHED
+from tests.servers import Stage, until
 from tests.stage.conftest import location, postgres, start, time  # noqa: F401
 
 PAID = {"event": "effect", "effect.key": "abcdef0123456789", "effect.state": "started"}
@@ -195,3 +199,14 @@ def test_each_unit_stands_under_its_own_next_action(rig):
     ):
         assert action in cards[task] and action in terminal
     assert "running normally" in cards["free"] and "incomplete" not in cards["free"]
+
+
+def test_the_lines_that_a_new_stage_suggests_run():
+    script = (
+        f"from opentelemetry.sdk.trace import TracerProvider\nprovider = TracerProvider()\n{headlines.LINES_TO_ADD}"
+    )
+    with Stage() as stage:
+        subprocess.run(
+            [sys.executable, "-c", script], env=os.environ | {"OTEL_DEADLINE_ENDPOINT": stage.url}, check=True
+        )
+        until(lambda: [unit["verdict"] for unit in stage.units(task="my-task")] == ["unverified"])

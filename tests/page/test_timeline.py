@@ -174,6 +174,7 @@ def test_calls_and_repeats_are_shown_by_name():
     ]
     shown = facts(IN_A_CALL, 90)
     assert shown["Call"] == "tool query, open since 2026-09-21 14:14:00 UTC (50 s ago); allowed 2 min"
+    assert shown["Progress"] == "0 changes; 4 repeats"
     assert (shown["Function"], shown["Repeats"]) == ("billing.fetch_rows", "search repeated 4 times in a row")
     operation = judged(receipts_of(IN_A_CALL), at(90))
     assert "model &lt;b&gt;gpt" in operation_page(operation, described(operation), {})

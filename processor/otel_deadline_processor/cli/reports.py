@@ -36,7 +36,7 @@ def status_report(overview: Json, url: str) -> str:
 
 def _first_steps(url: str) -> Iterator[str]:
     yield _wrapped(headlines.where_to_send(url))
-    yield "Then add these lines, where `provider` is your TracerProvider:"
+    yield headlines.BEFORE_THE_LINES
     yield f"\n{textwrap.indent(headlines.LINES_TO_ADD, '    ')}\n"
     yield _wrapped(headlines.WITHOUT_CODE)
 

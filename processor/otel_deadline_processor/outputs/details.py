@@ -8,7 +8,7 @@ from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import Call, Unit, Wait
 from otel_deadline_processor.engine.reader import Operation
 from otel_deadline_processor.engine.stage import Stage
-from otel_deadline_processor.outputs.repeats import is_repeat, streaks
+from otel_deadline_processor.outputs.repeats import streaks
 from otel_deadline_processor.outputs.views import describe, instant
 
 _MOST_CALLS = 100
@@ -90,10 +90,11 @@ def _term(value: object) -> object:
 def _progress(unit: Unit) -> dict[str, Any]:
     reports = [receipt for receipt in unit.receipts if receipt.event == "progress"]
     changes = [receipt.time for receipt in reports if receipt.facts["progress.changed"]]
-    streak = next((streak for streak in streaks(reports) if streak.unbroken), None)
+    every = list(streaks(unit.receipts))
+    streak = every[-1] if every and every[-1].unbroken else None
     return {
         "changes": len(changes),
-        "repeats": sum(map(is_repeat, reports)),
+        "repeats": sum(each.size for each in every),
         "in_a_row": streak.size if streak else 0,
         "tool": streak.tool if streak else None,
         "last_change": instant(changes[-1]) if changes else None,

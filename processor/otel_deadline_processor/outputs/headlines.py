@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 from otel_deadline.judge import VERDICTS
 from otel_deadline_processor.outputs.wording import Json, counted, needs_person
 
+BEFORE_THE_LINES: Final = "Then add these lines, where `provider` is your TracerProvider:"
 LINES_TO_ADD: Final = """\
 import otel_deadline as od
 
@@ -18,9 +19,10 @@ provider.add_span_processor(od.DeadlineSpanProcessor())
 with od.run("my-task", timeout=300, expect=None):
     ...  # Your agent"""
 WITHOUT_CODE: Final = (
-    "With Pydantic AI, the OpenAI Agents SDK or LangGraph, opentelemetry-instrument python app.py needs no code change."
+    "With Pydantic AI, the OpenAI Agents SDK or LangGraph, you can instead run `opentelemetry-instrument python app.py`"
 )
 
+MOST_FORMER: Final = 20
 _MOST_MATCHES_NAMED = 10
 _HEALTHY: Final = {
     "no_deadline": "It is running normally. It has no deadline, so the stage cannot say whether it will be in time",
@@ -36,7 +38,7 @@ def never_received(overview: Json) -> bool:
 def where_to_send(url: str) -> str:
     """What to do about a stage at `url` that has never had a receipt."""
     setting = f"OTEL_DEADLINE_ENDPOINT={url}"
-    return f"No agent is being watched. In each agent's environment, run `otel-deadline doctor`, or set {setting}"
+    return f"No agent is being watched. In each agent's environment, run `otel-deadline doctor`, or set `{setting}`"
 
 
 def unknown_names(overview: Json) -> dict[str, list[str]]:
@@ -80,7 +82,9 @@ def _need(count: int) -> str:
 def former_title(overview: Json) -> str:
     """What the units in `former` have in common."""
     key = "finding" if overview["filter"]["finding"] else "verdict"
-    return f"{counted(len(overview['former']), 'unit')} had the {key} {overview['filter'][key]} earlier"
+    count = len(overview["former"])
+    units = f"At least {count} units" if count >= MOST_FORMER else counted(count, "unit")
+    return f"{units} had the {key} {overview['filter'][key]} earlier"
 
 
 def loose_matches(overview: Json) -> Iterator[str]:

@@ -13,6 +13,7 @@ from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
 from otel_deadline_processor.engine.reader import Reader
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.outputs.details import describe_stage
+from otel_deadline_processor.outputs.headlines import MOST_FORMER
 from otel_deadline_processor.outputs.names import match_names
 from otel_deadline_processor.outputs.views import describe_row, instant
 from otel_deadline_processor.outputs.wording import needs_person
@@ -28,8 +29,6 @@ SECTIONS: Final[dict[str, tuple[str, bool | None]]] = {
     **{verdict: (verdict, False) for verdict in _CALM},
 }
 """By their names in a cursor: the verdict, and whether its units have an urgent finding (None for either)."""
-
-_MOST_FORMER = 20
 
 
 class Query(NamedTuple):
@@ -131,5 +130,5 @@ def _former(reader: Reader, wanted: Filter, watermark: int) -> list[dict[str, An
         return []
     return [
         {**describe_row(row), "matched_at": instant(at), "current": row.current_until > watermark}
-        for at, row in reader.former(wanted, _MOST_FORMER)
+        for at, row in reader.former(wanted, MOST_FORMER)
     ]
