@@ -51,4 +51,5 @@ def follow_worker(unit: Facts, surroundings: Surroundings) -> None:
             if its is None or its.lost_since is None:
                 return
             lost_since = max(lost_since, its.lost_since)
-    unit.lost_since = lost_since - behind
+    # Heartbeats are seconds apart, so a receipt may be the last sign of life.
+    unit.lost_since = max(lost_since, last_written[unit.current.began.execution]) - behind

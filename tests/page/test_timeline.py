@@ -170,12 +170,12 @@ def test_calls_and_repeats_are_shown_by_name():
     assert drawn(IN_A_CALL, 90)[1].notes == [
         ("call", 5, 20, "model <b>gpt, 15 s"),
         ("call", 40, 90, "tool query, 50 s so far"),
-        ("repeats", 22, 30, "search repeated 4 times in a row"),
+        ("repeats", 22, 30, "5 calls of search with the same result"),
     ]
     shown = facts(IN_A_CALL, 90)
     assert shown["Call"] == "tool query, open since 2026-09-21 14:14:00 UTC (50 s ago); allowed 2 min"
     assert shown["Progress"] == "0 changes; 4 repeats"
-    assert (shown["Function"], shown["Repeats"]) == ("billing.fetch_rows", "search repeated 4 times in a row")
+    assert (shown["Function"], shown["Repeats"]) == ("billing.fetch_rows", "5 calls of search with the same result")
     operation = judged(receipts_of(IN_A_CALL), at(90))
     assert "model &lt;b&gt;gpt" in operation_page(operation, described(operation), {})
 
@@ -194,6 +194,13 @@ def test_a_lost_worker_is_drawn_where_it_was_lost():
     report = described(operation)
     shown = dict(wording.facts(wording.outline(report)[0].unit, report["now"]))
     assert shown["Process"] == "lost; last heard from at 2026-09-21 14:14:15 UTC (45 s ago)"
+
+
+def test_a_receipt_after_the_last_heartbeat_is_the_last_contact():
+    steps = IN_A_CALL + "- {at: 60, event: progress, progress.changed: true}"
+    [details] = described(judged(receipts_of(steps), at(100), Told({"w": 55}, {}, None)))["details"]
+    assert details["worker"]["last_heard"] == details["progress"]["last_change"]
+    assert "last heard from 40 s ago" in details["explanation"]
 
 
 def test_a_row_names_few_calls_however_many_it_has():

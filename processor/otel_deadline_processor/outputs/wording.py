@@ -197,7 +197,7 @@ def call_name(kind: str, name: str | None) -> str:
 
 def repeated(times: int, tool: str | None) -> str:
     """A streak of reports that brought nothing new, all of them from `tool` if that is given."""
-    return f"{tool} repeated {counted(times, 'time')} in a row" if tool else f"{counted(times, 'repeat')} in a row"
+    return f"{times + 1:,} calls of {tool} with the same result" if tool else f"{counted(times, 'repeat')} in a row"
 
 
 def _wait(wait: Json, now: str) -> str:

@@ -112,7 +112,7 @@ class Timeline:
                 place = self.place(receipt.time)
                 marks[kind, int(place)] = place
         if unit.lost_since is not None:
-            marks["gone", 0] = self.place(self._lost_at(unit))
+            marks["gone", 0] = self.place(unit.lost_since)
         if self._overrun(unit):
             marks["beyond", 0] = 100
         own_deadline = None if unit.deadline in (None, self._deadline) else self.place(unit.deadline or 0)
@@ -127,7 +127,7 @@ class Timeline:
 
     def _notes(self, unit: Unit) -> Iterator[tuple[str, int, int, str]]:
         """The open and the longest calls, the latest streaks of repeats, and what else a bar alone cannot say."""
-        end = _ended_at(unit) or (self._now if unit.lost_since is None else self._lost_at(unit))
+        end = _ended_at(unit) or unit.lost_since or self._now
         calls = [(call, max(call.ended_at or end, call.began_at)) for call in unit.calls]
         calls.sort(key=lambda pair: (pair[0].ended_at is None, pair[1] - pair[0].began_at))
         for call, ended_at in sorted(calls[-_MOST_CALLS:], key=lambda pair: pair[0].began_at):
@@ -142,10 +142,6 @@ class Timeline:
             yield "gone-since", end, end, f"worker lost after {span(max(end - self._start, 0) / SECOND)}"
         if overrun := self._overrun(unit):
             yield "overrun", self._end, self._end, f"needs {span(overrun / SECOND)} more than is drawn"
-
-    def _lost_at(self, unit: Unit) -> int:
-        """Its receipts may be later than its process's last heartbeat."""
-        return max(unit.lost_since or 0, unit.last_movement)
 
     def _overrun(self, unit: Unit) -> int:
         """How much of the work left lies past the end of the axis."""
@@ -170,7 +166,7 @@ class Timeline:
         for wait in unit.waits:
             yield "waiting", wait.opened_at, wait.closed_at or end
         if unit.lost_since is not None:
-            yield "lost", self._lost_at(unit), end
+            yield "lost", unit.lost_since, end
         if needed_until := self._needed_until(unit):
             yield "needed", self._now, needed_until
 
