@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, Final
 
-from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.receipt import Deployment, Receipt
 from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, IDENTITY, LABEL_LIMIT, PREFIX, SECOND, Event, Kind
 
 LATEST: Final = 2**62 - 1
@@ -27,6 +27,16 @@ The real name is not kept, since a later release that knew it would expect the f
 UNKNOWN_CHOICE: Final = "other"
 """Stands for a value that a newer writer has added to a choice, such as a new kind of wait."""
 
+RESOURCE_KEYS: Final = (
+    "service.name",
+    "service.version",
+    "deployment.environment.name",
+    "deployment.environment",
+    "service.instance.id",
+)
+"""The attributes of a resource that `read_resource` uses."""
+
+_OPENINGS = frozenset(("started", "delegated", "accepted"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ONE_SECOND = timedelta(seconds=1)
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:?\d\d)", re.A | re.I)
@@ -40,7 +50,9 @@ class MalformedReceipt(ValueError):
     """The span claims to be a receipt, and breaks the contract."""
 
 
-def read_receipt(event: str, time: int, attributes: Mapping[str, object]) -> tuple[str, Receipt]:
+def read_receipt(
+    event: str, time: int, attributes: Mapping[str, object], deployment: Deployment | None = None
+) -> tuple[str, Receipt]:
     """Return the operation's ID and the receipt.
 
     `time` is the span's start. The event and the attributes' names come without their prefix. Raises
@@ -54,7 +66,7 @@ def read_receipt(event: str, time: int, attributes: Mapping[str, object]) -> tup
         for name, sent in attributes.items()
         if name in known and (value := read_attribute(name, sent)) is not None
     }
-    return assemble(event, time, values)
+    return assemble(event, time, values, deployment=deployment)
 
 
 def read_attribute(name: str, value: object) -> Any:
@@ -78,6 +90,7 @@ def assemble(
     service: str = "",
     context: bytes = b"",
     arrived: int | None = None,
+    deployment: Deployment | None = None,
 ) -> tuple[str, Receipt]:
     """Return the operation's ID and a receipt, from `values` that `read_attribute` gave.
 
@@ -96,13 +109,22 @@ def assemble(
     if not _KNOWN[event].issuperset(values):
         for name in values.keys() - _KNOWN[event]:
             del values[name]
-    fields = (time, execution, sequence, event, handoff, values, service, context, arrived, True)
+    if event not in _OPENINGS:
+        deployment = None
+    fields = (time, execution, sequence, event, handoff, values, service, context, arrived, True, deployment)
     return operation, tuple.__new__(Receipt, fields)  # Calling `Receipt` would add a tenth to the decoding time.
 
 
 def read_service(name: object) -> str:
-    """Return a resource's `service.name`, cut to size. It is never refused, since it serves other telemetry too."""
+    """Return a resource's `service.name` or the like, cut to size. It is never refused: it serves other telemetry too."""
     return storable(name[:LABEL_LIMIT]) if isinstance(name, str) else ""
+
+
+def read_resource(attributes: Mapping[str, object]) -> tuple[str, Deployment | None]:
+    """Return a resource's service name and, if it says anything about that, its deployment."""
+    service, version, environment, older_name, instance = (read_service(attributes.get(key)) for key in RESOURCE_KEYS)
+    deployment = Deployment(version, environment or older_name, instance)
+    return service, deployment if any(deployment) else None
 
 
 def read_instant(value: object) -> int:

@@ -3,6 +3,14 @@
 from typing import Any, NamedTuple
 
 
+class Deployment(NamedTuple):
+    """Which release of a service wrote a receipt, and where it ran. What its resource does not say is empty."""
+
+    version: str = ""
+    environment: str = ""
+    instance: str = ""
+
+
 class Receipt(NamedTuple):
     """One immutable fact about a unit of an operation. Receipts sort in the contract's order.
 
@@ -26,3 +34,5 @@ class Receipt(NamedTuple):
     """When the stage took it, if it came through a stage."""
     trusted: bool = True
     """False if it failed authentication."""
+    deployment: Deployment | None = None
+    """Kept only where a unit begins or is accepted, since it is the same on all of a process's receipts."""

@@ -118,6 +118,12 @@ ATTRIBUTES.update(
         "call.timeout": Attribute("seconds", "How long the call itself was allowed"),
         "call.function": Attribute("label", "The innermost function of the application that it is in"),
         "stop.error": Attribute("label", "The class of the exception that ended it"),
+        "ref": Attribute("label", "The application's own ID for the job, to find it by"),
+        "caller.operation.id": Attribute("id32", "The operation in another service that called this one"),
+        "caller.handoff.id": Attribute("id16", "The handoff in that operation that made the call, if not its run"),
+        "tokens.input": Attribute("count", "Tokens that this execution's own model calls read"),
+        "tokens.output": Attribute("count", "Tokens that this execution's own model calls wrote"),
+        "loops.unseen": Attribute("flag", "Its tool calls are watched without their content, so no loop can be seen"),
     }
 )
 
@@ -143,25 +149,38 @@ DEFAULT_TERMS: Final = {
 }
 
 EVENTS: Final = {
-    "started": Event("the run", ("task",), (*TERMS, "worker.id")),
+    "started": Event(
+        "the run", ("task",), (*TERMS, "worker.id", "ref", "caller.operation.id", "caller.handoff.id", "loops.unseen")
+    ),
     "delegated": Event(
         "the sender",
         ("handoff.id", "task"),
-        (*TERMS, "accept_within", "handoff.parent_id", "handoff.replaces", "handoff.inline"),
+        (*TERMS, "accept_within", "handoff.parent_id", "handoff.replaces", "handoff.inline", "ref", "loops.unseen"),
     ),
     "accepted": Event("the recipient", ("handoff.id",), ("deadline", "estimate", "worker.id")),
     "rejected": Event("the recipient", ("handoff.id",), ("reason",)),
     "progress": Event(
         "the worker",
         ("progress.changed",),
-        ("progress.fingerprint", "estimate", "progress.thinned", "progress.repeats", "progress.tool"),
+        ("progress.fingerprint", "estimate", "progress.thinned", "progress.repeats", "progress.tool", "loops.unseen"),
     ),
     "waiting": Event(
         "the worker", ("wait.id", "wait.kind"), ("wait.name", "wait.owner", "wait.until", "wait.resume_ref")
     ),
     "resumed": Event("anyone", ("wait.id",)),
     "stopped": Event(
-        "the worker", (), ("stop.cause", "stop.condition", "stop.error", "steps.count", "steps.limit", "steps.done_at")
+        "the worker",
+        (),
+        (
+            "stop.cause",
+            "stop.condition",
+            "stop.error",
+            "steps.count",
+            "steps.limit",
+            "steps.done_at",
+            "tokens.input",
+            "tokens.output",
+        ),
     ),
     "outcome_checked": Event("a verifier", ("outcome.verified", "outcome.source"), ("outcome.evidence", "reason")),
     "cancel_requested": Event("the sender"),

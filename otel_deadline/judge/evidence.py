@@ -41,6 +41,7 @@ def _precedence(receipt: Receipt) -> tuple[Any, ...]:
         repr(sorted(receipt.facts.items())),
         receipt.service,
         receipt.context,
+        receipt.deployment or (),
     )
 
 

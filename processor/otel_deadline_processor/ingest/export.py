@@ -13,7 +13,7 @@ from typing import Any, Final
 import msgspec
 
 from otel_deadline.contract.reading import MalformedReceipt, read_attribute, read_instant
-from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.receipt import Deployment, Receipt
 from otel_deadline.contract.vocabulary import ATTRIBUTES, PREFIX, SCOPE, SECOND, TERMS
 from otel_deadline.judge import TOOL_TIMEOUTS
 from otel_deadline.judge.budget import RISK_AFTER
@@ -48,18 +48,26 @@ def encode_json(
     `pinned` holds the policy's terms by handoff, and `answers` what the judge was told of workers and queues.
     """
     unwritten = dict(pinned)
-    by_service: dict[str, list[msgspec.Raw]] = {}
+    by_service: dict[tuple[str, Deployment | None], list[msgspec.Raw]] = {}
     for receipt in receipts:
         span = _span(operation_id, receipt, unwritten.pop(receipt.handoff, {}), answers)
-        by_service.setdefault(receipt.service, []).append(msgspec.Raw(msgspec.json.encode(span)))
+        by_service.setdefault((receipt.service, receipt.deployment), []).append(msgspec.Raw(msgspec.json.encode(span)))
     resources = [
         {
-            "resource": {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]},
+            "resource": {"attributes": _resource(service, deployment)},
             "scopeSpans": [{"scope": {"name": SCOPE}, "spans": spans}],
         }
-        for service, spans in by_service.items()
+        for (service, deployment), spans in by_service.items()
     ]
     return msgspec.json.encode({"resourceSpans": resources}) + b"\n"
+
+
+def _resource(service: str, deployment: Deployment | None) -> list[dict[str, object]]:
+    keys = ("service.version", "deployment.environment.name", "service.instance.id")
+    values = {"service.name": service} | {
+        key: value for key, value in zip(keys, deployment or Deployment(), strict=True) if value
+    }
+    return [{"key": key, "value": {"stringValue": value}} for key, value in values.items()]
 
 
 def read_notes(attributes: Mapping[str, object]) -> tuple[int | None, bool, dict[str, Any]]:

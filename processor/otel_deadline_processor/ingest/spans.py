@@ -14,14 +14,15 @@ from typing import Any, Final
 
 from otel_deadline.contract.reading import (
     LATEST,
+    RESOURCE_KEYS,
     UNKNOWN_EVENT,
     MalformedReceipt,
     assemble,
     read_attribute,
     read_receipt,
-    read_service,
+    read_resource,
 )
-from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.receipt import Deployment, Receipt
 from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, HEARTBEAT, PREFIX
 from otel_deadline_processor.ingest.batch import (
     MAX_ATTRIBUTES,
@@ -40,6 +41,7 @@ NOT_A_SCALAR: Final = object()
 """Stands for a value that no receipt may hold, such as an array, so that it need not be parsed."""
 
 Pair = tuple[str, Any]
+Service = tuple[str, Deployment | None]
 Span = tuple[str, int, list[bytes], bytes]
 """Its name, start time, encoded attributes, and trace, span and parent IDs in a row."""
 
@@ -83,7 +85,7 @@ class Encoding:
 
         def service(encoded: bytes) -> Pair:
             key, value = parse(encoded)
-            return (key, read_service(value)) if key == "service.name" else _DROPPED
+            return (key, value) if key in RESOURCE_KEYS else _DROPPED
 
         self.as_sent = _Cache(as_sent, self).__getitem__
         self.validated = _Cache(validated, self).__getitem__
@@ -91,9 +93,9 @@ class Encoding:
         self.readings_left = inf
         """How many more cache misses the request that is being decoded may cause."""
 
-    def service(self, resource: list[bytes]) -> str:
-        """The `service.name` among a resource's attributes."""
-        return next((name for key, name in map(self._service, resource[:MAX_ATTRIBUTES]) if key), "")
+    def service(self, resource: list[bytes]) -> Service:
+        """The service that a resource's attributes describe. If a key is repeated, the first counts."""
+        return read_resource(dict(map(self._service, resource[:MAX_ATTRIBUTES][::-1])))
 
 
 class BatchBuilder:
@@ -114,10 +116,10 @@ class BatchBuilder:
         if self._counts[of] > MAX_RECEIPTS and not self._saved:
             raise BadRequest(f"the request holds more than {MAX_RECEIPTS:,} {of}; send smaller batches")
 
-    def take(self, spans: Iterable[Span], service: str) -> None:
+    def take(self, spans: Iterable[Span], sender: Service) -> None:
         """Read spans of the receipts' scope."""
         batch, arrived, validated = self.batch, self._arrived, self._encoding.validated
-        receipts = batch.receipts
+        receipts, (service, deployment) = batch.receipts, sender
         unsigned = self._keys is None
         for name, time, attributes, context in spans:
             event = _EVENTS.get(name)
@@ -132,12 +134,12 @@ class BatchBuilder:
             try:
                 found = None
                 if event and unsigned and NOTES not in (values := dict(map(validated, attributes))):
-                    found = assemble(event, time, values, service, context, arrived)
+                    found = assemble(event, time, values, service, context, arrived, deployment)
             except MalformedReceipt:
                 pass  # The fault may lie in an attribute that this event drops, so look again.
             if found is None:
                 try:
-                    found = self._read_as_sent(name.removeprefix(PREFIX), time, attributes, service, context)
+                    found = self._read_as_sent(name.removeprefix(PREFIX), time, attributes, sender, context)
                 except MalformedReceipt as error:
                     batch.refused[str(error)] += 1
                     continue
@@ -148,11 +150,11 @@ class BatchBuilder:
                 receipts[operation] = [receipt]
 
     def _read_as_sent(
-        self, event: str, time: int, attributes: list[bytes], service: str, context: bytes
+        self, event: str, time: int, attributes: list[bytes], sender: Service, context: bytes
     ) -> tuple[str, Receipt]:
         """Read a receipt from the same values that its signature is checked against. Raises `MalformedReceipt`."""
         sent = dict(map(self._encoding.as_sent, attributes))
-        operation, receipt = read_receipt(event if event in EVENTS else UNKNOWN_EVENT, time, sent)
+        operation, receipt = read_receipt(event if event in EVENTS else UNKNOWN_EVENT, time, sent, sender[1])
         arrived, trusted = self._arrived, self._keys is None or self._keys.trust(event, time, sent)
         if self._saved:
             arrived, authentic, pinned = read_notes(sent)
@@ -161,7 +163,7 @@ class BatchBuilder:
                 self.batch.pinned.setdefault(operation, {})[receipt.handoff] = pinned
             read_answers(sent, operation, receipt, self.batch.answers)
         self.batch.unknown += event not in EVENTS
-        return operation, Receipt(*receipt[:6], service, context, arrived, trusted)
+        return operation, Receipt(*receipt[:6], sender[0], context, arrived, trusted, receipt.deployment)
 
     def _read_heartbeat(self, time: int, attributes: list[bytes]) -> None:
         sent = dict(map(self._encoding.as_sent, attributes[:MAX_ATTRIBUTES]))
