@@ -116,6 +116,7 @@ ATTRIBUTES.update(
         "call.name": Attribute("label", "The step's, tool's or model's name"),
         "call.since": Attribute("instant", "When the call began"),
         "call.timeout": Attribute("seconds", "How long the call itself was allowed"),
+        "call.longest": Attribute("seconds", "The longest earlier call of this tool in its process, after 20 or more"),
         "call.function": Attribute("label", "The innermost function of the application that it is in"),
         "stop.error": Attribute("label", "The class of the exception that ended it"),
         "ref": Attribute("label", "The application's own ID for the job, to find it by"),
@@ -189,6 +190,6 @@ EVENTS: Final = {
     "call": Event(
         "the worker",
         ("call.id", "call.state", "call.since"),
-        ("call.kind", "call.name", "call.timeout", "call.function"),
+        ("call.kind", "call.name", "call.timeout", "call.longest", "call.function"),
     ),
 }

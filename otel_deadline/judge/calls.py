@@ -2,17 +2,22 @@
 
 A call is allowed its own timeout or, for a tool, the one that the policy gives by name. While it is within that, the
 unit's silence is excused. Past it, the unit hangs, however long its stall window is.
+
+A tool with no timeout whose earlier calls were all quick is allowed half of the default window.
 """
 
 from typing import Final, NamedTuple
 
 from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS
 
 from .facts import Facts
 from .timers import GRACE
 
 TOOL_TIMEOUTS: Final = "tool_timeouts"
 """The term in which a policy gives timeouts: a mapping from a tool's name to nanoseconds."""
+QUICK_TOOL_WINDOW: Final = DEFAULT_TERMS["stall_after"] // 2
+"""The silence allowed in a tool whose earlier calls all took at most half as long as this."""
 
 
 class Call(NamedTuple):
@@ -29,6 +34,8 @@ class Call(NamedTuple):
     timeout: int | None
     due_at: int | None
     """When its timeout ends, put off by as long as its first report took to arrive."""
+    usually_quick: bool = False
+    """It is a tool with no timeout, and its earlier calls were all quick."""
 
 
 def follow_calls(unit: Facts) -> None:
@@ -60,7 +67,9 @@ def _summed_up(unit: Facts, reports: list[Receipt]) -> Call:
     if ended_at is None:
         ended_at = _cut_off_at(unit, first.time)
     due_at = None if timeout is None else began_at + timeout + unit.transit(first)
-    return Call(kind, name, stated.get("call.function"), began_at, ended_at, timeout, due_at)
+    longest = stated.get("call.longest")
+    quick = kind == "tool" and timeout is None and longest is not None and longest <= QUICK_TOOL_WINDOW // 2
+    return Call(kind, name, stated.get("call.function"), began_at, ended_at, timeout, due_at, quick)
 
 
 def _cut_off_at(unit: Facts, reported_at: int) -> int | None:
@@ -81,8 +90,20 @@ def excused_until(unit: Facts) -> int:
 
 
 def overdue_call(unit: Facts) -> Call | None:
-    """The innermost open call that has outlived its timeout by more than the grace, with no movement since it did."""
+    """The innermost open call that hangs.
+
+    Either it has outlived its timeout by more than the grace, with no movement since it did, or it is usually quick.
+    """
     for call in reversed(unit.open_calls):
         if call.due_at is not None and unit.still_since <= call.due_at and unit.timers.after(call.due_at + GRACE):
             return call
+        if call.usually_quick and _too_slow_for_a_quick_tool(unit, call):
+            return call
     return None
+
+
+def _too_slow_for_a_quick_tool(unit: Facts, call: Call) -> bool:
+    """A stated window, another call's timeout and an open handoff each say more than the tool's past does."""
+    if "stall_after" not in unit.defaulted or not all(handoff.stop for handoff in unit.current_handoffs):
+        return False
+    return unit.timers.after(max(max(call.began_at, unit.still_since) + QUICK_TOOL_WINDOW, unit.excused_until))

@@ -4,7 +4,7 @@ from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 
 from .budget import relies_on_history, risky_from, work_left
-from .calls import overdue_call
+from .calls import QUICK_TOOL_WINDOW, overdue_call
 from .facts import Facts
 from .loops import Loop
 from .verdicts import MAX_DEPTH, checkable_since, steps_in_conflict
@@ -100,6 +100,8 @@ def _stuck(unit: Facts) -> str:
         return _loop(unit, unit.loop)
     overdue = overdue_call(unit)
     allowed = _span(overdue.timeout if overdue and overdue.timeout is not None else unit.terms["stall_after"])
+    if overdue and overdue.usually_quick:
+        allowed = f"{_span(QUICK_TOOL_WINDOW)}, as it is usually quick"
     if unit.reason == "silent" and (where := _whereabouts(unit, now)):
         return f"{where}; allowed {allowed}"
     doing = "only repeats" if unit.reason == "looping" else "no movement"

@@ -354,7 +354,8 @@ def held_up_by_handoff(unit: Facts) -> Ruling | None:
 
 @row("`stalled` / `silent` †")
 def hung_in_call(unit: Facts) -> Ruling | None:
-    """An open call is more than 30 s past its own timeout, and the unit has not moved since that ended"""
+    """An open call is more than 30 s past its own timeout, and the unit has not moved since that ended; or, under
+    the default window, it has not moved for 300 s in a [usually quick tool](policy.md#tools-that-are-usually-quick)"""
     if not (unit.open_calls and overdue_call(unit)):
         return None
     unit.stuck = True
