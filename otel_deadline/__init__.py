@@ -7,6 +7,7 @@ from otel_deadline._runtime.context import bind
 from otel_deadline._runtime.remote import cancel, reconcile, reject, verify
 from otel_deadline._runtime.run import Run, current
 from otel_deadline._runtime.scope import Scope, accept, resume, run
+from otel_deadline._runtime.tool_calls import ToolStep
 from otel_deadline._runtime.verify import Outcome
 from otel_deadline.processor import DeadlineSpanProcessor
 
@@ -20,6 +21,7 @@ __all__ = [
     "RunCancelled",
     "Scope",
     "Step",
+    "ToolStep",
     "accept",
     "bind",
     "cancel",

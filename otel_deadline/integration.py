@@ -10,8 +10,9 @@ The adapters that come with the package use nothing else of the SDK but `otel_de
 """
 
 from otel_deadline._guard import contain
-from otel_deadline._runtime.agent_call import AgentCall, contained
-from otel_deadline._runtime.calls import ModelCall, ToolCall
+from otel_deadline._runtime.agent_call import AgentCall
+from otel_deadline._runtime.agent_work import contained
+from otel_deadline._runtime.calls import ModelCall, StepCall, ToolCall
 from otel_deadline._runtime.causes import Stop, stop_shown_by
 from otel_deadline._runtime.options import Approval, OptionArguments, Options, Route, Tool
 from otel_deadline._runtime.queues import begin_wait, delegate, end_wait, fail_unless_resumable, now
@@ -24,6 +25,7 @@ __all__ = [
     "OptionArguments",
     "Options",
     "Route",
+    "StepCall",
     "Stop",
     "Tool",
     "ToolCall",

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from opentelemetry.trace import TracerProvider
@@ -14,16 +14,18 @@ from opentelemetry.trace import TracerProvider
 from otel_deadline._export import Record
 from otel_deadline._runtime import backend as _backend
 from otel_deadline._runtime import values
-from otel_deadline._runtime.base_run import Handoff
+from otel_deadline._runtime.base_run import BaseRun, Handoff, open_runs
 from otel_deadline._runtime.clock import Cancel, Clock
 from otel_deadline._runtime.run import Run
+from otel_deadline._runtime.stacks import Stacks
 from otel_deadline._runtime.values import Duration
+from otel_deadline._runtime.watcher import Watcher
 from otel_deadline._runtime.writer import release_held
 from otel_deadline.contract.reading import read_receipt
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.ticket import Ticket, read
-from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import Unit, judge
+from otel_deadline.contract.vocabulary import SECOND, WORKER_LOST_AFTER
+from otel_deadline.judge import Queues, Unit, WorkerStatus, judge
 
 __all__ = ["Capture", "capture"]
 
@@ -33,6 +35,7 @@ Subject = Run | Handoff | Ticket | str | None
 class _FakeClock(Clock):
     def __init__(self, start: int) -> None:
         self.time = start
+        self.watcher = Watcher()
         self._timers: dict[object, tuple[int, Callable[[], object]]] = {}
 
     def now(self) -> int:
@@ -65,6 +68,7 @@ class _FakeClock(Clock):
         """Go to the next timer, or to `end` if none comes before."""
         timers = self._timers.copy()
         self.time = max(self.time, min([end, *(at for at, _ in timers.values())]))
+        self.watcher.look()
         for name, (at, callback) in timers.items():
             if at <= self.time and self._timers.pop(name, None) is not None:
                 callback()
@@ -75,6 +79,10 @@ class _Recorder(_backend.Backend):
         super().__init__(provider, secret)
         self.fake = _FakeClock(start)
         self.records: list[Record] = []
+        self.killed: dict[object, int] = {}
+        """When each killed execution died, by its ID."""
+        self._unborn: set[object] = set()
+        """The inline handoffs that killed executions went on to begin."""
         self._made_at: Counter[int] = Counter()
         self._lock = threading.RLock()
 
@@ -83,9 +91,34 @@ class _Recorder(_backend.Backend):
 
     def send(self, record: Record) -> None:
         with self._lock:
+            facts = record.attributes
+            if facts["execution.id"] in self.killed or facts.get("handoff.id") in self._unborn:
+                if facts.get("handoff.inline"):
+                    self._unborn.add(facts["handoff.id"])
+                return
             # While the clock stands still, a nanosecond between receipts keeps them in the order that they were made.
             self.records.append(record._replace(time=record.time + self._made_at[record.time]))
             self._made_at[record.time] += 1
+
+
+class _Surroundings:
+    """What the stage would know besides an operation's receipts. A killed execution's ID stands for its worker's."""
+
+    def __init__(self, operations: dict[str, list[Receipt]], killed: dict[object, int], now: int) -> None:
+        self._operations = operations
+        self._killed = killed
+        self._now = now
+
+    @cached_property
+    def _queues(self) -> Queues:
+        return Queues(self._operations.values())
+
+    def worker(self, worker_id: str) -> WorkerStatus | None:
+        died = self._killed.get(worker_id)
+        return WorkerStatus(lost_since=died) if died is not None and self._now > died + WORKER_LOST_AFTER else None
+
+    def queue_moved_at(self, handoff_id: str, task: str, delegated_at: int) -> int | None:
+        return self._queues.moved_at(task, delegated_at)
 
 
 class Capture:
@@ -95,6 +128,8 @@ class Capture:
         self._recorder = recorder
         self._clock = recorder.fake
         self._start = recorder.fake.time
+        self._validated: dict[int, tuple[str, Receipt]] = {}
+        """By their place among the records."""
 
     @property
     def now(self) -> datetime:
@@ -114,15 +149,30 @@ class Capture:
             self._clock.move_towards(end)
             await asyncio.sleep(0)
 
+    def kill(self, run: Run) -> None:
+        """Act as if the process of `run` had been killed: its heartbeats stop, and nothing more of it is written.
+
+        That takes in the runs that it is inline in, and their other inline handoffs. The code itself goes on.
+        """
+        release_held(self._recorder)
+        for each in filter(None, (ref() for ref in open_runs.valuerefs())):
+            if _outermost(each) is _outermost(run):
+                self._recorder.killed.setdefault(each._writer._identity["execution.id"], self._clock.time)
+                each._calls.close()
+
     def _end(self, seconds: Duration) -> int:
         return self._clock.time + (values.duration("seconds", seconds) or 0)
 
     @property
     def receipts(self) -> list[dict[str, Any]]:
-        """Each has its `event`, its `time` in seconds since the capture began, and its attributes, unprefixed."""
+        """Each has its `event`, its `time` in seconds since the capture began, and its attributes, unprefixed.
+
+        Reports of a silence outside any call are left out, since they only say where the test moved the clock.
+        """
         return [
             {"event": record.event, "time": round((record.time - self._start) / SECOND, 3), **record.attributes}
             for record, _, _ in self._read()
+            if record.event != "call" or "call.kind" in record.attributes
         ]
 
     @property
@@ -139,7 +189,7 @@ class Capture:
 
         Args:
             subject: Its run, handoff, ticket or task's name. By default the run of the only operation.
-            after: Judge it as if this much time had passed with no further receipt.
+            after: Judge it as if this much time had passed in silence, but for the reports of what it is in.
 
         Raises:
             LookupError: No unit matches, or several do.
@@ -158,25 +208,43 @@ class Capture:
         return found[0]
 
     def units(self, *, after: Duration = 0) -> list[Unit]:
-        """Every run and handoff, judged as if the time `after` had passed with no further receipt."""
+        """Every run and handoff, judged as if the time `after` had passed in silence."""
         return list(self._judge(after).values())
 
     def _judge(self, after: Duration) -> dict[tuple[str, str | None], Unit]:
         operations: dict[str, list[Receipt]] = {}
         now = self._clock.time + (values.duration("after", after) or 0)
-        for _, operation, receipt in self._read():
+        killed, preview, stacks = self._recorder.killed, _Recorder(now, None, ""), Stacks()
+        for run in self._clock.watcher.runs():
+            run.preview(now, stacks, preview)
+        for operation, receipt in [*(each[1:] for each in self._read()), *map(_validate, preview.records)]:
+            if receipt.execution in killed and receipt.event in ("started", "accepted"):
+                receipt = receipt._replace(facts={**receipt.facts, "worker.id": receipt.execution})
             operations.setdefault(operation, []).append(receipt)
             now = max(now, receipt.time)
+        surroundings = _Surroundings(operations, killed, now)
         return {
             (operation, handoff): unit
             for operation, receipts in operations.items()
-            for handoff, unit in judge(receipts, now).units.items()
+            for handoff, unit in judge(receipts, now, surroundings=surroundings).units.items()
         }
 
     def _read(self) -> list[tuple[Record, str, Receipt]]:
         release_held(self._recorder)
         records = self._recorder.records[:]
-        return [(record, *read_receipt(record.event, record.time, record.attributes)) for record in records]
+        for place in range(len(self._validated), len(records)):
+            self._validated[place] = _validate(records[place])
+        return [(record, *self._validated[place]) for place, record in enumerate(records)]
+
+
+def _outermost(run: BaseRun) -> BaseRun:
+    while run._parent:
+        run = run._parent
+    return run
+
+
+def _validate(record: Record) -> tuple[str, Receipt]:
+    return read_receipt(record.event, record.time, record.attributes)
 
 
 @contextmanager

@@ -14,50 +14,29 @@ context throughout, so the context holds the call itself, as a proxy that points
 As it ends, a call works out its stop and gives it to the run's `CallEndings`, which decide the run's own stop.
 """
 
-import functools
-from collections.abc import Callable, Collection, Hashable
-from typing import Self, TypeVar, cast
+from collections.abc import Collection, Hashable
+from typing import Self
 
 from opentelemetry import context as otel
 from opentelemetry.sdk.trace import Span
 
 from otel_deadline._guard import contain
 from otel_deadline._runtime import pauses, scope, values
+from otel_deadline._runtime.agent_spans import AgentSpans
+from otel_deadline._runtime.agent_work import LOOP, AgentWork, contained
 from otel_deadline._runtime.blocks import Step
-from otel_deadline._runtime.calls import CallTracker, ModelCall, ToolCall
-from otel_deadline._runtime.causes import BudgetExhausted, Stop
-from otel_deadline._runtime.context import RUN, Attachment, RunProxy, innermost, still_open
-from otel_deadline._runtime.options import Approval, Options, Route, Tool
+from otel_deadline._runtime.causes import Stop, stop_shown_by
+from otel_deadline._runtime.context import RUN, Attachment, innermost, still_open
+from otel_deadline._runtime.options import Approval, Options, Route
 from otel_deadline._runtime.run import Run, current
-from otel_deadline._runtime.span import CAUSE
 from otel_deadline._runtime.terms import CheckedTerms
-from otel_deadline.contract.vocabulary import FINISHES, STOP_CAUSES
-
-_Hook = TypeVar("_Hook", bound=Callable[..., None])
-_Part = TypeVar("_Part", ToolCall, ModelCall)
-_ANY_TOOL = Tool()
-_FIRST_SPAN = ""
+from otel_deadline._runtime.tool_calls import ANY_TOOL
+from otel_deadline._runtime.tool_results import result_of
+from otel_deadline.contract.digest import digest
+from otel_deadline.contract.vocabulary import FINISHES, PAUSES, STOP_CAUSES
 
 
-def contained(hook: _Hook) -> _Hook:
-    """Decorate `hook`, a plain function that returns nothing, so that its exceptions are logged and not raised.
-
-    `BudgetExhausted` is still raised, because a refusal is meant to reach the agent.
-    """
-
-    @functools.wraps(hook)
-    def guarded(*args: object, **kwargs: object) -> None:
-        try:
-            hook(*args, **kwargs)
-        except BudgetExhausted:
-            raise
-        except Exception as error:
-            contain(f"follow an agent ({hook.__name__})", error)
-
-    return cast(_Hook, guarded)
-
-
-class AgentCall(RunProxy):
+class AgentCall(AgentWork):
     """One call of an agent, which an adapter tells what the framework does.
 
     As a `with` block it makes its run current. Under `async with` it is also interrupted, with `TimeoutError`, when an
@@ -69,16 +48,12 @@ class AgentCall(RunProxy):
         resumes: The `pause_key` of the paused call that this one continues.
     """
 
-    run: Run
-    """The run that it opened or joined, once it has begun."""
     ending: Stop | None = None
     """Set it to say how the agent ended, if it is going to return without an exception."""
     input: object = None
     """Set it, before the call begins, to what the agent was asked. It tells a repeated delegation from a new one."""
     output: object = None
     """Set it to the agent's answer, which is progress for a run that the call has joined."""
-    steps = 0
-    """The model calls so far."""
     limit: int | None = None
     """Set it to the framework's limit on steps."""
     pause_key: Hashable = None
@@ -87,19 +62,16 @@ class AgentCall(RunProxy):
     """Set it if the agent's loop is a task of the framework's, which goes on when the caller leaves."""
     suspended = False
     """Whether it is a stream that has yielded, and waits for its consumer."""
-    ended = False
     _step: Step | None = None
 
     def __init__(self, agent: str, options: Options | None = None, *, resumes: Hashable = None) -> None:
-        self.agent = agent
-        self.options = options or Options()
+        super().__init__(agent, options)
         self.resumes = resumes
-        self._calls = CallTracker()
         self._approvals: dict[str, tuple[str, object]] = {}
         self._routes: dict[str, Route | None] = {}
         self._outermost: AgentCall = self
         self._active_agent = agent
-        self._agent_spans: dict[str, Span] = {}
+        self._agent_spans = AgentSpans()
 
     # Beginning.
 
@@ -128,6 +100,10 @@ class AgentCall(RunProxy):
             self._endings = run._call_endings()
             self._endings.begin(self)
             pauses.close_waits(run, self.resumes or self.pause_key)  # It was answered, or new input has dropped it.
+        self._input_digest = None
+        if self.input is not None and (self._joined or run._parent):
+            self._input_digest = digest(run._key, b"input", (self.agent, self.input))
+            run._progress.report_input(self._input_digest)
         return self
 
     def _open_handoff(self, parent: Run, agent: str) -> Run:
@@ -152,7 +128,7 @@ class AgentCall(RunProxy):
         self.__enter__()
         if self.run.enforce:
             try:
-                self._step = await self.run.step(self.agent).__aenter__()
+                self._step = await self.within_budget().__aenter__()
             except BaseException as refusal:
                 self.__exit__(None, refusal, None)
                 raise
@@ -168,87 +144,7 @@ class AgentCall(RunProxy):
         finally:
             self.__exit__(None, error, None)
 
-    # Working.
-
-    @property
-    def is_open(self) -> bool:
-        """Whether the call has begun, and neither it nor its run has ended."""
-        return not (self.ended or self._fallback is None or self.run._closed)
-
-    @property
-    def out_of_time(self) -> bool:
-        """Whether its run's budget has ended, so that a timeout now is the budget's and not a tool's own."""
-        return self.run._clock.reached(self.run._cutoff)
-
-    @property
-    def _active_run(self) -> Run:
-        """The call's run or, after `hand_over`, the handoff of the agent that is at work."""
-        return cast(Run, self._fallback)
-
-    def begin_model(self, name: str | None = None, *, admit: bool = True, timeout: object = None) -> ModelCall:
-        """Begin a model call, and count it as a step.
-
-        Args:
-            name: The model's name.
-            admit: False if this is no place to raise, or if you have called `admit` already.
-
-        Raises:
-            BudgetExhausted: The run is enforced, and has no time for the call.
-        """
-        if admit:
-            self.admit()
-        self.steps += 1
-        return self._track(ModelCall(self._calls, self._active_run, name))
-
-    def begin_tool(
-        self, name: str, arguments: object = None, *, admit: bool = True, timeout: object = None
-    ) -> ToolCall:
-        """Begin a tool call.
-
-        Args:
-            name: The name under which the tool is registered, and never one that the model made up.
-            arguments: Its arguments, as values or as JSON text.
-            admit: As for `begin_model`.
-
-        Raises:
-            BudgetExhausted: The run is enforced, and has no time for the call.
-        """
-        if admit:
-            self.admit(name)
-        tool = self.options.tools.get(name, _ANY_TOOL)
-        return self._track(ToolCall(self._calls, self._active_run, name, arguments, tool))
-
-    def _track(self, call: _Part) -> _Part:
-        if self.ended:  # A thread or task that the agent left behind.
-            call.discard()
-        return call
-
-    def invalid_call(self, name: object, arguments: object = None, *, registered: bool = False) -> None:
-        """Report a call that no tool takes, because its name is unknown or its arguments are invalid."""
-
-    @property
-    def may_refuse(self) -> bool:
-        """Whether `admit` can raise: the run is enforced, or loops are to be stopped."""
-        return self.run.enforce or self.options.stop_loops
-
-    def admit(self, tool: str | None = None) -> None:
-        """Raise `BudgetExhausted` if an enforced run has no time for `tool` or, with none named, for the model."""
-        if self.run.enforce and self.is_open:
-            needs = self.options.model_needs if tool is None else self.options.tools.get(tool, _ANY_TOOL).needs
-            if needs or self.run.cancelled or not self.run.available:
-                with self.run.step(tool or "model", needs=needs):
-                    pass
-
-    def progress(self, name: str, arguments: object, result: object) -> None:
-        """Report work that is no tool call, such as a graph's node. It never raises.
-
-        Args:
-            name: What did the work. The user's `Tool` of that name applies, if there is one.
-            arguments: What it was given.
-            result: What it returned.
-        """
-        if self.is_open:
-            self._calls.record(self._active_run, name, self.options.tools.get(name, _ANY_TOOL), arguments, result)
+    # Handing over.
 
     @contained
     def hand_over(self, agent: str) -> None:
@@ -259,11 +155,15 @@ class AgentCall(RunProxy):
         if agent != self._active_agent and self.is_open:
             self._calls.stop_polling()
             if (before := self._active_run) is not self.run:
-                self._stamp("natural_finish", [self._active_agent])
+                self._agent_spans.stamp("natural_finish", self._active_agent, ends_call=False)
                 before.stop("natural_finish", condition="handoff")
                 before.close()
+            self.run._progress.report_hand_over(self._active_agent, agent, values.label("agent", agent))
             self._active_agent = agent
-            self._fallback = self.run if agent == self.agent else self._open_handoff(self.run, agent)
+            self._fallback = self.run
+            if agent != self.agent:
+                self._fallback = handoff = self._open_handoff(self.run, agent)
+                handoff._was_handed_over = True
 
     # Pausing.
 
@@ -338,10 +238,7 @@ class AgentCall(RunProxy):
 
     def on_span_start(self, span: Span) -> None:
         """Keep the framework's agent spans: the first span of the call, and any that is named after an agent."""
-        if not self._agent_spans:
-            self._agent_spans[_FIRST_SPAN] = span
-        elif span.name.removeprefix("invoke_agent ") == self._active_agent:
-            self._agent_spans[self._active_agent] = span
+        self._agent_spans.note(span, self._active_agent)
 
     @contained
     def stamp_ending(self, error: BaseException | None = None) -> None:
@@ -351,14 +248,11 @@ class AgentCall(RunProxy):
             error: The exception that is ending the call, if any.
         """
         stop = self.run._stated_stop(error) or self._stop_for(error)
-        self._stamp(stop.cause, [_FIRST_SPAN, self._active_agent])
-
-    def _stamp(self, cause: str, names: list[str]) -> None:
-        for name in names:
-            if (span := self._agent_spans.get(name)) and span.is_recording():
-                span.set_attribute(CAUSE, cause)
+        self._agent_spans.stamp(stop.cause, self._active_agent, ends_call=True)
 
     def _stop_for(self, error: BaseException | None) -> Stop:
+        if self._stopped_loop:  # The framework may have wrapped the refusal, or turned it into an answer.
+            return Stop("cancelled", LOOP, self.steps, self.limit)
         try:
             if stop := self.explain(error):
                 values.choice("cause", stop.cause, STOP_CAUSES)
@@ -370,7 +264,7 @@ class AgentCall(RunProxy):
             if stop.cause == "step_limit":  # It may be a sub-agent's limit, so this call's counts do not apply.
                 return stop
             if error and stop.cause in ("error", "timeout") and self.is_tool_error(error):
-                stop = stop if stop.cause == "timeout" and self.out_of_time else Stop("tool_error")
+                stop = stop if stop.cause == "timeout" and self.out_of_time else Stop("tool_error", error=stop.error)
         steps = self.steps if stop.steps is None else stop.steps
         limit = self.limit if stop.limit is None else stop.limit
         if stop.cause == "step_limit" and steps != limit:  # The framework has counted other calls' steps too.
@@ -388,14 +282,18 @@ class AgentCall(RunProxy):
         stop = Stop("error")
         try:
             found = self._stop_for(error)
-            stop = found._replace(condition=values.label("condition", found.condition))
-            self._stamp((self.run._stated_stop(error) or stop).cause, [_FIRST_SPAN, self._active_agent])
+            stop = found._replace(
+                condition=values.label("condition", found.condition), error=values.label("error", found.error)
+            )
+            if error is not None and stop.error is None and stop.cause not in (*FINISHES, *PAUSES):
+                stop = stop._replace(error=stop_shown_by(error).error)
+            self._agent_spans.stamp((self.run._stated_stop(error) or stop).cause, self._active_agent, ends_call=True)
             if self.is_open:
                 self._record_ending(stop)
         except Exception as fault:
             contain("end an agent's call", fault)
         finally:
-            self.ended, self._agent_spans = True, {}
+            self.ended, self._agent_spans = True, AgentSpans()
             self._calls.discard_open()
             if (handoff := self._active_run) is not self.run:
                 handoff._stop = handoff._stated_stop(error) or stop
@@ -410,5 +308,8 @@ class AgentCall(RunProxy):
         self._calls.stop_polling(TimeoutError() if stop.cause == "timeout" else None)
         if stop.cause == "approval_required":
             self._pause_runs(stop)
-        elif self._joined and stop.cause in FINISHES and self.output is not None:
-            self.run.progress((self.agent, self.output))  # Else a batch of agents that use no tool would seem to hang.
+        elif stop.cause in FINISHES and self.output is not None:
+            if self.run._parent and not self._joined:
+                self.run._progress.report_output(digest(self.run._key, b"output", result_of(ANY_TOOL, self.output)))
+            elif self._joined:  # Else a batch of agents that use no tool would seem to hang.
+                self.run.progress((self.agent, self._input_digest, self.output))

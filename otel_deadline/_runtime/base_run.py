@@ -24,6 +24,7 @@ from otel_deadline._runtime.causes import Stop, stop_shown_by
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.context import ContextEntry, innermost, still_open
 from otel_deadline._runtime.endings import CallEndings
+from otel_deadline._runtime.long_calls import LongCalls
 from otel_deadline._runtime.progress import Progress
 from otel_deadline._runtime.span import FINGERPRINT, RunSpan
 from otel_deadline._runtime.terms import CheckedTerms
@@ -53,6 +54,9 @@ def backend_and_clock(unit: UnitContext) -> tuple[Backend, Clock]:
 
 class BaseRun(ContextEntry):
     """The state of one execution of a unit. `Run`, its only subclass, adds the methods that applications call."""
+
+    _was_handed_over = False
+    """Whether it is the work of an agent that another handed over to. Its parent counts the hand-overs themselves."""
 
     def __init__(
         self,
@@ -97,7 +101,10 @@ class BaseRun(ContextEntry):
         own = self._span.span_context
         trace_id = own.trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
         self._writer: Writer = Writer(backend, clock, unit, trace_id, own.span_id)
-        self._progress = Progress(self._writer, opening.time, unit.stall_after, fresh)
+        self._progress: Progress = Progress(
+            self._writer, unit, opening.time, fresh, self._parent._progress if self._parent else None
+        )
+        self._calls: LongCalls = LongCalls(self, self._writer, unit, own.span_id, self._progress)
         self._opening_id = span_id = self._writer.open(opening)
         self._unit = unit if unit.origin else unit.created_by(trace_id, span_id)
         open_runs[unit.operation, unit.handoff] = self
@@ -108,6 +115,8 @@ class BaseRun(ContextEntry):
 
     def _delegate(self, terms: CheckedTerms, more: Attributes, parent: UnitContext | None = None) -> UnitContext:
         parent = parent or self._unit
+        if not more.get("handoff.inline"):
+            self._progress.has_remote_handoffs = True
         unit, facts = terms.start_at(self._clock.now(), parent, new_id(8))
         span_id = self._writer.write(
             "delegated", {"handoff.id": unit.handoff, "handoff.parent_id": parent.handoff, **facts, **more}
@@ -122,8 +131,11 @@ class BaseRun(ContextEntry):
         total: float | None = None,
     ) -> bool:
         if fingerprint:
-            self._span.stamp = {**self._span.stamp, FINGERPRINT: fingerprint}
+            self._stamp_fingerprint(fingerprint)
         return self._progress.report(fingerprint, estimate, done, total)
+
+    def _stamp_fingerprint(self, fingerprint: str) -> None:
+        self._span.stamp = {**self._span.stamp, FINGERPRINT: fingerprint}
 
     def _wait_facts(
         self,
@@ -140,6 +152,18 @@ class BaseRun(ContextEntry):
             "wait.until": values.rfc3339(values.due("until", until, self._clock.now())),
             "wait.resume_ref": None if resume_ref is None else digest(self._key, b"resume", resume_ref),
         }
+
+    def _open_wait(self, facts: Attributes) -> str:
+        """Write `waiting`, and return the wait's ID."""
+        wait_id, until = new_id(8), facts["wait.until"]
+        self._writer.write("waiting", {"wait.id": wait_id, **facts})
+        runs_out = datetime.fromisoformat(str(until)) if until and facts["wait.kind"] == "dependency" else None
+        self._progress.open_wait(wait_id, values.instant("until", runs_out))
+        return wait_id
+
+    def _close_wait(self, wait_id: str) -> None:
+        self._progress.close_wait(wait_id)
+        self._writer.write("resumed", {"wait.id": wait_id})
 
     def _call_endings(self) -> CallEndings:
         """Call with the lock held."""
@@ -194,6 +218,7 @@ class BaseRun(ContextEntry):
             if not (self._parent or still_attached):
                 self._fallback = None  # A task that outlives this run must not join the run around it.
             self._closed, self._generator = True, None
+            self._calls.close()
         if open_runs.get((unit.operation, unit.handoff)) is self:
             open_runs.pop((unit.operation, unit.handoff), None)
         shown = self._shown_by(error)
@@ -223,6 +248,10 @@ class BaseRun(ContextEntry):
         if self._parent and stop.cause not in PAUSES:
             self._parent._handoffs.pop(cast(str, unit.handoff), None)
         if not writer.inherited:
+            self._progress.close(
+                is_judged=stop.cause not in PAUSES and not self._was_handed_over,
+                inside_tool=bool(self._parent and self._parent._calls.in_tool()),
+            )
             self._span.end(stop, error)
 
     def _stated_stop(self, error: BaseException | None) -> Stop | None:

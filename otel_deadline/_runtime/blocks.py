@@ -11,8 +11,8 @@ from otel_deadline._runtime.base_run import BaseRun
 from otel_deadline._runtime.cancel_timer import CancelTimer
 from otel_deadline._runtime.causes import BudgetExhausted, RunCancelled
 from otel_deadline._runtime.generators import EnclosingGenerator
+from otel_deadline._runtime.long_calls import OpenCall
 from otel_deadline._runtime.values import Attributes, after, earliest
-from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.vocabulary import SECOND
 
 _innermost: ContextVar["Step | None"] = ContextVar("otel_deadline.step", default=None)
@@ -37,6 +37,10 @@ class Block:
 
 class Step(Block):
     """One call's share of the budget. Made by `Run.step`; its time starts when it is entered."""
+
+    _kind: str | None = "step"
+    """How it is reported if it lasts long. None for an adapter's own step, which is not."""
+    _call: OpenCall | None = None
 
     def __init__(
         self,
@@ -71,6 +75,11 @@ class Step(Block):
         """Seconds until the step's time ends; infinite if it has no limit."""
         return math.inf if self._ends is None else max(self._ends - self._run._clock.now(), 0) / SECOND
 
+    def streamed(self) -> None:
+        """Say that a token, or another piece of the result, came. A step is not stalled while they keep coming."""
+        if call := self._call:
+            call.streamed_at = self._run._clock.now()
+
     def __enter__(self) -> Self:
         if self._open:
             raise RuntimeError(f"step {self.name!r} is already open: call run.step() again for each block")
@@ -87,6 +96,8 @@ class Step(Block):
             length = self._ends - now
             self.timeout = (length - pauses if length > pauses else length) / self._attempts / SECOND
         self._open = True
+        if self._kind:
+            self._call = self._run._calls.begin(self._kind, self.name, self._asked, now)
         return self
 
     def _limit(self) -> int | None:
@@ -116,6 +127,12 @@ class Step(Block):
         if _innermost.get() is self:
             with suppress(ValueError):  # Left from another context. `open_step` skips closed steps.
                 _innermost.reset(self._token)
+        if call := self._call:
+            self._call = None
+            self._end_call(call, error)
+
+    def _end_call(self, call: OpenCall, error: BaseException | None) -> None:
+        self._run._calls.end(call, "finished" if error is None else "failed")
 
     async def __aenter__(self) -> Self:
         self.__enter__()
@@ -128,12 +145,23 @@ class Step(Block):
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._leave(error)
         timer, self._cancel_timer = self._cancel_timer, None
+        interruption = None
         if timer:
             self._run._on_cancel.discard(timer.interrupt)
-            if interruption := timer.close(error):
-                raise interruption from error
+            interruption = timer.close(error)
+        self._leave(interruption or error)
+        if interruption:
+            raise interruption from error
+
+
+class BudgetStep(Step):
+    """Holds an adapter's agent call to the budget. It is no call of the application's, so it is never reported."""
+
+    _kind = None
+
+    def __init__(self, run: BaseRun, name: str | None, needs: int = 0) -> None:
+        super().__init__(run, name, timeout=None, needs=needs, margin=None, attempts=1, backoff=0, enforce=run._enforce)
 
 
 def open_step(run: BaseRun) -> Step | None:
@@ -153,14 +181,11 @@ class WaitBlock(Block):
         self._ids: list[str] = []
 
     def __enter__(self) -> Self:
-        self._ids.append(wait_id := new_id(8))
-        self._run._writer.write("waiting", {"wait.id": wait_id, **self._facts})
-        self._run._progress.waits(+1)
+        self._ids.append(self._run._open_wait(self._facts))
         return self
 
     def _leave(self, error: BaseException | None) -> None:
-        self._run._progress.waits(-1)
-        self._run._writer.write("resumed", {"wait.id": self._ids.pop()})
+        self._run._close_wait(self._ids.pop())
         if error is not None:
             self._run._interrupted_wait = self._run._clock.now(), self._facts
 

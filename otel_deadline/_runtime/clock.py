@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from otel_deadline._runtime.watcher import ThreadWatcher, Watcher
 from otel_deadline.contract.vocabulary import SECOND
 
 Cancel = Callable[[], object]
@@ -12,6 +13,8 @@ Cancel = Callable[[], object]
 
 class Clock:
     """Unix nanoseconds that advance monotonically: the wall clock is read once, so a step of it moves no budget."""
+
+    watcher: Watcher = ThreadWatcher()
 
     def __init__(self) -> None:
         # A thread switch between the two readings makes the offset too small, so take the larger of two tries.

@@ -21,7 +21,6 @@ from otel_deadline._runtime import values
 from otel_deadline._runtime.causes import Stop
 from otel_deadline._runtime.options import Approval, Route
 from otel_deadline._runtime.run import Run
-from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.ticket import Ticket
 
 _REMEMBERED = 10_000
@@ -62,15 +61,14 @@ def open_waits(run: Run, key: Hashable, stop: Stop, approvals: list[tuple[Approv
             else:
                 resume_ref = approval.id if route.resume_ref is None else route.resume_ref
                 facts = run._wait_facts("approval", approval.name, route.until, route.owner, resume_ref)
-            waits.append(wait := new_id(8))
-            run._writer.write("waiting", {"wait.id": wait, **facts})
+            waits.append(run._open_wait(facts))
 
 
 def close_waits(run: Run, key: Hashable) -> None:
     """Call with the run's lock held."""
     if paused := run._call_endings().pauses.pop(key, None):
         for wait in paused[1]:
-            run._writer.write("resumed", {"wait.id": wait})
+            run._close_wait(wait)
 
 
 def await_replacement(handoff: Run) -> None:

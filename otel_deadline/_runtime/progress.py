@@ -1,80 +1,317 @@
-"""Tells progress from repetition, and coalesces bursts of either.
+"""Tells progress from repetition, counts the repeats, and coalesces bursts of reports.
 
-A report is new if its fingerprint is not among the run's recent ones. The first report after a quiet interval is
-written at once. Those that follow within the interval are held and merged, so a tight loop costs few receipts.
+A report is new if its fingerprint is not among the run's recent ones. Anything new ends the streak of repeats. Tool
+calls and handoffs add to the streak, and their reports carry its length. Plain progress does neither.
+
+A run also looks into its inline handoffs, whose fingerprints it remembers by task:
+
+| A handoff | For its parent that is |
+|---|---|
+| Reports what the parent has not seen, or passes a check | New. A receipt says so only before or after a repeat |
+| Ends with nothing new, having called tools or had a known input | One repeat, which is counted |
+| Ends with nothing new, having reported only plain progress | One repeat, which only time can show to be a loop |
+| Ends having reported nothing | New, unless it ran inside a tool call, whose result then decides |
+
+Handoffs that overlap count as one. A handoff may take its parent's lock while it holds its own, but never the reverse.
+
+The first report after a quiet interval is written at once. Those that follow within the interval are held and merged,
+so a tight loop costs few receipts. A report that begins or ends a loop is never held.
 """
 
-from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from enum import IntEnum
 
 from otel_deadline._runtime.estimate import Pace
+from otel_deadline._runtime.polling import Turns
+from otel_deadline._runtime.repeats import Recent, Streak, Waits
 from otel_deadline._runtime.values import Attributes
 from otel_deadline._runtime.writer import HOLD_SECONDS, Draft, Writer
 from otel_deadline.contract.reading import LONGEST
-from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.contract.ticket import UnitContext
+from otel_deadline.contract.vocabulary import LOOP_REPEATS, SECOND, goes_only_deeper
 
-RECENT = 1024
-"""How many fingerprints a run remembers, and so the longest cycle that it recognises."""
+
+class Shown(IntEnum):
+    """How much a handoff has shown of its work."""
+
+    NOTHING = 0
+    STATES = 1
+    CALLS = 2
 
 
 class Progress:
-    def __init__(self, writer: Writer, began: int, stall_after: int | None, fresh: bool) -> None:
+    """One run's reports. The methods take the run's lock."""
+
+    has_remote_handoffs = False
+    """Such a handoff may be moving unseen, so time alone cannot show a loop here."""
+    _shown = Shown.NOTHING
+    _has_changed = False
+    _news = 0
+    """How many new things there have been, its handoffs' included."""
+    _has_unreported_news = False
+    _brought_news = False
+    """Whether anything of this handoff's was new to its parent."""
+    _handoff_counted_in = -1
+    """The latest turn in which a handoff added to the streak."""
+    _handoff_repeats = 0
+    _news_at_hand_over = 0
+    _begins_loop = False
+
+    def __init__(self, writer: Writer, unit: UnitContext, began: int, fresh: bool, parent: "Progress | None") -> None:
         self._writer = writer
-        self._recent: OrderedDict[str, None] = OrderedDict()
-        self._interval = min(round(HOLD_SECONDS * SECOND), (stall_after or LONGEST) // 4)
+        self._unit = unit
+        self._interval = min(round(HOLD_SECONDS * SECOND), (unit.stall_after or LONGEST) // 4)
         self._pace = Pace(fresh)
-        self._began = began
-        self._waits = 0
-        self._waiting_since = 0
+        self._began = self.reported_at = self.moved_at = began
+        self._recent = Recent()
+        self._of_others = Recent()
+        """The fingerprints of handoffs, of inputs and of failures."""
+        self._streak = Streak(began, 0, 0)
+        self.turns = Turns(began)
+        self.waits = Waits()
+        self.children: dict[Progress, None] = {}
+        """The inline handoffs that are open."""
+        self._closed = False
+        self._parent = parent
+        if parent:
+            with parent._writer.lock:
+                parent.children[self] = None
+                parent.moved_at = began
+                parent.turns.enter(self, began, is_agent=True)
+                self._parent_had = parent._news, parent._handoff_repeats
+
+    # The run's own reports. Each returns whether it was new.
 
     def report(self, fingerprint: str | None, estimate: float | None, done: float | None, total: float | None) -> bool:
-        writer = self._writer
-        with writer.lock:
-            now = writer.clock.now()
-            changed = fingerprint is not None and self._is_new(fingerprint)
-            worked = (self._waiting_since if self._waits else now) - self._began
+        """Plain progress."""
+        with self._writer.lock:
+            now = self._writer.clock.now()
+            worked = now - self._began - self.waits.spent(now)
             if done is None:
                 self._pace.begins_after = worked
             else:
                 observed = self._pace.work_left(worked, done, total)
                 estimate = observed if estimate is None else estimate
             facts: Attributes = {
-                "progress.changed": changed,
+                "progress.changed": False,
                 "progress.fingerprint": fingerprint,
                 "estimate": None if estimate is None else min(LONGEST, estimate) / SECOND,
             }
-            drafts = _merged(writer.held, Draft("progress", now, facts))
-            if now < writer.quiet_from:
-                writer.hold(drafts)
-            else:
-                writer.quiet_from, writer.held = now + self._interval, drafts
-                writer.release()
-            return changed
+            if fingerprint is None:
+                self._write(now, facts)
+                return False
+            self._shown = self._shown or Shown.STATES
+            if self._recent.see(fingerprint, self.turns.number) is not None:
+                self._note_repeat(now)
+                self._write(now, facts)
+                return False
+            self._advance(now, facts)
+            self._tell_ancestors(fingerprint if done is None else None)  # Every handoff counts from 1 again.
+            return True
 
-    def waits(self, change: int) -> None:
-        """Count a wait that opens (+1) or closes (-1). Time spent waiting is left out of the rate of work."""
+    def report_call(
+        self,
+        fingerprint: str,
+        name: str | None,
+        *,
+        failure: str | None = None,
+        began_in: int | None = None,
+        is_node: bool = False,
+    ) -> bool:
+        """A call has ended. `failure` is a fingerprint of how it failed, and `began_in` the turn in which it began."""
+        with self._writer.lock:
+            now, turns = self._writer.clock.now(), self.turns
+            turns.end(now)
+            self._pace.begins_after = now - self._began - self.waits.spent(now)
+            self._shown = Shown.CALLS
+            before = self._recent.see(fingerprint, turns.number)
+            if failure is not None:
+                failed_before = self._of_others.see(failure, turns.number)
+                if before is None and self._streak.count and not self._has_unreported_news:
+                    before = failed_before
+            facts: Attributes = {"progress.changed": False, "progress.fingerprint": fingerprint, "progress.repeats": 0}
+            if before is None:
+                self._advance(now, facts)
+                self._tell_ancestors(fingerprint)
+                return True
+            self._note_repeat(now)
+            streak = self._streak
+            if is_node and name not in streak.nodes:  # A later node of this lap may still bring something new.
+                streak.nodes.add(name or "")
+            elif began_in is not None and self._handoff_counted_in > began_in and streak.count:
+                streak.rename_last(name)  # A sub-agent inside this tool has been counted already.
+            else:
+                self._count(now, name, before)
+            self._write_repeat(now, facts)
+            return False
+
+    def report_input(self, fingerprint: str) -> None:
+        """What an agent call was asked. A new question ends the streak, but costs no receipt by itself."""
+        with self._writer.lock:
+            self._shown = Shown.CALLS
+            if self._of_others.see(fingerprint) is None:
+                self._hear_news()
+                self._tell_ancestors(fingerprint)
+
+    def report_output(self, fingerprint: str) -> None:
+        """What a sub-agent answered. Only its parent can tell whether that is new."""
+        self._shown = self._shown or Shown.STATES
+        self._tell_ancestors(fingerprint)
+
+    def report_hand_over(self, giver: str, taker: str, name: str | None) -> None:
+        """One agent gives way to another. That is a repeat if it has happened before, and the giver did nothing new."""
         with self._writer.lock:
             now = self._writer.clock.now()
-            if self._waits:
-                self._began += now - self._waiting_since
-            self._waits += change
-            self._waiting_since = now
+            self.turns.end(now)
+            self._shown = Shown.CALLS
+            before = self._of_others.see((giver, taker, "hand-over"), self.turns.number)
+            had_news, self._news_at_hand_over = self._news > self._news_at_hand_over, self._news
+            if before is not None and not had_news:
+                self._note_repeat(now)
+                self._count(now, name, before)
+                self._write_repeat(now, {"progress.changed": False})
+                self._news_at_hand_over = self._news
 
-    def _is_new(self, fingerprint: str) -> bool:
-        if fingerprint in self._recent:
-            self._recent.move_to_end(fingerprint)
+    def report_passed_check(self) -> None:
+        self._tell_ancestors(None)
+
+    def open_wait(self, wait_id: str, runs_out: int | None) -> None:
+        with self._writer.lock:
+            self.waits.open(wait_id, self._writer.clock.now(), runs_out)
+
+    def close_wait(self, wait_id: str) -> None:
+        with self._writer.lock:
+            now = self._writer.clock.now()
+            self.turns.waited(self.waits.close(wait_id, now), now)
+            self.reported_at = self.moved_at = now
+
+    # Inline handoffs.
+
+    def close(self, *, is_judged: bool, inside_tool: bool) -> None:
+        """The run has ended. `is_judged` is False for a handoff that has only paused, or that handed over."""
+        self._closed = True
+        if (parent := self._parent) is None:
+            return
+        with parent._writer.lock:
+            now = parent._writer.clock.now()
+            parent.children.pop(self, None)
+            parent.turns.leave(self, now)
+            parent.reported_at = parent.moved_at = now
+            parent._shown = max(parent._shown, self._shown)
+            self.turns.end(now)
+            if self.turns.last_paused > 0:
+                parent.turns.pause()
+            if parent._closed or self._brought_news or not is_judged:
+                return
+            if self._shown:
+                if self._parent_had == (parent._news, parent._handoff_repeats):
+                    parent._repeat_handoff(now, self._unit.task, counts=self._shown is Shown.CALLS)
+            elif not inside_tool:
+                self._tell_ancestors(None)
+
+    def _repeat_handoff(self, now: int, task: str, *, counts: bool) -> None:
+        self._handoff_repeats += 1
+        self.turns.end(now)
+        before = self._of_others.see((task,), self.turns.number)
+        self._note_repeat(now)
+        if counts and self._count(now, task, before or 0):
+            self._handoff_counted_in = self.turns.number
+        self._write_repeat(now, {"progress.changed": False})
+
+    def _tell_ancestors(self, fingerprint: str | None) -> None:
+        """Pass on what was new here, as far up as it is new. None is new to all."""
+        key: Hashable = self._unit.task, fingerprint
+        child = self
+        while (parent := child._parent) and not parent._closed:
+            with parent._writer.lock:
+                if fingerprint is not None and parent._of_others.see(key) is not None:
+                    return
+                child._brought_news = True
+                parent._hear_news()
+            child = parent
+
+    def _hear_news(self) -> None:
+        self.moved_at = now = self._writer.clock.now()
+        if self._streak.has_repeats:
+            self._advance(now, {"progress.repeats": 0})
+        else:
+            self._news += 1
+            self._has_unreported_news = True
+
+    # Loops.
+
+    def is_looping(self) -> bool:
+        """Whether the run or one of its open inline handoffs loops, by the rules of `judge.loops`."""
+        now, runs = self._writer.clock.now(), [self]
+        for run in runs:  # Grows as it goes.
+            if run._streak.count >= LOOP_REPEATS or run._loops_by_time(now):
+                return True
+            if not run.children and goes_only_deeper(list(run._idle_chain())):
+                return True
+            runs += run.children.copy()
+        return False
+
+    def _loops_by_time(self, now: int) -> bool:
+        still_for = 0 if self.children or self.waits.any_open(now) else now - self.moved_at
+        return not self.has_remote_handoffs and self._streak.loops_by_time(self._unit, self._began, still_for)
+
+    def _idle_chain(self) -> Iterator[str]:
+        run: Progress | None = self
+        while run and not (run._has_changed or run._closed):
+            yield run._unit.task
+            run = run._parent
+
+    def _advance(self, now: int, facts: Attributes) -> None:
+        ends_loop = self._streak.count >= LOOP_REPEATS
+        self._streak = Streak(now, self.waits.spent(now), self.turns.number)
+        self._news += 1
+        self._has_changed, self._has_unreported_news, self.moved_at = True, False, now
+        facts["progress.changed"] = True
+        self._write(now, facts, at_once=ends_loop)
+
+    def _note_repeat(self, now: int) -> None:
+        if self._has_unreported_news:  # Else the judge would time the repeats from the run's own last change.
+            self._advance(now, {"progress.repeats": 0})
+        self._streak.has_repeats = True
+        if not self.waits.any_open(now):
+            self._streak.time_repeat(now, self.waits.spent(now))
+
+    def _count(self, now: int, name: str | None, last_seen: int) -> bool:
+        """Add a repeat to the streak unless it is polling: in a wait, or after a pause since it was last seen."""
+        paused = self.turns.last_paused
+        if self.waits.any_open(now) or (paused > last_seen and paused >= self._streak.turn):
             return False
-        self._recent[fingerprint] = None
-        if len(self._recent) > RECENT:
-            self._recent.popitem(last=False)
+        self._streak.add(name)
+        self._begins_loop = self._streak.count == LOOP_REPEATS
         return True
+
+    # Receipts.
+
+    def _write_repeat(self, now: int, facts: Attributes) -> None:
+        facts["progress.repeats"], facts["progress.tool"] = self._streak.count, self._streak.name
+        at_once, self._begins_loop = self._begins_loop, False
+        self._write(now, facts, at_once=at_once)
+
+    def _write(self, now: int, facts: Attributes, *, at_once: bool = False) -> None:
+        writer, self.reported_at = self._writer, now
+        drafts = _merged(writer.held, Draft("progress", now, facts))
+        if now < writer.quiet_from and not at_once:
+            writer.hold(drafts)
+        else:
+            writer.quiet_from, writer.held = now + self._interval, drafts
+            writer.release()
 
 
 def _merged(held: list[Draft], latest: Draft) -> list[Draft]:
-    """Keep what a verdict can turn on: the last change, the last estimate and the last report, each at its own time."""
-    kept = [latest]
+    """Keep what a verdict can turn on: the last report, count, change and estimate, each at its own time."""
+    kept, facts = [latest], latest.facts
+    has_change = facts["progress.changed"]
+    has_count, has_estimate = "progress.repeats" in facts, facts.get("estimate") is not None
     for draft in reversed(held):
-        if (draft.facts["progress.changed"] and not any(later.facts["progress.changed"] for later in kept)) or (
-            draft.facts["estimate"] is not None and all(later.facts["estimate"] is None for later in kept)
-        ):
+        facts = draft.facts
+        changed, counted = facts["progress.changed"], "progress.repeats" in facts
+        estimated = facts.get("estimate") is not None
+        if (not has_change and (changed or (counted and not has_count))) or (estimated and not has_estimate):
             kept.insert(0, draft)
+            has_change, has_count, has_estimate = has_change or changed, has_count or counted, has_estimate or estimated
     return kept

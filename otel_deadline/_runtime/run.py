@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from otel_deadline._runtime import values
 from otel_deadline._runtime.base_run import BaseRun, Handoff
@@ -12,14 +12,15 @@ from otel_deadline._runtime.blocks import Effect, Step, WaitBlock, open_step
 from otel_deadline._runtime.causes import Stop
 from otel_deadline._runtime.context import Attachment, innermost, still_open
 from otel_deadline._runtime.terms import CheckedTerms, TermArguments
+from otel_deadline._runtime.tool_calls import ToolStep
 from otel_deadline._runtime.values import Duration
 from otel_deadline._runtime.verify import AsyncCheck, Check, Pending, run_check
-from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.ticket import Carrier, Ticket, read
 from otel_deadline.contract.vocabulary import SECOND, STOP_CAUSES
 
 _NOTHING: Any = object()
+_Step = TypeVar("_Step", bound=Step)
 
 
 class Run(BaseRun):
@@ -81,7 +82,7 @@ class Run(BaseRun):
     @property
     def looping(self) -> bool:
         """Whether the run is going round in circles, by the same rules as the verdict `stalled` / `looping`."""
-        return False
+        return self._progress.is_looping()
 
     def _until(self, at: int | None) -> float:
         return math.inf if at is None else max(at - self._clock.now(), 0) / SECOND
@@ -101,7 +102,7 @@ class Run(BaseRun):
 
         Args:
             name: Names the step in errors, and in the stop if it is refused.
-            timeout: The most that it may take. It gets less if less is available.
+            timeout: The most that it may take. It gets less if less is available. Within it, the run is not stalled.
             needs: Refuse the step if less time than this is available.
             attempts: How many tries the client makes by itself. `step.timeout` is the time for one of them.
             backoff: The client's pause between two tries.
@@ -113,9 +114,50 @@ class Run(BaseRun):
             BudgetExhausted: On entry, if it cannot fit. It is a `RunCancelled` if the run was cancelled.
             TimeoutError: From `async with`, if its time ran out.
         """
+        return self._step(Step, name, timeout, needs, attempts, backoff, margin, enforce)
+
+    def tool(
+        self,
+        name: str,
+        arguments: object = None,
+        *,
+        timeout: Duration | None = None,
+        needs: Duration | None = None,
+        attempts: int = 1,
+        backoff: Duration = 0,
+        margin: Duration | None = None,
+        enforce: bool | None = None,
+    ) -> ToolStep:
+        """A step whose arguments and result are progress, so that a loop shows within a few calls.
+
+        Set `result` on the block. An exception counts as the result, and goes on to the caller.
+
+        Args:
+            name: The tool's name. It leaves the process, so never pass one that a model made up.
+            arguments: Any value. Only a keyed digest of it and of the result leaves the process.
+            timeout, needs, attempts, backoff, margin, enforce: As for `step`.
+
+        Raises:
+            TypeError, ValueError, BudgetExhausted, TimeoutError: As for `step`.
+        """
+        step = self._step(ToolStep, name, timeout, needs, attempts, backoff, margin, enforce)
+        step._arguments = arguments
+        return step
+
+    def _step(
+        self,
+        kind: type[_Step],
+        name: str,
+        timeout: Duration | None,
+        needs: Duration | None,
+        attempts: int,
+        backoff: Duration,
+        margin: Duration | None,
+        enforce: bool | None,
+    ) -> _Step:
         if not values.count("attempts", attempts):
             raise ValueError("attempts must be at least 1")
-        return Step(
+        return kind(
             self,
             values.label("name", name),
             timeout=values.duration("timeout", timeout),
@@ -235,7 +277,7 @@ class Run(BaseRun):
             TypeError, ValueError: An argument is of the wrong type, or out of range.
         """
         facts = self._wait_facts("approval", name, until, owner, resume_ref)
-        self._writer.write("waiting", {"wait.id": new_id(8), **facts})
+        self._open_wait(facts)
         self.stop("approval_required")
         return self.ticket
 
@@ -301,7 +343,7 @@ class Run(BaseRun):
         Raises:
             TypeError, ValueError: An argument is of the wrong type, or out of range.
         """
-        return run_check(check, source, timeout, self._writer, self._key)
+        return run_check(check, source, timeout, self._writer, self._key, self._progress.report_passed_check)
 
     @contextmanager
     def use(self) -> Iterator["Run"]:

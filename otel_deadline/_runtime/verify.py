@@ -5,6 +5,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple
 
 from otel_deadline._guard import log
@@ -36,12 +37,18 @@ _SOURCES = ATTRIBUTES["outcome.source"].choices
 
 
 def run_check(
-    check: Any, source: str | None, timeout: Duration | None, writer: Writer | None, key: bytes
+    check: Any,
+    source: str | None,
+    timeout: Duration | None,
+    writer: Writer | None,
+    key: bytes,
+    passed: Callable[[], None] | None = None,
 ) -> bool | Pending | None:
     source = choice("source", getattr(check, "source", "validator") if source is None else source, _SOURCES)
     limit = None if timeout is None else seconds(duration("timeout", timeout))
     if not (callable(check) or isinstance(check, bool | Outcome) or inspect.isawaitable(check)):
         raise TypeError(f"check must be a function, an awaitable or a boolean, not {type(check).__name__}")
+    record = partial(_record, source=source, writer=writer, key=key, passed=passed)
     try:
         result = check
         if callable(check):
@@ -50,8 +57,8 @@ def run_check(
             else:
                 result = check() if limit is None else _within(limit, check)
         if type(result) is not bool and inspect.isawaitable(result):
-            return _record_later(result, limit, source, writer, key)
-        return _record(result, source, writer, key)
+            return _record_later(result, limit, record)
+        return record(result)
     except Exception as error:
         _inconclusive(error)
         return None
@@ -63,17 +70,17 @@ async def _called(check: Callable[[], Awaitable[object]]) -> object:
 
 
 async def _record_later(
-    result: Awaitable[object], limit: float | None, source: str, writer: Writer | None, key: bytes
+    result: Awaitable[object], limit: float | None, record: Callable[[object], bool]
 ) -> bool | None:
     try:
         async with asyncio.timeout(limit):
-            return _record(await result, source, writer, key)
+            return record(await result)
     except Exception as error:
         _inconclusive(error)
         return None
 
 
-def _record(result: object, source: str, writer: Writer | None, key: bytes) -> bool:
+def _record(result: object, source: str, writer: Writer | None, key: bytes, passed: Callable[[], None] | None) -> bool:
     verified = bool(result)
     facts: Attributes = {"outcome.verified": verified, "outcome.source": source}
     if writer is not None:
@@ -83,6 +90,8 @@ def _record(result: object, source: str, writer: Writer | None, key: bytes) -> b
                 facts["outcome.evidence"] = digest(key, b"evidence", result.evidence)
         writer.write("outcome_checked", facts)
         writer.verified = verified
+        if verified and passed:
+            passed()
     return verified
 
 

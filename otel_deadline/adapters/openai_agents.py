@@ -90,7 +90,7 @@ def _run_streamed(options: Options, method: Any, runner: Any, args: tuple[Any, .
 async def _within_budget(call: Call, loop: "asyncio.Task[None]") -> None:
     """Await the SDK's loop inside a step. `stream_events` raises that step's `TimeoutError`, but hides a cancel."""
     spent = call.run.cancelled or not call.run.available  # Then the loop is refused its first model call.
-    async with nullcontext() if spent else call.run.step(call.agent):
+    async with nullcontext() if spent else call.within_budget():
         await loop
 
 

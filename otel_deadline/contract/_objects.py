@@ -70,6 +70,32 @@ def simplify(value: Any, hash_of: Callable[[object], bytes]) -> object:
     return [kind.__qualname__, _pickled_state(value) if _is_safe_to_pickle(kind) else _stored_state(value)]
 
 
+def fields_of(value: Any) -> dict[Any, Any] | None:
+    """The stored fields of a dict, a dataclass or a pydantic model, by name. None for any other object."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        return dict(dict.items(value))
+    if _owner(kind, "__class__") is not object:
+        return None
+    if _owner(kind, "__dataclass_fields__"):
+        fields: Any = _declared_fields(value)
+        names = (field.name for field in dataclasses.fields(kind) if field.compare)
+        return None if fields is None else dict(zip(names, fields, strict=True))
+    return _declared_fields(value) if _owner(kind, "__pydantic_fields__") else None  # type: ignore[return-value]
+
+
+def content_of(value: Any) -> object:
+    """What `simplify` reads in an object, or the object itself if it is unreadable, or is bytes or a set."""
+
+    def refuse(part: object) -> bytes:
+        raise Unreadable
+
+    try:
+        return simplify(value, refuse)
+    except Exception:
+        return value
+
+
 def _owner(kind: type, name: str) -> type | None:
     """The class that gives `kind` this attribute."""
     return next((base for base in kind.__mro__ if name in vars(base)), None)

@@ -20,7 +20,9 @@ import sys
 from itertools import chain
 from typing import Any
 
-from otel_deadline.contract._objects import Unreadable, simplify
+from otel_deadline.contract._objects import Unreadable, content_of, fields_of, simplify
+
+__all__ = ["content_of", "digest", "fields_of"]
 
 _DEEPEST = 200
 """A value with more levels than this is unreadable."""

@@ -28,6 +28,9 @@ STOP_CAUSES: Final = (*FAILURES, *PAUSES, *LIMITS, *FINISHES)
 LOOP_REPEATS: Final = 6
 """So many calls in a row that bring nothing new are a loop."""
 
+FEWEST_REPEATS: Final = 3
+"""To be a loop by time. One or two repeats beside a long silence say more of the silence."""
+
 HEARTBEAT: Final = "otel_deadline.heartbeat"
 """The name of the span by which a process says that it is alive. It is no receipt, and has no sequence number.
 
@@ -41,6 +44,15 @@ WORKER_LOST_AFTER: Final = 35 * SECOND
 def goes_only_deeper(tasks: Sequence[str]) -> bool:
     """Whether a chain of open handoffs, none of which has reported anything new, repeats its tasks like a loop."""
     return len(tasks) - len(set(tasks)) >= LOOP_REPEATS
+
+
+def default_repeat_window(began: int, deadline: int, since: int) -> int:
+    """How long a unit that states no `stall_after` may only repeat itself, after something new at `since`.
+
+    The default shrinks so that a loop shows before the deadline: to half of the time that was left, but to no less
+    than a quarter of all that the unit was allowed.
+    """
+    return min(DEFAULT_TERMS["stall_after"], max((deadline - since) // 2, (deadline - began) // 4))
 
 
 Kind = Literal["id32", "id16", "count", "flag", "instant", "seconds", "label", "digest", "choice"]

@@ -110,7 +110,11 @@ def _progress(unit: Facts, receipt: Receipt) -> None:
     else:
         unit.repeated = receipt
         if "progress.fingerprint" in receipt.facts or "estimate" not in receipt.facts:
-            unit.last_report = receipt
+            # Plain progress that repeats says nothing of the count, which stands until something is new.
+            last = unit.last_report
+            counted = unit.repeats and last and last.execution == receipt.execution and "progress.repeats" in last.facts
+            if not counted or "progress.repeats" in receipt.facts:
+                unit.last_report = receipt
             unit.repeats.append(receipt.time)
     if "estimate" in receipt.facts:
         _estimate(unit, receipt)

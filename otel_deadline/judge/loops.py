@@ -9,12 +9,10 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from otel_deadline.contract.vocabulary import LOOP_REPEATS, goes_only_deeper
+from otel_deadline.contract.vocabulary import FEWEST_REPEATS, LOOP_REPEATS, default_repeat_window, goes_only_deeper
 
 from .facts import Facts
 
-_FEWEST_REPEATS: Final = 3
-"""To be a loop by time. One or two repeats beside a long silence say more of the silence."""
 _LONGEST_CHAIN: Final = 64
 
 
@@ -30,7 +28,7 @@ def find_loop(unit: Facts) -> Loop | None:
     if (last := unit.last_report) and unit.current and last.time >= unit.current.began.time:
         if (repeats := last.facts.get("progress.repeats", 0)) >= LOOP_REPEATS:
             return Loop("count", repeats)
-        if len(unit.repeats) >= _FEWEST_REPEATS and (loop := _by_time(unit, "progress.repeats" in last.facts)):
+        if len(unit.repeats) >= FEWEST_REPEATS and (loop := _by_time(unit, "progress.repeats" in last.facts)):
             return loop
     if unit.idle_chain and goes_only_deeper(unit.idle_chain):
         return Loop("depth", len(unit.idle_chain))
@@ -38,15 +36,11 @@ def find_loop(unit: Facts) -> Loop | None:
 
 
 def window(unit: Facts, since: int) -> int:
-    """How long it may only repeat itself after something new at `since`.
-
-    The default shrinks so that a loop shows before the deadline: to half of the time that was left, but to no less
-    than a quarter of all that the unit was allowed.
-    """
+    """How long it may only repeat itself after something new at `since`."""
     stall_after: int = unit.terms["stall_after"]
     if "stall_after" not in unit.defaulted or unit.deadline is None or unit.declared is None:
         return stall_after
-    return min(stall_after, max((unit.deadline - since) // 2, (unit.deadline - unit.declared.time) // 4))
+    return default_repeat_window(unit.declared.time, unit.deadline, since)
 
 
 def _by_time(unit: Facts, counted: bool) -> Loop | None:
@@ -63,7 +57,7 @@ def _by_time(unit: Facts, counted: bool) -> Loop | None:
         return bool(before) and time < waits[before - 1][1]
 
     repeats = [time for time in unit.repeats if time > since and not while_waiting(time)]
-    if len(repeats) < _FEWEST_REPEATS:
+    if len(repeats) < FEWEST_REPEATS:
         return None
     waited = sum(max(min(closed, repeats[-1]) - max(opened, since), 0) for opened, closed in waits)
     spent = int(repeats[-1] - since - waited)

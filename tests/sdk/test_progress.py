@@ -118,9 +118,7 @@ def test_digests_agree_between_processes():
     assert len({subprocess.check_output([sys.executable, "-c", code], env=env) for env in seeds}) == 1
 
 
-def test_a_value_that_cannot_be_read_neither_raises_nor_accuses(run, faults):
-    faults.expect("digest a value")
-
+def test_a_value_that_cannot_be_read_neither_raises_nor_accuses(run):
     class Broken:
         def __reduce_ex__(self, protocol):
             raise RuntimeError

@@ -44,3 +44,25 @@ def test_captures_side_by_side_keep_their_own_runs():
 def test_a_receipt_that_the_stage_would_refuse_fails_the_test():
     with pytest.raises(MalformedReceipt), capture(), od.run("export", expect=None) as run:
         run._writer.write("progress", {})
+
+
+def test_a_killed_run_loses_its_worker_and_writes_no_more(seen):
+    with od.run("export", expect=None) as run, od.run("draft", expect=None) as inner, inner.waiting("build"):
+        seen.kill(inner)
+        assert seen.unit(inner, after=30).verdict == "waiting"
+        with od.run("review", expect=None):
+            seen.advance(45)
+    assert [unit.reason for unit in seen.units()] == ["worker_lost"] * 2
+    assert seen.unit(run).verdict == "stalled"
+    assert "stopped" not in seen.events
+
+
+def test_a_queue_that_moves_for_other_operations_makes_no_orphan(seen):
+    jobs = []
+    for _ in range(7):
+        with od.run("request", expect=None) as run:
+            jobs.append(run.delegate("job", expect=None))
+    for job in jobs[:6]:
+        with od.accept(job.ticket):
+            seen.advance(30)
+    assert [seen.verdict(jobs[6], after=after) for after in (0, 100)] == ["pending", "orphaned"]

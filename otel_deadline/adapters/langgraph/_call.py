@@ -13,7 +13,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from otel_deadline import BudgetExhausted
-from otel_deadline.integration import AgentCall, ModelCall, Options, Stop, ToolCall
+from otel_deadline.integration import AgentCall, ModelCall, Options, StepCall, Stop, ToolCall
 
 from ._endings import Endings, known_stop
 from ._messages import content, last_message, last_turn
@@ -30,7 +30,7 @@ class Node(NamedTuple):
     superstep: int
     given: Any
     """Its input, if that is its own and not the shared state. In an agent, always the state."""
-    step: ToolCall | None
+    step: StepCall | None
     """Open while a plain graph's node runs, so that a node that hangs is named."""
 
 
@@ -110,7 +110,8 @@ class GraphCall(AgentCall):
         step = None
         if not self.is_agent:
             policy = getattr(self.graph.nodes.get(name), "timeout", None)
-            step = self.begin_tool(name, timeout=policy and policy.run_timeout)
+            self.admit(name)
+            step = self.begin_step(name, timeout=policy and policy.run_timeout)
         elif self.refused and name == "model":
             self.admit()  # From here the refusal passes no middleware that could catch it again.
         self.nodes[run_id] = Node(name, self.superstep, given if sent or self.is_agent else None, step)

@@ -1,0 +1,217 @@
+"""Reports what a quiet run is in: its long steps, tool calls and model calls, and the function that each is at.
+
+Beginning and ending a call only changes a dict. The watcher looks at the run when a call may have become long:
+
+| It finds | It writes |
+|---|---|
+| A call that has been open for `patience` | `open`, with its name, its own timeout and its function |
+| Tokens since the last report | `streaming`, dated at the last token |
+| Another function than the last report's | `open` again. The more often that changes, the less often it is checked |
+| A silence outside any call, wait or inline handoff | `open` with only a function, and `finished` once it moves |
+
+A call that was reported also reports its end. Each of these receipts is an execution of its own, with sequence 0,
+because the first release of the stage refuses the event and must see no gap.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from otel_deadline._runtime import values
+from otel_deadline._runtime.backend import NOWHERE
+from otel_deadline._runtime.polling import says_it_waits
+from otel_deadline._runtime.progress import Progress
+from otel_deadline._runtime.stacks import Place, Stacks, here
+from otel_deadline._runtime.values import Attributes
+from otel_deadline._runtime.writer import Draft, Writer, new_id
+from otel_deadline.contract.reading import LONGEST
+from otel_deadline.contract.ticket import UnitContext
+from otel_deadline.contract.vocabulary import SECOND
+
+_PATIENCE = 10 * SECOND
+"""Shorter than the judge's grace, so a call is reported before it can be overdue, whatever its timeout."""
+_SHORTEST_PATIENCE = SECOND // 100
+_PATIENCE_OUTSIDE_CALLS = 30 * SECOND
+
+
+class OpenCall:
+    """A step, tool call or model call in progress. With no `kind`, a silence outside any call."""
+
+    turn = 0
+    """The turn in which it began."""
+    agents_before = 0
+    is_work = True
+    """False if the time in it may be a pause, as in a graph's node."""
+    streamed_at = 0
+    id: str | None = None
+    """Set once the watcher means to report it."""
+    reported = False
+    reported_stream = 0
+    function: str | None = None
+    check_function_at = 0
+    checks = changes = 0
+
+    def __init__(self, kind: str | None, name: str | None, timeout: int | None, began: int, place: Place) -> None:
+        self.kind = kind
+        self.name = name
+        self.timeout = timeout
+        self.began = began
+        self.place = place
+
+
+class LongCalls:
+    """The open calls of one run."""
+
+    _silence: OpenCall | None = None
+
+    def __init__(self, run: object, writer: Writer, unit: UnitContext, span_id: int, progress: Progress) -> None:
+        self._run: object = run
+        self._writer = writer
+        self._clock = clock = writer.clock
+        self._unit = unit
+        self._span_id = span_id
+        self._progress = progress
+        self._open: dict[OpenCall, bool] = {}
+        quarter = (unit.stall_after or LONGEST) // 4
+        self._patience = max(min(_PATIENCE, quarter), _SHORTEST_PATIENCE)
+        self._place: Place | None = None
+        """Where the run began. None if its silences are not to be reported."""
+        self._due: float = 0
+        self._is_watched = writer.backend is not NOWHERE
+        if self._is_watched:
+            self._place = here()
+            self._due = progress.reported_at + self._patience
+            clock.watcher.add(self)
+            clock.watcher.wake_within(self._patience)
+
+    # In the run's own threads.
+
+    def begin(self, kind: str, name: str | None, timeout: int | None, now: int, *, is_work: bool = True) -> OpenCall:
+        call, turns = OpenCall(kind, name, timeout, now, here()), self._progress.turns
+        if is_work:
+            call.turn, call.agents_before = turns.number, turns.agents
+            turns.enter(call, now, is_agent=kind == "model")
+        else:
+            call.is_work = False
+        self._open[call] = True
+        if now + self._patience < self._due and self._is_watched:
+            self._due = now + self._patience
+            self._clock.watcher.wake_within(self._patience)
+        return call
+
+    def end(self, call: OpenCall, state: str, *, has_result: bool = False) -> None:
+        """End a call as `finished` or `failed`. `has_result` says that it is a tool call which ran to its end."""
+        now, turns = self._clock.now(), self._progress.turns
+        was_open = self._open.pop(call, False)
+        if call.is_work:
+            turns.leave(call, now)
+        if has_result and call.name:
+            turns.used_tool(call.name, call.began, now, call.agents_before)
+            self._clock.watcher.note_tool(call.name, now - call.began)
+        elif call.kind == "step" and call.name and says_it_waits(call.name):
+            turns.waited(call.began, now)
+        if call.id and was_open:
+            with self._writer.lock:
+                if call.reported and self._is_watched:
+                    if call.streamed_at > call.reported_stream:
+                        self._write(self._report(call, "streaming", call.streamed_at))
+                    self._write(self._report(call, state, now))
+
+    def in_tool(self) -> bool:
+        return any(call.kind == "tool" for call in self._open.copy())
+
+    def close(self) -> None:
+        """Stop reporting. The judge ends a run's calls with the run."""
+        self._is_watched, self._place, self._silence, self._run = False, None, None, None
+        self._clock.watcher.remove(self)
+
+    # For the watcher.
+
+    def time_until_due(self) -> float:
+        return self._due - self._clock.now()
+
+    def forget(self) -> None:
+        self._open.clear()
+        self._place, self._silence, self._due = None, None, math.inf
+
+    def look(self, stacks: Stacks) -> None:
+        now = self._clock.now()
+        self._due = now + self._patience  # Any call that begins from here on is due later.
+        if self._silence and self._silence.began < self._quiet_since():
+            ended, self._silence = self._silence, None
+            if ended.reported:
+                self._write(self._report(ended, "finished", self._quiet_since()))
+        for call, due in self._candidates(now):
+            if due > now:
+                self._due = min(self._due, due)
+                continue
+            if call.kind is None:
+                self._silence = call
+            self._look_at(call, due, now, stacks)
+
+    def preview(self, until: int, stacks: Stacks, backend: Any) -> None:
+        """Write to `backend` what would have been reported by `until` if nothing more happened, and change nothing."""
+        now = self._clock.now()
+        for call, due in self._candidates(now):
+            if due <= until and (until > now or call.streamed_at > call.reported_stream):
+                function = stacks.function_at(call.place, self._run, call.name)
+                state = "streaming" if call.streamed_at > call.reported_stream else "open"
+                if call.kind or function:
+                    draft = self._report(call, state, call.streamed_at if state == "streaming" else max(due, now))
+                    draft.facts["call.function"] = values.label("function", function)
+                    self._write(draft, backend)
+
+    def _quiet_since(self) -> int:
+        return max(self._progress.reported_at, self._progress.turns.idle_since)
+
+    def _candidates(self, now: int) -> Iterator[tuple[OpenCall, int]]:
+        """The open calls or else the silence, each with the time at which it becomes long."""
+        calls, progress = self._open.copy(), self._progress
+        for call in calls:
+            yield call, call.began + self._patience
+        if self._place and not (calls or progress.children or progress.waits.any_open(now)):
+            since, silence = self._quiet_since(), self._silence
+            if silence is None or silence.began < since:
+                silence = OpenCall(None, None, None, since, self._place)
+            yield silence, since + min(_PATIENCE_OUTSIDE_CALLS, max((self._unit.stall_after or LONGEST) // 4, 1))
+
+    def _look_at(self, call: OpenCall, due: int, now: int, stacks: Stacks) -> None:
+        call.id = call.id or new_id(8)  # Before the test below, so that `end` knows to take the lock.
+        streamed_at, has_moved = call.streamed_at, False
+        is_streaming = streamed_at > call.reported_stream
+        if now >= call.check_function_at:
+            function = values.label("function", stacks.function_at(call.place, self._run, call.name))
+            if has_moved := function is not None and function != call.function:
+                call.function, call.changes = function, call.changes + 1
+            call.checks += 1
+            call.check_function_at = now + self._patience * max(min(call.checks, 6), 2 ** min(call.changes - 1, 6))
+        if not (is_streaming or has_moved or (call.kind and not call.reported)):
+            return
+        with self._writer.lock:
+            if self._is_watched and (call in self._open or call is self._silence):
+                at = streamed_at if is_streaming else now if call.reported else due
+                self._write(self._report(call, "streaming" if is_streaming else "open", at))
+                call.reported, call.reported_stream = True, streamed_at
+                if is_streaming:
+                    self._progress.moved_at = max(self._progress.moved_at, streamed_at)
+
+    def _report(self, call: OpenCall, state: str, at: int) -> Draft:
+        is_first_of_tool = call.kind == "tool" and call.name and not call.reported
+        facts: Attributes = {
+            "call.id": call.id or new_id(8),
+            "call.state": state,
+            "call.kind": call.kind,
+            "call.name": call.name,
+            "call.since": values.rfc3339(call.began),
+            "call.timeout": None if call.timeout == LONGEST else values.seconds(call.timeout),
+            "call.function": call.function,
+            "call.longest": values.seconds(self._clock.watcher.longest_call(call.name or ""))
+            if is_first_of_tool
+            else None,
+        }
+        return Draft("call", at, facts)
+
+    def _write(self, draft: Draft, backend: Any = None) -> None:
+        writer = Writer(backend or self._writer.backend, self._clock, self._unit, self._writer.trace_id, self._span_id)
+        writer.held = [draft]
+        writer.release()

@@ -1,0 +1,96 @@
+"""Masks the parts of a result's text that differ from call to call although the answer is the same.
+
+Those are IDs, durations, timestamps, process IDs, ports, object addresses and temporary paths. Other numbers stay, so
+that a counter which rises is progress.
+
+A result may be megabytes long. So every pattern begins with a literal or a digit, which `re` finds quickly, and none
+can go over a long stretch twice. Patterns are matched against the text in lower case.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+
+_MASK = b"\0"
+
+_NUMBERS = re.compile(
+    rb"""\d(?<![a-z0-9.]\d)(?:
+        \d{3}-\d\d-\d\d[t\ _]\d\d[:-]\d\d(?:[:-]\d\d(?:[.,]\d++)?)?z?       # 2030-01-02T03:04:05.678Z
+      | \d{7}[t_-]\d{6}(?!\d)z?                                             # 20300102_030405
+      | \d?:\d\d:\d\d(?:[.,]\d++)?                                          # 3:04:05
+      | \d{11,}+(?:\.\d++)?                                                 # Twelve digits or more
+      | (?:(?<=1)[5-9]|(?<=2)0)\d{8}(?!\d)(?:\.\d++)?                       # Unix seconds, from 2017 to 2036
+      | \d*+(?:[hm]\ ?\d++){0,2}(?:\.\d++)?(?:e-\d++)?\ ?                   # 1.5 s, 2m3s
+        (?:(?:[num]|\xc2\xb5|\xce\xbc)?s(?:ecs?)?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?)(?![a-z0-9])
+    )""",
+    re.VERBOSE,
+)
+_UUID_AFTER_FIRST_GROUP = re.compile(rb"-(?<=[0-9a-f]{8}-)(?:[0-9a-f]{4}-){3}[0-9a-f]{12}")
+_THEN = rb"""[ "'=:#]{1,4}"""
+_TEMPORARY_NAME = rb"(?![a-z_-]*+\d{1,5}(?![\w-]))([\w.-]{8,64})"  # Not a numbered one, such as `page_0007.png`.
+_AFTER_A_WORD = {
+    word: re.compile(re.escape(word) + rest)
+    for word, rest in {
+        b"pid": rb"(?<![a-oq-z]pid)" + _THEN + rb"(\d++)",
+        b"process": rb"(?:[ _]?id)?" + _THEN + rb"(\d{3,}+)(?! of|/)",
+        b"port": rb"(?<![a-z]port)" + _THEN + rb"(\d{4,5})(?!\d)",
+        b"localhost:": rb"(\d{4,5})",
+        b".": rb"(?<=\d\.)\d{1,3}\.\d{1,3}(?::|', )(\d{4,5})",  # The port after an IP address
+        b"0x": rb"([0-9a-f]{6,16})(?![0-9a-f])",
+        b"id": rb"(?:(?<=request.id)|(?<=requestid)|(?<=trace.id)|(?<=correlation.id))" + _THEN + rb"([\w-]{6,64})",
+        b"req_": rb"([a-z0-9]{12,64})",
+        b"tmp": rb"(?<![a-z0-9]tmp)(?:(\w{8}|\.[a-z0-9]{6,10})(?!\w)|/" + _TEMPORARY_NAME + rb")",
+        b"\\temp\\": _TEMPORARY_NAME,
+        b"/var/folders/": rb"[\w+-]{2}/[\w+-]{1,40}/t/" + _TEMPORARY_NAME,
+        b"/pytest-": rb"(\d++)",
+    }.items()
+}
+"""The noise is each pattern's last group."""
+
+_LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
+_SHAPE = bytes(ord("a" if byte in _LETTERS else "0" if byte in _DIGITS else " ") for byte in range(256))
+"""Turns each letter into `a`, each digit into `0` and all else into a space."""
+_DIGIT_BESIDE_LETTER = re.compile(rb"0(?:a|(?<=a0))[a0]*+")
+_HEX = re.compile(rb"[0-9a-fA-F]+")
+_CHANGE_OF_KIND = re.compile(rb"[a-z](?=[A-Z0-9])|[A-Z](?=\d|[A-Z][a-z])|\d(?=\D)")
+_LONGEST_ID = 64
+_CONTENT = re.compile(rb"[^\s\0\"'.+:-]")
+
+
+def mask(text: bytes) -> bytes:
+    """Return UTF-8 text with each piece of noise replaced by the same mark."""
+    pieces, done = [], 0
+    for start, end in sorted(_noise_in(text)):
+        if start > done or not pieces:
+            pieces += text[done:start], _MASK
+        done = max(done, end)
+    return b"".join([*pieces, text[done:]]) if pieces else text
+
+
+def is_only_noise(masked: bytes) -> bool:
+    """Whether text from `mask` was an ID or a time, and nothing more."""
+    return masked.startswith((_MASK, b'"' + _MASK)) and not _CONTENT.search(masked.removesuffix(b"00:00"))
+
+
+def _noise_in(text: bytes) -> Iterator[tuple[int, int]]:
+    lower, shape = text.lower(), text.translate(_SHAPE)
+    has_digits = b"0" in shape
+    for word, pattern in _AFTER_A_WORD.items():
+        if word in lower:
+            for found in pattern.finditer(lower):
+                yield found.span(found.lastindex or 0)
+    if not has_digits:
+        return
+    for found in _NUMBERS.finditer(lower):
+        yield found.span()
+    for found in _UUID_AFTER_FIRST_GROUP.finditer(lower):
+        yield found.start() - 8, found.end()
+    for found in _DIGIT_BESIDE_LETTER.finditer(shape):
+        start, end = shape.rfind(b" ", 0, found.start()) + 1, found.end()
+        if 8 <= end - start <= _LONGEST_ID and _is_random(text[start:end]):
+            yield start, end
+
+
+def _is_random(word: bytes) -> bool:
+    """A random ID keeps changing between digits and letters, or between cases. A name like `invoice2031` does not."""
+    return bool(_HEX.fullmatch(word)) or (len(word) >= 12 and len(_CHANGE_OF_KIND.findall(word)) > 2 + len(word) // 16)
