@@ -134,6 +134,19 @@ class LongCalls:
         self._open.clear()
         self._place, self._silence, self._due = None, None, math.inf
 
+    def was_suspended(self, length: int) -> None:
+        """Report the last `length` nanoseconds as a wait, in which the run could not have moved."""
+        writer, progress = self._writer, self._progress
+        with writer.lock:
+            began = self._clock.now() - length
+            if self._is_watched and self._place and progress.began <= began:
+                writer.release()
+                facts: Attributes = {"wait.id": (wait_id := new_id(8)), "wait.kind": "dependency"}
+                writer.held = [Draft("waiting", began, {**facts, "wait.name": "suspended"})]
+                progress.waits.open(wait_id, began, None)
+                progress.close_wait(wait_id)
+                writer.write("resumed", {"wait.id": wait_id})
+
     def look(self, stacks: Stacks) -> None:
         now = self._clock.now()
         self._due = now + self._patience  # Any call that begins from here on is due later.

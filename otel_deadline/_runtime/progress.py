@@ -62,7 +62,7 @@ class Progress:
         self._unit = unit
         self._interval = min(round(HOLD_SECONDS * SECOND), (unit.stall_after or LONGEST) // 4)
         self._pace = Pace(fresh)
-        self._began = self.reported_at = self.moved_at = began
+        self.began = self.reported_at = self.moved_at = began
         self._recent = Recent()
         self._of_others = Recent()
         """The fingerprints of handoffs, of inputs and of failures."""
@@ -86,7 +86,7 @@ class Progress:
         """Plain progress."""
         with self._writer.lock:
             now = self._writer.clock.now()
-            worked = now - self._began - self.waits.spent(now)
+            worked = now - self.began - self.waits.spent(now)
             if done is None:
                 self._pace.begins_after = worked
             else:
@@ -122,7 +122,7 @@ class Progress:
         with self._writer.lock:
             now, turns = self._writer.clock.now(), self.turns
             turns.end(now)
-            self._pace.begins_after = now - self._began - self.waits.spent(now)
+            self._pace.begins_after = now - self.began - self.waits.spent(now)
             self._shown = Shown.CALLS
             before = self._recent.see(fingerprint, turns.number)
             if failure is not None:
@@ -253,7 +253,7 @@ class Progress:
 
     def _loops_by_time(self, now: int) -> bool:
         still_for = 0 if self.children or self.waits.any_open(now) else now - self.moved_at
-        return not self.has_remote_handoffs and self._streak.loops_by_time(self._unit, self._began, still_for)
+        return not self.has_remote_handoffs and self._streak.loops_by_time(self._unit, self.began, still_for)
 
     def _idle_chain(self) -> Iterator[str]:
         run: Progress | None = self

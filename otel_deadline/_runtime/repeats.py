@@ -101,6 +101,6 @@ class Waits:
 
     def spent(self, now: int) -> int:
         if self._last_end > self._counted_until:
-            self._spent += min(now, self._last_end) - self._counted_until
+            self._spent += max(min(now, self._last_end) - self._counted_until, 0)
         self._counted_until = now
         return self._spent

@@ -141,10 +141,10 @@ class Stacks:
         threads = {}
         for thread in self._innermost_frames:
             for frame in self._stack(thread)[:8]:
-                where = frame.f_globals.get("__name__"), frame.f_code.co_qualname
-                if where == ("anyio._backends._asyncio", "WorkerThread.run"):
+                module = frame.f_globals.get("__name__")
+                if module == "anyio._backends._asyncio" and "future" in frame.f_code.co_varnames:
                     threads[id(frame.f_locals.get("future"))] = thread
-                elif where == ("concurrent.futures.thread", "_WorkItem.run"):
+                elif module == "concurrent.futures.thread" and frame.f_code.co_qualname == "_WorkItem.run":
                     future = getattr(frame.f_locals.get("self"), "future", None)
                     threads[id(future)] = thread
                     for callback in list(getattr(future, "_done_callbacks", ())):  # One holds asyncio's future.

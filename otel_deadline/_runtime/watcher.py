@@ -2,6 +2,8 @@
 
 Each run says when it next needs a look. The thread sleeps until the earliest such time, goes through all the runs, and
 then rests for long enough to keep its share of a CPU near `_CPU_SHARE`. It ends when no run is open.
+
+If it finds that the whole process has not run for over a minute, it tells the runs, lest that look like a hang.
 """
 
 import math
@@ -11,7 +13,7 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from otel_deadline._export import lifecycle
 from otel_deadline._guard import contain
@@ -21,6 +23,7 @@ from otel_deadline.contract.vocabulary import SECOND
 _CPU_SHARE = 0.01
 _LONGEST_REST = 2.0
 _LONGEST_SLEEP = 10 * SECOND
+_SUSPENDED_AFTER = 60 * SECOND
 _USUAL_AFTER = 20
 _MOST_TOOLS = 1000
 
@@ -30,6 +33,7 @@ class Watched(Protocol):
     def look(self, stacks: Stacks) -> None: ...
     def preview(self, until: int, stacks: Stacks, backend: object) -> None: ...
     def forget(self) -> None: ...
+    def was_suspended(self, length: int) -> None: ...
 
 
 class Watcher:
@@ -77,6 +81,25 @@ class Watcher:
         return longest if calls >= _USUAL_AFTER else None
 
 
+class _Times(NamedTuple):
+    monotonic: int
+    wall: int
+    cpu: int
+
+    @classmethod
+    def now(cls) -> "_Times":
+        return cls(time.monotonic_ns(), time.time_ns(), time.process_time_ns())
+
+    def suspended_since(self, before: "_Times") -> int | None:
+        """For how long the process did not run since `before`, by the runs' clocks. None if it kept running."""
+        passed = self.monotonic - before.monotonic
+        # A stopped process uses no CPU, unlike one in which a thread has kept the interpreter's lock.
+        if passed > _LONGEST_SLEEP + _SUSPENDED_AFTER and self.cpu - before.cpu < passed // 4:
+            return passed
+        # While a machine sleeps, only its wall clock goes on.
+        return 0 if self.wall - before.wall - passed > _SUSPENDED_AFTER else None
+
+
 class ThreadWatcher(Watcher):
     def __init__(self) -> None:
         super().__init__()
@@ -110,6 +133,7 @@ class ThreadWatcher(Watcher):
             self._is_running, self._wakes_at = False, math.inf
 
     def _watch(self) -> None:
+        before = _Times.now()
         while True:
             while (left := self._wakes_at - time.monotonic_ns()) > 0:
                 with suppress(queue.Empty):
@@ -119,6 +143,10 @@ class ThreadWatcher(Watcher):
                 if not self._runs:
                     self._is_running = False
                     return
-            began = time.thread_time()
+            now = _Times.now()
+            if (length := now.suspended_since(before)) is not None:
+                for run in self.runs():
+                    run.was_suspended(length)
+            before, began = now, time.thread_time()
             self.wake_within(int(min(self.look(), _LONGEST_SLEEP)))
             time.sleep(min((time.thread_time() - began) / _CPU_SHARE, _LONGEST_REST))

@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 import otel_deadline as od
-from otel_deadline._runtime import backend
+from otel_deadline._runtime import backend, watcher
 from otel_deadline.integration import AgentCall, Options, Stop, Tool
 from tests.servers import until
 
@@ -156,7 +156,7 @@ def test_the_innermost_function_of_the_application_is_found(seen, work, function
     thread.start()
     try:
         assert blocker.reached.wait(60)
-        until(lambda: f", at {HERE}.Blocker.{function};" in seen.unit(after=700).explain())
+        until(lambda: f", at {HERE}.Blocker.{function};" in seen.unit(after=700).explain(), timeout=10)
     finally:
         blocker.release.set()
         thread.join()
@@ -216,3 +216,20 @@ def test_a_stop_names_the_exceptions_class_even_a_swallowed_one(seen):
         pass
     stops = [each.get("stop.error") for each in seen.receipts if each["event"] == "stopped"]
     assert stops == ["KeyError", "RateLimitError", None]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "length"), [((10, 10, 0), None), ((700, 700, 0), 700), ((10, 700, 0), 0), ((700, 700, 690), None)]
+)
+def test_a_stopped_process_is_told_from_a_busy_one(seconds, length):
+    found = watcher._Times(*(each * 10**9 for each in seconds)).suspended_since(watcher._Times(0, 0, 0))
+    assert found == (length and length * 10**9)
+
+
+def test_time_in_which_the_process_was_suspended_is_no_hang(seen):
+    with od.run("job", expect=None) as run, run.step("model", timeout=60):
+        seen.advance(700)
+        assert seen.verdict() == "stalled"
+        run._calls.was_suspended(695 * 10**9)
+        assert [seen.verdict(after=after) for after in (0, 601)] == ["uncertain", "stalled"]
+        assert [wait.name for wait in seen.unit().waits] == ["suspended"]
