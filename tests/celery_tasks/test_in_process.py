@@ -188,6 +188,31 @@ def test_only_a_long_delay_states_a_window(app, seen):
     assert [receipt.get("accept_within") for receipt in seen.receipts[1:4]] == [None, None, 151]
 
 
+@pytest.mark.parametrize(
+    ("own", "of_the_app", "verdict"),
+    [
+        ({"time_limit": 1800}, None, "working"),
+        ({"soft_time_limit": 1800}, 7200, "working"),
+        ({"time_limit": 1800, "otel_deadline": {"estimate": 1, "stall_after": 60}}, None, "stalled"),
+        ({}, 1800, "stalled"),
+    ],
+)
+def test_a_task_may_be_quiet_within_its_own_time_limit(app, seen, own, of_the_app, verdict):
+    app.conf.task_time_limit = of_the_app
+
+    @app.task(name="long", shared=False, **{"otel_deadline": {"estimate": 1}, **own})
+    def long():
+        for _ in range(30):
+            seen.advance(30)
+        during.append(seen.verdict("long"))
+
+    during = []
+    with sender():
+        long.delay()
+    execute(app)
+    assert during == [verdict]
+
+
 def test_an_eager_task_in_an_exception_handler_has_not_failed(app, seen):
     with sender():
         try:
