@@ -79,18 +79,36 @@ def _stream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kw
     yield from watch_stream(call, lambda: method(**kwargs))
 
 
+async def _aprepare(options: Options, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphCall:
+    call = _prepare(options, graph, args, kwargs)
+    if call.needs_checkpoint():
+        with suppress(Exception):
+            state = await graph.aget_state(kwargs["config"])
+            while edited := _before_edit(state):
+                state = await graph.aget_state(edited)
+            call.check_pause(_open_approvals(state))
+    return call
+
+
 def _astream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     async def start() -> tuple[GraphCall, AsyncGenerator[Any, Any]]:
-        call = _prepare(options, graph, args, kwargs)
-        if call.needs_checkpoint():
-            with suppress(Exception):
-                state = await graph.aget_state(kwargs["config"])
-                while edited := _before_edit(state):
-                    state = await graph.aget_state(edited)
-                call.check_pause(_open_approvals(state))
-        return call, method(**kwargs)
+        return await _aprepare(options, graph, args, kwargs), method(**kwargs)
 
+    if (call := current_call.get()) and call.graph is graph and call.id is None:  # The stream that `ainvoke` reads.
+        return method(*args, **kwargs)
     return watch_async_stream(start)
+
+
+async def _ainvoke(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrapping `astream` would be enough, but watching a stream costs a switch of context and a timer for each item."""
+    call = await _aprepare(options, graph, args, kwargs)
+    token = current_call.set(call)
+    try:
+        async with call:
+            return await method(**kwargs)
+    finally:
+        with suppress(ValueError):  # A coroutine that was abandoned is closed in some other context.
+            current_call.reset(token)
 
 
 def _keep_result(options: Options, format_output: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -136,6 +154,7 @@ class LangGraphInstrumentor(Instrumentor):
         return [
             (Pregel, "stream", _stream),
             (Pregel, "astream", _astream),
+            (Pregel, "ainvoke", _ainvoke),
             (BaseChatModel, "generate", _limit_timeout),
             (BaseChatModel, "stream", _limit_timeout),
             (BaseChatModel, "agenerate", _admit),

@@ -74,6 +74,8 @@ class GraphCall(AgentCall):
         self.supersteps: set[int] = set()
         self.superstep = 0
         self.refused = False
+        self._reported_in: dict[str, int] = {}
+        """By name, the superstep of the latest report."""
         self._asking: AIMessage | None = None
         """The latest message that asked for tools."""
         self._pending_calls: dict[str | None, Mapping[str, Any]] = {}
@@ -94,7 +96,7 @@ class GraphCall(AgentCall):
 
     def __enter__(self) -> Self:
         super().__enter__()
-        current_call.set(self)  # This is the stream's own context, so nothing has to be reset.
+        current_call.set(self)  # A stream has a context of its own, and `ainvoke` sets the variable back.
         return self
 
     def admit(self, tool: str | None = None) -> None:
@@ -109,8 +111,8 @@ class GraphCall(AgentCall):
     def node_began(self, run_id: UUID, name: str, given: object, sent: bool) -> None:
         step = None
         if not self.is_agent:
-            policy = getattr(self.graph.nodes.get(name), "timeout", None)
             self.admit(name)
+            policy = getattr(self.graph.nodes.get(name), "timeout", None)
             step = self.begin_step(name, timeout=policy and policy.run_timeout)
         elif self.refused and name == "model":
             self.admit()  # From here the refusal passes no middleware that could catch it again.
@@ -121,9 +123,19 @@ class GraphCall(AgentCall):
         about_tools = self._follow_tool_calls(update)
         if not self.is_agent:
             if not about_tools:
-                self.progress(node.name, content(node.given), content(update))
+                self.report(node.name, content(node.given), content(update))
         elif isinstance(update, dict) and update.get("jump_to") == "end":
             self.endings.jumped(node.name, {**node.given, **update})
+
+    def report(self, name: str, given: object, result: object) -> None:
+        """Report a node's update or a model's reply as progress.
+
+        Within a superstep only a name's first report counts toward a loop, since the rest are a batch, which may well
+        sample one question many times. The functional API has a single superstep, so there each task counts.
+        """
+        is_task = name != "model" and name not in self.graph.nodes
+        self.progress(name, given, result, counted=is_task or self._reported_in.get(name) != self.superstep)
+        self._reported_in[name] = self.superstep
 
     def tool_began(self, name: str, call_id: str | None) -> None:
         self.ran.add(name)

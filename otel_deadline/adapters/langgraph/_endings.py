@@ -22,7 +22,7 @@ from otel_deadline.contract.endings import CONTENT_FILTER, ending_of_error
 from otel_deadline.integration import Stop, stop_shown_by
 
 from ._messages import fields, last_message
-from ._replies import PREAMBLE, fault_in
+from ._replies import PREAMBLE, fault_in, finish_reasons
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 """What `create_react_agent` puts in place of the model's reply, so as to return where a graph would raise."""
@@ -110,8 +110,10 @@ class Endings:
         if model_calls and isinstance(last, AIMessage):
             if last.content == _OUT_OF_STEPS:
                 return Stop("step_limit", "remaining_steps")
-            if stop := fault_in(last) or (PREAMBLE if self._leaves_calls_undone(last, ran) else None):
+            if stop := fault_in(last, finish_reasons(last)):
                 return stop
+            if self._leaves_calls_undone(last, ran):
+                return PREAMBLE
         if self._is_agent and model_calls and self._lacks_structure(state):
             return MALFORMED_OUTPUT
         return self._jump

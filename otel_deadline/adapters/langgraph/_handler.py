@@ -8,8 +8,6 @@ from langchain_core.outputs import LLMResult
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
-from otel_deadline.adapters._replies import broken
-from otel_deadline.contract.endings import ending_of_reason
 from otel_deadline.integration import contained
 
 from ._call import Request, current_call
@@ -47,7 +45,7 @@ class _Handler(GraphCallbackHandler):
         if call := current_call.get():
             if node := call.nodes.pop(run_id, None):
                 if node.step:
-                    node.step.discard()
+                    node.step.end()
                 call.node_ended(node, outputs)
             elif run_id == call.id:
                 call.graph_ended(outputs)
@@ -111,19 +109,19 @@ class _Handler(GraphCallbackHandler):
         reply = getattr(generation, "message", None)
         if not isinstance(reply, AIMessage):  # A model that completes text has no messages.
             reply = AIMessage(text, response_metadata=(generation and generation.generation_info) or {})
-        reason = request.call.finish_reason or next(finish_reasons(reply.response_metadata), None)
-        request.call.finish_reason = reason
+        reasons = [request.call.finish_reason] if request.call.finish_reason else finish_reasons(reply)
+        request.call.finish_reason = reasons[0] if reasons else None
         if usage := reply.usage_metadata:
             request.call.input_tokens, request.call.output_tokens = usage["input_tokens"], usage["output_tokens"]
         request.call.end(response)
         if request.may_answer:
-            call.endings.replied(text, broken(ending_of_reason(reason)) or fault_in(reply), call.superstep)
+            call.endings.replied(text, fault_in(reply, reasons), call.superstep)
         if request.question is None or reply.invalid_tool_calls:
             return
         if not reply.tool_calls:
-            call.progress("model", request.question, text)
+            call.report("model", request.question, text)
         elif request.structured:
-            call.progress("model", request.question, reply.tool_calls[0]["args"])
+            call.report("model", request.question, reply.tool_calls[0]["args"])
 
     @contained
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
@@ -149,7 +147,7 @@ class _Handler(GraphCallbackHandler):
             result = call.returned.pop(getattr(output, "tool_call_id", None), output)
             if tool := call.tools.pop(run_id, None):
                 failed = isinstance(output, ToolMessage) and output.status == "error"
-                tool.end(content(result))
+                tool.end(content(result), failed=failed)
                 if not failed:
                     call.endings.tool_worked()
 

@@ -1,11 +1,13 @@
 """Reads the messages in a graph's states and updates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.types import Command
 
 _DEEPEST = 4
+_RESULTS = (ToolMessage, Command)
 
 
 def fields(state: object) -> Mapping[str, object]:
@@ -18,21 +20,20 @@ def last_message(state: object) -> object:
     return messages[-1] if isinstance(messages, list) and messages else None
 
 
-def last_turn(update: object, depth: int = _DEEPEST) -> Iterator[BaseMessage]:
+def last_turn(update: object, depth: int = _DEEPEST) -> list[Any]:
     """The tool messages at the end of an update, after the message before them. A node may return the history too."""
     if isinstance(update, Command):
         update = update.update
-    if isinstance(update, BaseMessage):
-        yield update
-    elif depth and isinstance(update, dict):
-        for value in update.values():
-            yield from last_turn(value, depth - 1)
-    elif depth and isinstance(update, list) and update and isinstance(update[-1], BaseMessage | Command | dict):
+    if isinstance(update, dict):
+        parts = list(update.values())
+    elif isinstance(update, list):
         start = len(update) - 1
-        while start and isinstance(update[start], ToolMessage | Command):
+        while start > 0 and isinstance(update[start], _RESULTS):
             start -= 1
-        for item in update[start:]:
-            yield from last_turn(item, depth - 1)
+        parts = update[start:]
+    else:
+        return [update] if BaseMessage in type(update).__mro__ else []  # Pydantic makes `isinstance` slow.
+    return [message for part in parts for message in last_turn(part, depth - 1)] if depth else []
 
 
 def content(value: object, depth: int = _DEEPEST) -> object:

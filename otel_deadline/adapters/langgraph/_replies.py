@@ -3,9 +3,6 @@
 Each provider's package puts the finish reason somewhere else in the message. `contract.endings` says what they mean.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
 from langchain_core.messages import AIMessage
 
 from otel_deadline.adapters._replies import broken
@@ -17,22 +14,23 @@ _INVALID_CALL = Stop("error", "malformed_tool_call")
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status", "normalized_finish_reason")
 
 
-def finish_reasons(metadata: Mapping[str, Any]) -> Iterator[str]:
+def finish_reasons(reply: AIMessage) -> list[str]:
     """The most specific comes first."""
-    details = metadata.get("incomplete_details")  # OpenAI's Responses API
-    for reason in (details.get("reason") if isinstance(details, dict) else None, *map(metadata.get, _REASON_KEYS)):
-        if reason and isinstance(reason, str):
-            # If several chunks of a stream carry the reason, LangChain joins them, as in "lengthlength".
-            yield reason[: (reason * 2).index(reason, 1)]
+    metadata = reply.response_metadata
+    reasons = [metadata[key] for key in _REASON_KEYS if key in metadata]
+    if isinstance(details := metadata.get("incomplete_details"), dict):  # OpenAI's Responses API
+        reasons.insert(0, details.get("reason"))
+    # If several chunks of a stream carry the reason, LangChain joins them, as in "lengthlength".
+    return [reason[: (reason * 2).index(reason, 1)] for reason in reasons if reason and isinstance(reason, str)]
 
 
-def fault_in(reply: AIMessage) -> Stop | None:
+def fault_in(reply: AIMessage, reasons: list[str]) -> Stop | None:
     """What is wrong with a reply, or None if it is a whole answer or a valid call of tools. It may be empty."""
     feedback = reply.response_metadata.get("prompt_feedback")  # Gemini gives no finish reason for a blocked prompt.
     if isinstance(feedback, dict) and (blocked := feedback.get("block_reason")) and "UNSPECIFIED" not in str(blocked):
         return broken(CONTENT_FILTER)
     wants_to_go_on = False
-    for reason in finish_reasons(reply.response_metadata):
+    for reason in reasons:
         if stop := broken(entry := ending_of_reason(reason)):
             return stop
         wants_to_go_on |= entry.asks_for_tools or reason == "pause_turn"
