@@ -10,6 +10,7 @@ from agents.tool import default_tool_timeout_error_message
 from openai.types.responses import ResponseFunctionToolCall
 
 from otel_deadline.adapters._openai_call import Call
+from otel_deadline.adapters._replies import time_for_request
 from otel_deadline.integration import ToolCall, contained
 
 
@@ -59,7 +60,7 @@ class Hooks(RunHooksBase[Any, Any]):
         self._end_turn(agent)
         call.admit()
         await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
-        timeout = getattr(agent.model_settings, "timeout", None)
+        timeout = time_for_request(getattr(agent.model_settings, "timeout", None))
         call.request = call.begin_model(_model_name(call.config, agent), admit=False, timeout=timeout)
         call.tools_done, call.tool_failures, call.ending, call.handled = [], {}, None, None
 

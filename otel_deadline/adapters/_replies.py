@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import Any, Self
 
 from otel_deadline.contract.endings import OUTPUT_LIMIT, Ending
-from otel_deadline.contract.vocabulary import FINISHES
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS, FINISHES, SECOND
 from otel_deadline.integration import Stop
 
 MALFORMED_OUTPUT = Stop("error", "malformed_output")
@@ -16,6 +16,16 @@ def broken(ending: Ending) -> Stop | None:
     if ending.cause is None or ending.cause in FINISHES:
         return None
     return Stop(ending.cause, "max_tokens" if ending == OUTPUT_LIMIT else ending.condition)
+
+
+def time_for_request(timeout: object) -> float | None:
+    """How long a request may take whose model has this timeout for each try, or None if the default window covers it.
+
+    Clients make three tries by default. The framework may add more, or fall back on another model, so the result is
+    only fit to excuse a long silence, and not to report a short one.
+    """
+    allowed = 3 * timeout if isinstance(timeout, int | float) else 0
+    return allowed if allowed * SECOND > DEFAULT_TERMS["stall_after"] else None
 
 
 class Tap:

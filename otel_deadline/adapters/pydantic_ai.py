@@ -15,7 +15,7 @@ from typing import Any
 
 from otel_deadline import register_cause
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._replies import Tap
+from otel_deadline.adapters._replies import Tap, time_for_request
 from otel_deadline.integration import AgentCall, ModelCall, Options, Stop, contained, own_timeout, stop_shown_by
 
 with extra("pydantic-ai"):
@@ -23,6 +23,7 @@ with extra("pydantic-ai"):
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn, ToolReturnPart
     from pydantic_ai.models import StreamedResponse
+    from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
     from otel_deadline.adapters import _pydantic_endings as endings
     from otel_deadline.adapters._instrumentor import Instrumentor, Patch
@@ -164,6 +165,19 @@ def _pause_in(messages: Any) -> tuple[str, str] | None:
     return ("pydantic_ai", response.run_id) if response and response.run_id else None
 
 
+def _tool_timeout(ctx: RunContext[Any], tool_def: Any) -> object:
+    """The tool's own timeout, or else that of its toolset, which is where an agent's `tool_timeout` goes."""
+    if tool_def.timeout is not None:
+        return tool_def.timeout
+    tool: Any = ctx.tool_manager and (ctx.tool_manager.tools or {}).get(tool_def.name)
+    while source := getattr(tool, "source_tool", None):
+        tool = source
+    toolset = getattr(tool, "toolset", None)
+    while isinstance(toolset, WrapperToolset):
+        toolset = toolset.wrapped
+    return toolset.timeout if isinstance(toolset, FunctionToolset) else None
+
+
 @dataclass
 class Deadline(AbstractCapability[Any]):
     call: _Call
@@ -196,7 +210,7 @@ class Deadline(AbstractCapability[Any]):
             call.report_calls_not_run(request_context.messages)
         call.parameters = request_context.model_request_parameters
         call.reply = call.request_error = call.run_error = None
-        timeout = (request_context.model_settings or {}).get("timeout")
+        timeout = time_for_request((request_context.model_settings or {}).get("timeout"))
         try:
             with call.begin_model(request_context.model.model_name, timeout=timeout) as request:
                 call.request = request
@@ -215,7 +229,7 @@ class Deadline(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
     ) -> Any:
         self.call.not_run.pop(call.tool_call_id, None)
-        with self.call.begin_tool(tool_def.name, call.args, timeout=tool_def.timeout) as tool:
+        with self.call.begin_tool(tool_def.name, call.args, timeout=_tool_timeout(ctx, tool_def)) as tool:
             try:
                 tool.result = result = await handler(args)
             except (exceptions.ApprovalRequired, exceptions.CallDeferred):
