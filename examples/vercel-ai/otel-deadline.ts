@@ -288,10 +288,14 @@ export class Run {
     let fingerprint = hex(16); // Stays random if the app's `fingerprint` throws or a value cannot be read: no repeat.
     try {
       const chosen = type === "tool-result" ? this.#options.fingerprint?.({ toolName, input, output }) : undefined;
-      // A failure is known by the tool and the error alone, so other arguments do not make it new.
       if (invalid) fingerprint = this.#hash(`${tool} invalid`);
-      else if (type === "tool-error") fingerprint = this.#hash(`${tool}! ${masked(textOf(error?.message ?? error))}`);
-      else if (chosen != null) fingerprint = this.#hash(`${tool} ${textOf(chosen)}`);
+      else if (type === "tool-error") {
+        const failure = this.#hash(`${tool}! ${masked(textOf(error?.message ?? error))}`);
+        const call = this.#hash(`${failure} ${textOf(input)}`);
+        // Other arguments hide no loop that has begun. But a batch of items that all fail alike begins none.
+        fingerprint = this.#repeats && this.#recent.has(failure) ? failure : call;
+        this.#isNew(fingerprint === call ? failure : call); // Remember the other one too.
+      } else if (chosen != null) fingerprint = this.#hash(`${tool} ${textOf(chosen)}`);
       else fingerprint = this.#hashResult(`${tool} ${textOf(input)}`, textOf(output));
     } catch {}
     const afterPause = this.#recent.get(fingerprint) !== this.#pauses, changed = this.#isNew(fingerprint);
@@ -418,11 +422,14 @@ export class Run {
           if (rerouted.delete(toolCallId) || refused) invalid.add(toolCallId);
           else invalid.delete(toolCallId); // Some providers use the same IDs in every step.
         }
+        let refusals = 0;
         for (const part of step.content) {
           if (part.type !== "tool-result" && part.type !== "tool-error") continue;
           const isInvalid = invalid.has(part.toolCallId);
+          const refused = isInvalid && part.type === "tool-error";
+          if (refused && refusals++) continue; // They count once for each reply.
           const isReal = !isInvalid || Object.hasOwn(given.tools ?? {}, part.toolName);
-          this.#reportTool(part, isReal ? part.toolName : undefined, isInvalid && part.type === "tool-error");
+          this.#reportTool(part, isReal ? part.toolName : undefined, refused);
         }
         if (this.looping && this.#options.stopLoops) this.#budget.abort(new LoopStopped("The run is looping."));
       }, given.onStepEnd ?? given.onStepFinish),

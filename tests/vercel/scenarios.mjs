@@ -97,8 +97,9 @@ export const scenarios = () => ({
   loopToLimit: eight(() => [["chatty"]]),
   loopStopped: { script: () => [["chatty"]], settings: until(), terms: { stopLoops: true } },
 
-  failing: eight((n) => [["broken", { n }]]),
-  madeUp: eight((n) => [[`SECRET_${n}`]]),
+  failing: eight((n) => [["broken", { n: Math.max(n, 1) }]]),
+  failingBatch: eight((n) => [["broken", { n }]]),
+  madeUp: eight((n) => [[`SECRET_${n}`], ["SECRET"]]),
   twoTools: eight((n) => [[n % 2 ? "timed" : "chatty"]]),
   large: eight(() => [["bulky"]]),
   counting: eight(() => [["counter"]]),

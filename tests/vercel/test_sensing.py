@@ -19,6 +19,7 @@ import { scripted } from "./model.mjs";
 STREAKS = {
     "loopToLimit": (7, "chatty"),
     "failing": (7, "broken"),
+    "failingBatch": (0, None),
     "madeUp": (7, None),
     "twoTools": (6, None),
     "large": (7, "bulky"),
