@@ -9,7 +9,6 @@ can go over a long stretch twice. Patterns are matched against the text in lower
 
 import re
 import string
-from collections.abc import Iterator
 
 _MASK = b"\0"
 
@@ -46,6 +45,7 @@ _AFTER_A_WORD = {
     }.items()
 }
 """The noise is each pattern's last group."""
+_NEEDING_NO_DIGIT = [(word, _AFTER_A_WORD[word]) for word in (b"id", b"req_", b"tmp", b"\\temp\\", b"/var/folders/")]
 
 _LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
 _SHAPE = bytes(ord("a" if byte in _LETTERS else "0" if byte in _DIGITS else " ") for byte in range(256))
@@ -53,18 +53,28 @@ _SHAPE = bytes(ord("a" if byte in _LETTERS else "0" if byte in _DIGITS else " ")
 _DIGIT_BESIDE_LETTER = re.compile(rb"0(?:a|(?<=a0))[a0]*+")
 _HEX = re.compile(rb"[0-9a-fA-F]+")
 _CHANGE_OF_KIND = re.compile(rb"[a-z](?=[A-Z0-9])|[A-Z](?=\d|[A-Z][a-z])|\d(?=\D)")
+_ZERO = ord("0")
 _LONGEST_ID = 64
 _CONTENT = re.compile(rb"[^\s\0\"'.+:-]")
 
 
 def mask(text: bytes) -> bytes:
     """Return UTF-8 text with each piece of noise replaced by the same mark."""
-    pieces, done = [], 0
-    for start, end in sorted(_noise_in(text)):
+    lower, shape = text.lower(), text.translate(_SHAPE)
+    has_digits = _ZERO in shape
+    spans = _numbers_and_ids(text, lower, shape) if has_digits else []
+    for word, pattern in _AFTER_A_WORD.items() if has_digits else _NEEDING_NO_DIGIT:
+        if lower.find(word) >= 0:
+            spans += (found.span(found.lastindex or 0) for found in pattern.finditer(lower))
+    if not spans:
+        return text
+    pieces: list[bytes] = []
+    done = 0
+    for start, end in sorted(spans):
         if start > done or not pieces:
             pieces += text[done:start], _MASK
         done = max(done, end)
-    return b"".join([*pieces, text[done:]]) if pieces else text
+    return b"".join([*pieces, text[done:]])
 
 
 def is_only_noise(masked: bytes) -> bool:
@@ -72,23 +82,15 @@ def is_only_noise(masked: bytes) -> bool:
     return masked.startswith((_MASK, b'"' + _MASK)) and not _CONTENT.search(masked.removesuffix(b"00:00"))
 
 
-def _noise_in(text: bytes) -> Iterator[tuple[int, int]]:
-    lower, shape = text.lower(), text.translate(_SHAPE)
-    has_digits = b"0" in shape
-    for word, pattern in _AFTER_A_WORD.items():
-        if word in lower:
-            for found in pattern.finditer(lower):
-                yield found.span(found.lastindex or 0)
-    if not has_digits:
-        return
-    for found in _NUMBERS.finditer(lower):
-        yield found.span()
-    for found in _UUID_AFTER_FIRST_GROUP.finditer(lower):
-        yield found.start() - 8, found.end()
+def _numbers_and_ids(text: bytes, lower: bytes, shape: bytes) -> list[tuple[int, int]]:
+    spans = list(map(re.Match.span, _NUMBERS.finditer(lower)))
+    if len(text) >= 36:
+        spans += ((found.start() - 8, found.end()) for found in _UUID_AFTER_FIRST_GROUP.finditer(lower))
     for found in _DIGIT_BESIDE_LETTER.finditer(shape):
         start, end = shape.rfind(b" ", 0, found.start()) + 1, found.end()
         if 8 <= end - start <= _LONGEST_ID and _is_random(text[start:end]):
-            yield start, end
+            spans.append((start, end))
+    return spans
 
 
 def _is_random(word: bytes) -> bool:

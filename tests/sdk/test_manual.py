@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "page", ["sdk.md", "sdk-children.md", "sdk-testing.md", "tickets-and-digests.md", "../README.md"]
+    "page", ["sdk.md", "loops.md", "sdk-children.md", "sdk-testing.md", "tickets-and-digests.md", "../README.md"]
 )
 def test_the_code_in_a_page_runs(page, seen, site, tmp_path, monkeypatch):
     async def stream(prompt):
@@ -61,6 +61,9 @@ def test_the_code_in_a_page_runs(page, seen, site, tmp_path, monkeypatch):
     for name, test in names.items():
         if name.startswith("test_"):
             asyncio.run(test()) if inspect.iscoroutinefunction(test) else test()
+    if "write" in names:
+        with od.run("draft", expect=None) as run:
+            asyncio.run(names["write"](run))
     if "answer" in names:
         assert asyncio.run(answered()) == ["token"]
 
