@@ -23,7 +23,8 @@ from weakref import WeakKeyDictionary
 import otel_deadline as od
 from otel_deadline.adapters._peers import warn_once
 from otel_deadline.contract.digest import digest
-from otel_deadline.contract.ticket import NAME
+from otel_deadline.contract.ticket import NAME, read
+from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.integration import contain, contained, stop_shown_by
 
 ACKNOWLEDGEMENT = "otel-deadline-accepted"
@@ -49,7 +50,9 @@ class PeerCall:
     def __init__(self, run: od.Run, peer: str, request: object) -> None:
         self._run, self._peer, self._request = run, peer, request
         replaces = earlier.pop(self._digest(), None) if (earlier := _given_up.get(run)) else None
-        self._handoff = run.delegate(peer, expect=None, replaces=replaces)
+        # The run is as quiet as the callee that it waits for, so a limit that it states is meant for the callee too.
+        quiet = unit.stall_after / SECOND if (unit := read(run.ticket)) and unit.stall_after else None
+        self._handoff = run.delegate(peer, expect=None, replaces=replaces, stall_after=quiet)
         self.ticket = self._handoff.ticket[NAME]
         self._acknowledged = self._stood_in = False
         self.over = False

@@ -10,6 +10,7 @@ import otel_deadline as od
 from otel_deadline.adapters._peers import Peers
 from otel_deadline.adapters.asgi import DeadlineMiddleware
 from otel_deadline.adapters.http import hand_off
+from otel_deadline.children.httpx import limit
 from otel_deadline.contract.ticket import NAME, UnitContext
 from tests.peers import services
 from tests.peers.support import answering, ends_as, finished
@@ -234,3 +235,20 @@ def test_the_applications_own_run_is_still_enforced(captured, url):
 def test_a_call_outside_a_run_is_left_alone(captured, post, url):
     post(url, f"{url}/jobs/ok")
     ends_as(captured, finished(JOB))
+
+
+def test_a_slow_callee_may_be_as_quiet_as_its_caller_allows(captured, url):
+    with od.run("job", stall_after=1800, expect=None), ThreadPoolExecutor() as pool:
+        pool.submit(od.bind(post_with), httpx.Client, {"worker": url}, f"{url}/jobs/hang")
+        until(lambda: services.seen)
+        verdicts = [captured.verdict("worker", after=after) for after in (1700, 1900)]
+        services.gates["open"] = True
+    assert verdicts == ["uncertain", "stalled"]
+
+
+def test_a_tool_that_repeats_one_call_to_a_peer_is_a_loop(captured, url):
+    with limit(hand_off(httpx.Client(), {"worker": url})) as client, od.run("job", timeout=60, expect=None) as run:
+        for _ in range(8):
+            with run.tool("ask", "again") as call:
+                call.result = client.post(f"{url}/jobs/ok")
+        assert (captured.verdict("job"), captured.unit("job").reason) == ("stalled", "looping")
