@@ -16,6 +16,7 @@ from otel_deadline._runtime.calls import ModelCall, StepCall, ToolCall
 from otel_deadline._runtime.causes import Stop, stop_shown_by
 from otel_deadline._runtime.options import Approval, OptionArguments, Options, Route, Tool
 from otel_deadline._runtime.queues import begin_wait, delegate, end_wait, fail_unless_resumable, now
+from otel_deadline._runtime.scope import enforce_nested_runs
 from otel_deadline._runtime.streams import own_timeout, watch_async_stream, watch_stream
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "contained",
     "delegate",
     "end_wait",
+    "enforce_nested_runs",
     "fail_unless_resumable",
     "now",
     "own_timeout",

@@ -75,6 +75,8 @@ class BaseRun(ContextEntry):
         self._clock = clock
         self._key = bytes.fromhex(unit.key)
         self._enforce = enforce
+        self._enforce_nested = enforce
+        """Whether a run that the application opens inside it is enforced, unless that says otherwise."""
         self._cutoff = earliest(cutoff, None if unit.deadline is None else unit.deadline - unit.margin)
         """When work must end: where the margin begins, or sooner if the run began inside a step."""
         self._parent: BaseRun | None = outer if inline else None

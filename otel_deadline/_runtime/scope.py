@@ -151,7 +151,7 @@ def run(
         outer = current()
         if outer is None or detached or key is not None:
             return _start(checked, key, enforce is not False, outer)
-        return inline(checked, outer._enforce if enforce is None else enforce, outer)
+        return inline(checked, outer._enforce_nested if enforce is None else enforce, outer)
 
     return Scope(begin)
 
@@ -189,6 +189,11 @@ def resume(
         TypeError, ValueError: `timeout` or `estimate` is not a duration. `async with` raises as for `run`.
     """
     return _continue(ticket, timeout, estimate, enforce, fresh=False)
+
+
+def enforce_nested_runs(outer: Run) -> None:
+    """Keep the application's own runs enforced inside `outer`, a run that an adapter opened only to observe."""
+    outer._enforce_nested = True
 
 
 def _start(terms: CheckedTerms, key: object, enforce: bool, outer: Run | None) -> Run:

@@ -49,6 +49,7 @@ class Callee:
             timeout, estimate = self._terms.get("timeout"), self._terms.get("estimate")
             scope = od.accept(ticket, timeout=timeout, estimate=estimate, enforce=self.enforce)
         async with scope as run:
+            integration.enforce_nested_runs(run)
             yield run
 
 
