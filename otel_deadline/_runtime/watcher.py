@@ -23,6 +23,8 @@ from otel_deadline.contract.vocabulary import SECOND
 _CPU_SHARE = 0.01
 _LONGEST_REST = 2.0
 _LONGEST_SLEEP = 10 * SECOND
+_NAP = SECOND // 2
+"""A timed wait does not count a machine's sleep, so short ones are needed to notice that soon after."""
 _SUSPENDED_AFTER = 60 * SECOND
 _USUAL_AFTER = 20
 _MOST_TOOLS = 1000
@@ -137,7 +139,9 @@ class ThreadWatcher(Watcher):
         while True:
             while (left := self._wakes_at - time.monotonic_ns()) > 0:
                 with suppress(queue.Empty):
-                    self._nudges.get(timeout=min(left, _LONGEST_SLEEP) / SECOND)
+                    self._nudges.get(timeout=min(left, _NAP) / SECOND)
+                if _Times.now().suspended_since(before) is not None:
+                    break
             with self._lock:
                 self._wakes_at = math.inf  # Before the test, so that a run which is added after it starts a thread.
                 if not self._runs:
