@@ -44,7 +44,7 @@ def steady_executions(parents_first: list[Facts], evidence: Evidence) -> dict[st
 def still_steady(executions: Mapping[str, Steady], new: Iterable[Receipt]) -> dict[str, Steady] | None:
     """The executions after these receipts, or None if one of the receipts could change a verdict or a finding."""
     after = dict(executions)
-    for time, execution, sequence, event, handoff, facts, _, _, arrived, trusted in new:
+    for time, execution, sequence, event, handoff, facts, _, _, arrived, trusted, _ in new:
         steady = after.get(execution)
         if steady is None or event != "progress" or "estimate" in facts or not trusted:
             return None
