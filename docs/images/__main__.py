@@ -17,14 +17,13 @@ with sync_playwright() as playwright:
     page.set_viewport_size({"width": 1100, "height": 720})
     with Process(DEMO, env=LINKS) as demo:
         url = until(lambda: re.search(r"Open (\S+)/", demo.log()), 200)[1]
-        [killed] = fetch(f"{url}/api/units", params={"task": "embed-pages"}).json()["units"]
-        page.goto(f"{url}/operations/{killed['operation_id']}")
-        timeline = page.locator("#timeline").bounding_box()
-        assert timeline
-        height = timeline["y"] + timeline["height"] + 8
-        page.screenshot(
-            path=FOLDER / "operation.png", full_page=True, clip={"x": 0, "y": 0, "width": 1100, "height": height}
-        )
+        for task, file in (("embed-pages", "operation.png"), ("find-flight", "loop.png")):
+            [unit] = fetch(f"{url}/api/units", params={"task": task}).json()["units"]
+            page.goto(f"{url}/operations/{unit['operation_id']}")
+            timeline = page.locator("#timeline").bounding_box()
+            assert timeline
+            height = timeline["y"] + timeline["height"] + 8
+            page.screenshot(path=FOLDER / file, full_page=True, clip={"x": 0, "y": 0, "width": 1100, "height": height})
         page.goto(url)
         page.screenshot(path=FOLDER / "overview.png")
         demo.stop()

@@ -16,7 +16,8 @@ from tests.test_docs import README
 ENDINGS = {
     "check-sources": "complete/verified",
     "translate": "orphaned/never_accepted",
-    "embed-pages": "stalled/silent",
+    "embed-pages": "stalled/worker_lost",
+    "sum-invoices": "stalled/silent",
     "find-flight": "stalled/looping",
     "migrate-rows": "timeout_risk/budget_short",
     "delete-branch": "waiting_unrouted/no_route",
@@ -56,6 +57,14 @@ def test_in_a_pipe_whatever_the_users_settings(tmp_path):
             assert re.search(rf"{units[task]['handoff_id'] or units[task]['operation_id']} +{task} +{ending}", final)
         for line in re.search(r"```text\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)[1].splitlines():
             assert line in changes
+        assert "stall_after is 8 s, and by default 10 min" in changes
+        assert re.search(r"find-flight +called search_flights \d+ times with the same result", final)
+        assert re.search(r"sum-invoices +in tool query_warehouse for .*, at \S*fetch_rows", final)
+        for task, term in (("find-flight", "calls of search_flights"), ("embed-pages", "lost; last heard from")):
+            text = command("explain", units[task]["operation_id"], "--url", address).stdout
+            assert term in text and "stall_after 10 min" in text
+        [hung] = fetch(f"http://{address}/api/operations/{units['sum-invoices']['operation_id']}").json()["details"]
+        assert hung["worker"]["last_heard"] and not hung["worker"]["lost"]
         with pytest.raises(ProcessLookupError):
             os.kill(int(re.search(r"killed the worker on embed-pages \(process (\d+)", changes)[1]), 0)
         page = fetch(f"http://{address}/operations/{units['embed-pages']['operation_id']}").text

@@ -8,6 +8,7 @@ import json
 import sys
 import threading
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,10 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_deadline as od
+
+# The two terms that are shorter than their defaults, so that the demo does not take minutes.
+HANG_AFTER = 8
+ACCEPT_WITHIN = 6
 
 
 def write_report() -> None:
@@ -48,7 +53,7 @@ def check_sources() -> None:
 def localize_site() -> None:
     """Puts a job on a queue that nobody reads. With no result of its own, it is as good as its handoff."""
     with od.run("localize-site", timeout=300, estimate=30, expect=None) as run:
-        handoff = run.delegate("translate", expect="translation", estimate=20, accept_within=6)
+        handoff = run.delegate("translate", expect="translation", estimate=20, accept_within=ACCEPT_WITHIN)
         put("translations", handoff.ticket)
 
 
@@ -60,7 +65,7 @@ def build_index() -> None:
             time.sleep(2)
             pages.write_text("60 pages")
             crawl.verify(pages.exists, source="destination")
-        handoff = run.delegate("embed-pages", expect="index", estimate=40, stall_after=5)
+        handoff = run.delegate("embed-pages", expect="index", estimate=40)
         put("embeddings", handoff.ticket)
 
 
@@ -74,12 +79,32 @@ def embed_pages() -> None:
 
 
 def find_flight() -> None:
-    """Busy, and getting nowhere: it alternates between two searches."""
-    with od.run("find-flight", timeout=300, estimate=30, stall_after=7, expect="booking") as run:
-        for query in itertools.cycle(["direct flights", "flights with one stop"]):
-            with run.step("search", timeout=10):
-                time.sleep(0.7)
-            run.progress({"query": query, "results": []})
+    """Busy, and getting nowhere: the model asks for the same search, and only the request's ID is ever new."""
+    with od.run("find-flight", timeout=300, estimate=30, expect="booking") as run:
+        for city in ("Lisbon", "Porto"):
+            with run.tool("find_airport", {"city": city}) as call:
+                time.sleep(0.5)
+                call.result = f"{city} has one airport"
+        while True:
+            with run.step("model", timeout=30):
+                time.sleep(0.5)
+            with run.tool("search_flights", {"from": "LIS", "to": "OPO"}) as call:
+                time.sleep(0.2)
+                call.result = f"No flights found (request {uuid.uuid4()})"
+
+
+def sum_invoices() -> None:
+    """Its process is alive, and one of its calls never returns."""
+    with od.run("sum-invoices", timeout=300, estimate=30, stall_after=HANG_AFTER, expect="total") as run:
+        with run.tool("list_accounts") as call:
+            time.sleep(1.5)
+            call.result = ["north", "south"]
+        with run.tool("query_warehouse", {"account": "north"}):
+            fetch_rows()
+
+
+def fetch_rows() -> None:
+    threading.Event().wait()
 
 
 def migrate_rows() -> None:
@@ -157,12 +182,13 @@ def once_written(file: Path) -> str:
     return text
 
 
-SERVICES = {
+PROCESSES = {
     "assistant": (
         write_report,
         localize_site,
         build_index,
         find_flight,
+        sum_invoices,
         migrate_rows,
         delete_branch,
         publish_post,
@@ -172,14 +198,18 @@ SERVICES = {
     ),
     "checker": (check_sources,),
     "embedder": (embed_pages,),
+    "embedder.spare": (),
 }
+"""Each is named after its service. The spare shares the embedder's spool, so it sees at once when that process dies.
+Without one, the stage gives a worker up after 35 s without a heartbeat."""
 
 
-def main(service: str) -> None:
+def main(process: str) -> None:
+    service = process.partition(".")[0]
     provider = TracerProvider(resource=Resource.create({"service.name": service}))
     provider.add_span_processor(od.DeadlineSpanProcessor())
     trace.set_tracer_provider(provider)
-    for agent in SERVICES[service]:
+    for agent in PROCESSES[process]:
         threading.Thread(target=agent, daemon=True).start()
     sys.stdin.read()  # Ends when the demo does, however that happens.
 

@@ -7,11 +7,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from otel_deadline_processor.demo.agents import PROCESSES
 from otel_deadline_processor.errors import SetupError
 
 _PASSED_ON = ("OTEL_DEADLINE_EXPORT", "OTEL_DEADLINE_TRACE_URL")
 _QUICK = ("--lateness", "1", "--retry-pause", "2", "--max-hold", "10", "--export-interval", "2")
-_SERVICES = ("assistant", "checker", "embedder")
 _VICTIM = "embedder"
 
 
@@ -35,8 +35,8 @@ class Processes:
 
     def start_agents(self, url: str) -> None:
         settings = {"OTEL_DEADLINE_ENDPOINT": url, "no_proxy": "*"}
-        for service in _SERVICES:
-            self._start(service, settings, "otel_deadline_processor.demo.agents", service)
+        for name in PROCESSES:
+            self._start(name, settings, "otel_deadline_processor.demo.agents", name)
 
     def kill_worker(self) -> int | None:
         """Kill the worker, once, when it is a few pages into its job, and return its process ID."""

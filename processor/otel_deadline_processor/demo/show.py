@@ -3,16 +3,19 @@
 import signal
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND
 from otel_deadline_processor.client import Client
+from otel_deadline_processor.demo.agents import ACCEPT_WITHIN, HANG_AFTER
 from otel_deadline_processor.demo.processes import Processes
 from otel_deadline_processor.errors import SetupError, Unavailable
 from otel_deadline_processor.outputs.screen import Screen
-from otel_deadline_processor.outputs.table import table
+from otel_deadline_processor.outputs.table import line_width, table, wrapped
+from otel_deadline_processor.outputs.wording import outline, span
 
 Units = Sequence[dict[str, Any]]
 
@@ -20,14 +23,15 @@ Units = Sequence[dict[str, Any]]
 class Scene(NamedTuple):
     story: str
     ending: str
-    """The verdict and findings that the demo waits for. What it prints comes from the stage, never from here."""
+    """The verdict, reason or findings that the demo waits for. What it prints comes only from the stage."""
 
 
 SCENES = {
     "write-report": Scene("hands check-sources to a worker, and both verify their result", "complete"),
     "localize-site": Scene("puts translate on a queue that nobody reads", "orphaned"),
     "build-index": Scene("hands embed-pages to a worker, which the demo kills", "stalled"),
-    "find-flight": Scene("repeats the same two searches", "stalled"),
+    "find-flight": Scene("repeats one search, and gets the same answer", "stalled looping"),
+    "sum-invoices": Scene("hangs in a tool", "stalled silent"),
     "migrate-rows": Scene("moves steadily, but too slowly for its deadline", "timeout_risk"),
     "delete-branch": Scene("pauses for an approval that has no owner", "waiting_unrouted"),
     "publish-post": Scene("waits for an approval that has one, and gets it", "complete"),
@@ -35,6 +39,8 @@ SCENES = {
     "fix-tests": Scene("runs out of steps", "bounded_stop"),
     "refund-order": Scene("loses the bank's answer, and pays again", "failed unreconciled_effect unsafe_retry"),
 }
+
+_SHORTENED = (("sum-invoices", "stall_after", HANG_AFTER), ("translate", "accept_within", ACCEPT_WITHIN))
 
 _PATIENCE = 150
 """Seconds. Only an overloaded machine needs more than a tenth of it."""
@@ -90,10 +96,14 @@ class _Demo:
             if self._elapsed > _PATIENCE:
                 raise SetupError(f"the demo's stage did not start within {_PATIENCE} s")
         cast.start_agents(url)
-        print("A real stage is judging agents in three other processes:\n")
+        print("A real stage is judging agents in other processes:\n")
         for task, scene in SCENES.items():
             print(f"  {task:15}{scene.story}")
-        print(f"\nThe page is at {url}/\n", flush=True)
+        print("\nThe loop and the death are found with the default terms. To save time, two others are shortened:\n")
+        for task, term, seconds in _SHORTENED:
+            print(f"  {task:15}{term} is {span(seconds)}, and by default {span(DEFAULT_TERMS[term] / SECOND)}")
+        print("\nThe stage also waits less for late receipts than it does by default.")
+        print(f"The page is at {url}/\n", flush=True)
         return url
 
     def watch(self, cast: Processes, url: str) -> None:
@@ -116,6 +126,9 @@ class _Demo:
         print(f"\n{table(units)}", flush=True)
         if missing:
             raise SetupError(f"after {_PATIENCE} s the stage had not given these verdicts: {'; '.join(missing)}")
+        print("\nDead, looping or hung? The stage explains each stall:\n")
+        for line in _stalls(client, units):
+            print(line, flush=True)
         self.finished = True
 
     def _say_changes(self, units: Units, screen: Screen) -> None:
@@ -126,8 +139,15 @@ class _Demo:
                 screen.say(f"{self._elapsed:5.1f} s  {unit['task']:15}{state}")
 
 
+def _stalls(client: Client, units: Units) -> Iterator[str]:
+    for operation_id in dict.fromkeys(unit["operation_id"] for unit in units if unit["verdict"] == "stalled"):
+        for _, unit in outline(client.get(f"/api/operations/{operation_id}", "details")):
+            if unit["verdict"] == "stalled" and unit["reason"] != "handoff":
+                yield from wrapped(unit["explanation"], line_width(), f"  {unit['task']:15}", " " * 17)
+
+
 def still_missing(units: Units) -> list[str]:
-    states = {unit["task"]: {unit["verdict"], *unit["findings"]} for unit in units}
+    states = {unit["task"]: {unit["verdict"], unit["reason"], *unit["findings"]} for unit in units}
     return [
         f"{task} {scene.ending}"
         for task, scene in SCENES.items()
