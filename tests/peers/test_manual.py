@@ -10,10 +10,11 @@ from tests.peers.support import ends_as, finished
 from tests.servers import ROOT
 
 BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/peers.md").read_text(encoding="utf-8"), re.DOTALL)
+EXAMPLES = list(zip(BLOCKS[::2], BLOCKS[1::2], strict=True))
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize(("callee", "caller"), zip(BLOCKS[::2], BLOCKS[1::2], strict=True), ids=["http", "mcp", "a2a"])
+@pytest.mark.parametrize(("callee", "caller"), EXAMPLES, ids=["http", "mcp", "a2a"])
 async def test_the_examples_make_a_handoff(captured, serve, callee, caller):
     def build(url):
         names = {"__name__": "example", "executor": services.Researcher(), "card": services.card_of(url)}
