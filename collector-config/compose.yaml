@@ -46,6 +46,9 @@ services:
     environment:
       OTEL_DEADLINE_EXPORT: http://collector:4419
       OTEL_DEADLINE_TRACE_URL: http://localhost:16686/trace/{trace_id}
+      OTEL_DEADLINE_PUBLIC_URL: http://localhost:4418
+      OTEL_DEADLINE_NOTIFY: ${OTEL_DEADLINE_NOTIFY:-}
+      OTEL_DEADLINE_ALERTMANAGER: ${OTEL_DEADLINE_ALERTMANAGER:-}
       OTEL_DEADLINE_WRITE_TOKEN: *write-token
       OTEL_DEADLINE_READ_TOKEN: ${OTEL_DEADLINE_READ_TOKEN:?set it in .env, beside this file}
     volumes:

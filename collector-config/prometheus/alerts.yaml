@@ -49,13 +49,16 @@ groups:
           next_action: Look at the last progress and choose one bounded recovery; more time will not help
           link: *link
 
+      # Somebody may be reading a new approval. `for` would not do: a stream of short ones keeps the count above zero.
       - alert: AgentRunWaitingUnrouted
-        expr: max by (service, task, unit, verdict) (agent_run_units{verdict="waiting_unrouted"}) > 0
+        expr: >-
+          max by (service, task, unit, verdict) (agent_run_units{verdict="waiting_unrouted"}) > 0
+          and on (service, task, unit) agent_run_unrouted_age_seconds >= 600
         keep_firing_for: 2m
         labels:
           severity: page
         annotations:
-          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} await an approval with no route"
+          summary: "{{ $value }} {{ $labels.unit }}(s) of {{ $labels.task }} in {{ $labels.service }} await an approval with no route, the oldest for ten minutes or more"
           next_action: Give the approval an owner, a due time and a way to resume
           link: *link
 
@@ -99,6 +102,30 @@ groups:
           next_action: "A higher limit will not help: find out why it repeats itself, and change the prompt or the tool"
           link: *link
 
+      # The share of failures among the runs that ended in the last 15 minutes, less that share over the day before.
+      # A task with no history is compared with 0. It takes five failures, so that a rare task's one failure is no jump.
+      - alert: AgentRunFailuresJumped
+        expr: |-
+          (max by (service, task) (agent_run_units{unit="run", verdict="failed"}) >= 5)
+          / sum by (service, task) (max by (service, task, verdict) (
+              agent_run_units{unit="run", verdict=~"failed|false_complete|deadline_exceeded|bounded_stop|unverified|complete"}))
+          - (
+              sum by (service, task) (sum_over_time(agent_run_units{unit="run", verdict="failed"}[1d] offset 30m))
+              / (sum by (service, task) (sum_over_time(
+                  agent_run_units{unit="run", verdict=~"failed|false_complete|deadline_exceeded|bounded_stop|unverified|complete"}[1d] offset 30m)) > 0)
+              or 0 * max by (service, task) (agent_run_units{unit="run", verdict="failed"})
+            )
+          > 0.2
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Runs of {{ $labels.task }} in {{ $labels.service }} fail far more often than over the day before"
+          next_action: Look for what the failures share, such as a release, a tool or a provider
+          link: >-
+            http://localhost:4418/?verdict=failed
+            {{- if ne $labels.task "_other" }}&service={{ urlquery $labels.service }}&task={{ urlquery $labels.task }}{{ end }}
+
   - name: agent-run-stage
     rules:
       - alert: AgentRunStageSilent
@@ -129,11 +156,20 @@ groups:
           summary: The stage cannot use its database; receipts are waiting in the Collector's queue
           next_action: Read the stage's log, then free disk space or restore the database connection
 
-      # OTLP senders do not retry these, so the receipts in them are gone.
+      # The SDK and the Collector keep what is refused as `unauthorized`, and send it again. The others are not retried.
       - alert: AgentRunRequestsRefused
         expr: sum by (cause) (rate(agent_run_stage_requests_refused_total{cause=~"unauthorized|malformed|too_large"}[5m])) > 0
         labels:
           severity: warning
         annotations:
-          summary: The stage is refusing requests that will not be sent again, so runs may be missed or wrongly accused
-          next_action: Read the sender's log; if it is the Collector, give it the stage's write token
+          summary: The stage is refusing requests, so runs may be missed or wrongly accused. Malformed and oversized ones are lost; unauthorized ones wait at their sender
+          next_action: Read the sender's log; for `unauthorized`, give it the stage's write token
+
+      - alert: AgentRunNotificationsFailing
+        expr: sum by (destination) (rate(agent_run_stage_notifications_total{result="failed"}[3m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A destination of --notify or --alertmanager is not taking messages, which wait for up to a day
+          next_action: Read the stage's log, then check that destination and its URL

@@ -16,7 +16,7 @@ def alerts() -> Iterator[tuple[str, ...]]:
             texts = rule["annotations"]
             when = texts["summary"]
             if "}}" in when:
-                when = "Runs or handoffs" + when.rpartition("}}")[2]
+                when = ("Runs or handoffs" if "$value" in when else "A task's runs") + when.rpartition("}}")[2]
             lasting = f" (for {rule['for']})" if "for" in rule else ""
             yield f"`{rule['alert']}`", rule["labels"]["severity"], when + lasting, texts["next_action"]
 

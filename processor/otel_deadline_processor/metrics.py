@@ -43,6 +43,13 @@ FLAGGED: Final = Metric(
     "Those of them with each finding; from the store",
     (*UNIT_LABELS, "finding"),
 )
+UNROUTED_AGE: Final = Metric(
+    "agent_run.unrouted.age",
+    "gauge",
+    "s",
+    "How long the oldest open approval with no route has gone unanswered; from the store",
+    UNIT_LABELS,
+)
 TRANSITIONS: Final = Metric(
     "agent_run.transitions",
     "counter",
@@ -130,6 +137,13 @@ SPANS: Final = Metric(
     ("result",),
 )
 SPAN_BACKLOG: Final = Metric("agent_run.stage.span_backlog", "gauge", "{span}", "Verdict spans not yet delivered")
+NOTIFICATIONS: Final = Metric(
+    "agent_run.stage.notifications",
+    "counter",
+    "{message}",
+    "Messages and posts of alerts `sent`, attempts that `failed`, and operations `dropped` after waiting too long",
+    ("destination", "result"),
+)
 
 ZEROS: Final = (
     *((RECEIPTS, (result,)) for result in ("taken", "refused", "duplicate", "untrusted", "expired", "dropped")),

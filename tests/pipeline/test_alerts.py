@@ -48,6 +48,10 @@ def test_the_first_case_ever_fires_once_for_three_replicas_outlasts_a_restart_an
     labels = f'service="s", task="t", unit="handoff", {label}="{value}"'
     series = {f'{metric}{{{labels}, instance="{replica}"}}': "_x5 1x3 stale 1x9 0x10" for replica in "abc"}
     series[f'{metric}{{service="s", task="healthy", unit="run", {label}="{value}"}}'] = "0x30"
+    for replica in "abc":
+        series[f'agent_run_unrouted_age_seconds{{service="s", task="t", unit="handoff", instance="{replica}"}}'] = (
+            "600x30"
+        )
     promtool(tmp_path, series, queries=firing(name, {4: False, 5: True, 9: True, 19: True, 23: False}))
 
 
@@ -100,9 +104,55 @@ def test_a_lasting_fault_of_the_stage_fires_once_and_ends_but_a_brief_one_does_n
 
 
 @pytest.mark.integration
-def test_refusals_that_lose_receipts_fire_and_end_but_those_that_are_retried_do_not(tmp_path):
+def test_refusals_that_need_a_person_fire_and_end_but_overload_does_not(tmp_path):
     series = {
         'agent_run_stage_requests_refused_total{cause="unauthorized"}': "0x4 1x15",
         'agent_run_stage_requests_refused_total{cause="overload"}': "0+9x20",
     }
     promtool(tmp_path, series, queries=firing("AgentRunRequestsRefused", {4: False, 5: True, 11: False}))
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("ages", "minutes"),
+    [("0+60x15 0x9", {9: False, 10: True, 15: True, 19: False}), ("30 90 200 540 " * 6, {11: False, 23: False})],
+    ids=["one that is forgotten", "a stream of short ones"],
+)
+def test_an_approval_pages_only_when_it_has_itself_gone_unanswered_for_ten_minutes(tmp_path, ages, minutes):
+    series = {
+        'agent_run_units{service="s", task="t", unit="run", verdict="waiting_unrouted"}': "2x25",
+        'agent_run_unrouted_age_seconds{service="s", task="t", unit="run"}': ages.strip(),
+    }
+    promtool(tmp_path, series, queries=firing("AgentRunWaitingUnrouted", minutes))
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("failed", "complete", "fires"),
+    [
+        ("2x59 40x9 2x9", "98x59 60x9 98x9", True),
+        ("_x60 5x9 0x9", "_x60 0x19", True),
+        ("0x59 5x9 0x9", "0x79", True),
+        ("40x79", "60x79", False),
+        ("10x59 100x19", "90x59 900x19", False),
+        ("0x59 4x19", "3x59 0x19", False),
+    ],
+    ids=["a jump", "a new task", "an idle task", "always bad", "more traffic", "too few"],
+)
+def test_a_jump_in_the_share_of_failed_runs_fires_once_for_three_replicas_and_ends(tmp_path, failed, complete, fires):
+    series = {
+        f'agent_run_units{{service="s", task="t", unit="run", verdict="{verdict}", instance="{replica}"}}': values
+        for verdict, values in (("failed", failed), ("complete", complete))
+        for replica in "abc"
+    }
+    minutes = {59: False, 61: fires, 69: fires, 75: False}
+    promtool(tmp_path, series, queries=firing("AgentRunFailuresJumped", minutes))
+
+
+@pytest.mark.integration
+def test_a_destination_that_keeps_failing_fires_but_one_lost_attempt_does_not(tmp_path):
+    series = {
+        'agent_run_stage_notifications_total{destination="slack-1", result="failed"}': "0+2x10 20x10",
+        'agent_run_stage_notifications_total{destination="email-2", result="failed"}': "0 1x20",
+    }
+    promtool(tmp_path, series, queries=firing("AgentRunNotificationsFailing", {4: False, 7: True, 15: False}))

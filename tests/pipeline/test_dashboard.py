@@ -81,6 +81,7 @@ def deployment(prefix, shares):
     choices = {
         "unit": ["run"],
         "cause": ["unauthorized"],
+        "result": ["failed"],
         "verdict": list(VERDICTS),
         "finding": ["late", *URGENT_FINDINGS],
     }
@@ -106,8 +107,9 @@ def test_three_replicas_give_the_numbers_of_one(tmp_path):
         same = f"count(abs(({one}) - ({three})) < 1e-9)"
         return expect(f"{same} / count({three}) * {same} / count({one})", 15, {"{}": 1})
 
-    # These two fire on a zero or on no series at all; test_alerts.py gives them replicas.
-    rules = [rule["expr"] for name, rule in RULES.items() if name not in ("AgentRunStageSilent", "AgentRunStoreDown")]
+    # These do not fire on such series; test_alerts.py gives them replicas.
+    apart = ("AgentRunStageSilent", "AgentRunStoreDown", "AgentRunWaitingUnrouted", "AgentRunFailuresJumped")
+    rules = [rule["expr"] for name, rule in RULES.items() if name not in apart]
     series = deployment("one_", [60]) | deployment("three_", [10, 20, 30])
     promtool(tmp_path, series, queries=map(agrees, [*QUERIES.values(), *rules]))
 

@@ -1,13 +1,16 @@
 """`otel-deadline serve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 from otel_deadline_processor.cli.options import duration, option
 from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.errors import SetupError
+
+if TYPE_CHECKING:
+    from otel_deadline_processor.outputs.notify.destination import Destination
 
 _DEFAULT = Settings()
 
@@ -42,6 +45,20 @@ def serve(
     trace_url: Annotated[
         str | None, option("trace-url", "Where the page links a trace, such as `http://jaeger:16686/trace/{trace_id}`.")
     ] = None,
+    alertmanager: Annotated[
+        list[str] | None, option("alertmanager", "An Alertmanager's base URL; repeat it for a cluster.", metavar="URL")
+    ] = None,
+    notify: Annotated[
+        list[str] | None,
+        option("notify", "An Apprise URL for Slack, Teams, mail or a webhook; may be repeated.", metavar="URL"),
+    ] = None,
+    notify_file: Annotated[Path | None, option("notify-file", "A file of such URLs, one on each line.")] = None,
+    notify_severity: Annotated[
+        str, option("notify-severity", "The least that those are told of: `warning` or `page`.")
+    ] = "warning",
+    public_url: Annotated[
+        str | None, option("public-url", "The address at which people reach the page, for links in notifications.")
+    ] = None,
     keys: Annotated[Path | None, option("keys", "A TOML file of keys; only signed receipts are then trusted.")] = None,
     tls_cert: Annotated[Path | None, option("tls-cert", "A PEM certificate chain, for both ports.")] = None,
     tls_key: Annotated[Path | None, option("tls-key", "The certificate's PEM key.")] = None,
@@ -61,6 +78,9 @@ def serve(
         raise SetupError("--trace-url must be a URL with {trace_id} in it")
     if not export_interval:
         raise SetupError("--export-interval must be above 0")
+    if public_url and not (_is_url(public_url) and set(public_url).isdisjoint("@?# ")):
+        raise SetupError("--public-url must be a URL such as https://agents.example.com, with no password or query")
+    destinations = _destinations(alertmanager or [], notify or [], notify_file, notify_severity)
     settings = Settings(
         db=db,
         export=export.rstrip("/").removesuffix("/v1/traces") if export else None,
@@ -71,6 +91,8 @@ def serve(
         retention=retention,
         max_label_sets=max_label_sets,
         trace_url=trace_url,
+        public_url=public_url.rstrip("/") if public_url else None,
+        destinations=tuple(destination.key for destination in destinations),
         policy=PolicyFile.load(policy) if policy else PolicyFile(),
     )
     listeners = server.Listeners(
@@ -81,7 +103,27 @@ def serve(
         keys=Keys.load(keys) if keys else None,
     )
     logs.configure()
-    server.serve(settings, listeners)
+    server.serve(settings, listeners, destinations)
+
+
+def _destinations(alertmanagers: list[str], urls: list[str], file: Path | None, severity: str) -> "list[Destination]":
+    """Any of the URLs may hold a secret, so no error quotes one. Apprise is imported only if it is needed."""
+    from otel_deadline_processor.outputs.notify.cause import Level
+
+    if severity not in ("warning", "page"):
+        raise SetupError("--notify-severity must be `warning` or `page`")
+    found: list[Destination] = []
+    for number, url in enumerate(alertmanagers, 1):
+        if not _is_url(url) or url.count("://") > 1 or "?" in url:
+            raise SetupError(f"URL {number} of --alertmanager must be one base URL, such as http://127.0.0.1:9093")
+        from otel_deadline_processor.outputs.notify.alertmanager import Alertmanager
+
+        found.append(Alertmanager(url, number))
+    if urls or file:
+        from otel_deadline_processor.outputs.notify.services import services
+
+        found += services(urls, file, Level.PAGE if severity == "page" else Level.FORECAST)
+    return list({destination.key: destination for destination in found}.values())
 
 
 def _is_url(text: str) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import Unit
+from otel_deadline.judge import URGENT_FINDINGS, VERDICTS, Unit
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learning import bucket, series
@@ -120,6 +120,12 @@ class Publisher:
             previous = old.verdict if old else None
             announcement = Announcement(row, number, self.now, previous, unit.explain(), *_sides(unit))
             self.writes.outbox.append((row.operation, 0, pack(announcement)))
+        if self.writes.destinations:
+            troubled = _troubled(row)
+            state.troubled = state.troubled or troubled or (old is not None and _troubled(old))
+            if state.troubled:
+                is_news = troubled and row.current_until > self.watermark
+                self.writes.notices[row.operation] = is_news or self.writes.notices.get(row.operation, False)
 
     def _measure(self, published: Published, unit: Unit, labels: Labels) -> None:
         """Each acceptance, stop and closed wait is measured once, however often the unit is judged."""
@@ -147,6 +153,11 @@ class Publisher:
         for measure, value, cut_off in observe(unit):
             key = task, series(measure, unit.service), bucket(value)
             self.writes.observed.setdefault(key, [0, 0, unit.began_at])[cut_off] += 1
+
+
+def _troubled(row: UnitRow) -> bool:
+    """Whether the unit may need a person. The notifier decides, with the whole operation before it."""
+    return VERDICTS[row.verdict].needs_person or not URGENT_FINDINGS.keys().isdisjoint(row.findings.split())
 
 
 def _milestones(unit: Unit) -> tuple[bool, int]:

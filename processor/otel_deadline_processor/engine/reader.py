@@ -8,6 +8,7 @@ from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import FINDINGS, VERDICTS, Judgement
 from otel_deadline_processor import metrics
+from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
 from otel_deadline_processor.engine.liveness import UNTRUSTED
 from otel_deadline_processor.engine.review import judging_instant, verdicts
 from otel_deadline_processor.engine.stage import Stage
@@ -101,12 +102,25 @@ class Reader:
         try:
             counts = self.counts()
             health |= self._store_health()
+            snapshot[metrics.UNROUTED_AGE] = {**self._unrouted_ages(counts)}
         except Unavailable:
             health[metrics.STORE_UP] = False
         else:
             for metric, names in ((metrics.UNITS, VERDICTS), (metrics.FLAGGED, FINDINGS)):
                 snapshot[metric] = {(*labels, name): counts[labels].get(name, 0) for labels in counts for name in names}
         return snapshot | {metric: {(): float(value)} for metric, value in health.items()}
+
+    def _unrouted_ages(self, counts: dict[Labels, dict[str, int]]) -> dict[tuple[str, ...], float]:
+        """By the timers' clock, so that an answer that is stuck on its way pages nobody."""
+        watermark = self._stage.watermark.instant
+        ages: dict[tuple[str, ...], float] = dict.fromkeys(counts, 0)
+        for service, task, is_run, opened in units.oldest_unrouted(self._db, watermark):
+            service, unit = service or UNKNOWN, "run" if is_run else "handoff"
+            for labels in ((service, task or UNKNOWN, unit), (service, OTHER, unit), (OTHER, OTHER, unit)):
+                if counts.get(labels, {}).get("waiting_unrouted"):
+                    ages[labels] = max(ages[labels], (watermark - opened) / SECOND)
+                    break
+        return ages
 
     def _store_health(self) -> dict[metrics.Metric, float]:
         now, watermark = self._stage.clock.now(), self._stage.watermark.instant

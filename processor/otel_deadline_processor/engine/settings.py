@@ -16,4 +16,7 @@ class Settings:
     retention: float = 7 * 86_400
     max_label_sets: int = 500
     trace_url: str | None = None
+    public_url: str | None = None
+    destinations: tuple[str, ...] = ()
+    """The key of each destination of notifications. Their URLs are secrets, and are not kept here."""
     policy: PolicyFile = field(default_factory=PolicyFile)

@@ -68,6 +68,7 @@ class Sweeper:
         self._watermark = watermark
         self._retention = int(settings.retention * SECOND)
         self._announcing = settings.export is not None
+        self._destinations = settings.destinations
         self._label_sets = LabelSets(settings.max_label_sets)
         self._learner = Learner()
         self.policy = Policy(settings.policy)
@@ -133,7 +134,8 @@ class Sweeper:
     def _publisher(self, now: int) -> Publisher:
         watermark = self._watermark
         lookups = Lookups(self._db, watermark.instant)
-        return Publisher(now, watermark.instant, watermark.backlog, self._label_sets.copy(), self._announcing, lookups)
+        label_sets, writes = self._label_sets.copy(), operations.Writes(destinations=self._destinations)
+        return Publisher(now, watermark.instant, watermark.backlog, label_sets, self._announcing, lookups, writes)
 
     def _sweep(self, claim: Callable[[], _Claim], now: int) -> bool:
         aside: _Failures = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from otel_deadline_processor.answers import WorkerAnswer
-from otel_deadline_processor.store import gauges, inbox, meta, observations, queues, workers
+from otel_deadline_processor.store import gauges, inbox, meta, notices, observations, queues, workers
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import AFTER_BACKLOG, Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
@@ -88,6 +88,9 @@ class Writes:
     units: list[UnitRow] = field(default_factory=list)
     transitions: list[tuple[Any, ...]] = field(default_factory=list)
     outbox: list[tuple[str, int, bytes]] = field(default_factory=list)
+    destinations: Collection[str] = ()
+    notices: dict[str, bool] = field(default_factory=dict)
+    """The operations that `destinations` may have to hear about, as `notices.mark` takes them."""
     watched: dict[tuple[str, str], WorkerAnswer | None] = field(default_factory=dict)
     """New pairs of a worker and an operation that it runs, with what the judge was told about the worker."""
     unwatched: list[tuple[str, str]] = field(default_factory=list)
@@ -131,6 +134,7 @@ class Writes:
         db.insert(UNITS, self.units, replace(UNITS))
         db.insert(TRANSITIONS, self.transitions)
         db.insert(OUTBOX, self.outbox)
+        notices.mark(db, self.destinations, self.notices, now)
         workers.watch(db, self.watched, stop=self.unwatched)
         if db.shared:
             self._wake_if_overtaken(db, now)

@@ -32,6 +32,7 @@ class UnitRow(NamedTuple):
     deadline: int | None
     current_until: int
     """When it leaves the gauges."""
+    unrouted_since: int | None = None
 
     @classmethod
     def of(cls, operation: str, unit: Unit, current_until: int = NEVER) -> "UnitRow":
@@ -47,7 +48,16 @@ class UnitRow(NamedTuple):
             " ".join(unit.findings),
             unit.deadline,
             current_until,
+            unrouted_since(unit) if unit.waits else None,
         )
+
+
+def unrouted_since(unit: Unit) -> int | None:
+    """If the unit is `waiting_unrouted` for approvals of its own, when the oldest of them was opened."""
+    if unit.reason != "no_route":
+        return None
+    open_waits = (wait for wait in unit.waits if wait.closed_at is None)
+    return min(wait.opened_at for wait in open_waits if wait.kind == "approval" and not wait.routed)
 
 
 class Published(msgspec.Struct, array_like=True, gc=False):
@@ -85,6 +95,8 @@ class State(msgspec.Struct, array_like=True, gc=False):
     answers: Answers = msgspec.field(default_factory=Answers)
     watching: frozenset[str] = frozenset()
     """The workers that are running it: its rows in `watchers`."""
+    troubled: bool = False
+    """Whether one of its units has ever needed a person, so that every later transition may be worth a message."""
 
 
 class OperationRow(NamedTuple):

@@ -68,6 +68,7 @@ UNITS: Final = Table(
         "findings": "text",
         "deadline": "integer",
         "current_until": "integer",
+        "unrouted_since": "integer",
     },
     ("began", "operation", "handoff"),
     (
@@ -164,6 +165,13 @@ QUEUES: Final = Table(
     ("task", "second"),
     ("(second)",),
 )
+NOTICES: Final = Table(
+    "notices",
+    "For each destination of notifications, the operations that it may have to hear about, and what it was last told",
+    {"destination": "text", "operation": "text", "due": "integer", "changes": "integer", "told": "bytes"},
+    ("destination", "operation"),
+    ("(destination, due)",),
+)
 
 TABLES: Final = (
     META,
@@ -179,4 +187,5 @@ TABLES: Final = (
     WORKERS,
     WATCHERS,
     QUEUES,
+    NOTICES,
 )

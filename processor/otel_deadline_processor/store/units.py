@@ -124,6 +124,16 @@ def newest(db: Database, wanted: Filter, most: int, after: Position | None = Non
     return list(map(UnitRow._make, found))
 
 
+def oldest_unrouted(db: Database, current_at: int) -> list[tuple[str, str | None, bool, int]]:
+    """When the oldest open approval with no route was opened, by service, task and whether the unit is a run."""
+    # A row that an earlier release wrote has no `unrouted_since`.
+    return db.query(
+        "SELECT service, task, handoff = '', min(coalesce(unrouted_since, began)) FROM units "
+        "WHERE verdict = 'waiting_unrouted' AND current_until > ? AND reason = 'no_route' GROUP BY 1, 2, 3",
+        current_at,
+    )
+
+
 def history(db: Database, row: OperationRow) -> list[Transition]:
     found = db.select(TRANSITIONS, ", ".join(Transition._fields), [(row.born, row.operation)])
     return sorted(map(Transition._make, found))

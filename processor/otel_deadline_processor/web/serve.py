@@ -4,7 +4,9 @@ import asyncio
 import gc
 import logging
 import signal
+import socket
 import sys
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
@@ -21,6 +23,7 @@ from otel_deadline_processor.errors import SetupError, Unavailable
 from otel_deadline_processor.ingest import Keys, otlp_grpc
 from otel_deadline_processor.ingest.intake import Intake
 from otel_deadline_processor.local_spool import LocalSpool, addresses
+from otel_deadline_processor.outputs.notify.destination import Destination
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.web.app import application
 from otel_deadline_processor.web.connections import Connections, Shares
@@ -43,17 +46,20 @@ class Listeners:
     keys: Keys | None = None
 
 
-def serve(settings: Settings, listeners: Listeners) -> None:
-    """Run a stage on these listeners until SIGINT or SIGTERM. Raises `SetupError` if it cannot start."""
+def serve(settings: Settings, listeners: Listeners, destinations: Sequence[Destination] = ()) -> None:
+    """Run a stage on `listeners`, notifying `destinations`, until SIGINT or SIGTERM.
+
+    Raises `SetupError` if it cannot start.
+    """
     sys.setswitchinterval(0.0005)  # A reader gives up the GIL at every row, and waits this long to get it back.
     gc.set_threshold(50_000, 20, 20)  # A sweep holds many small objects, which the default would scan again and again.
     # After freeing one large block, glibc serves blocks up to that size from its heap. Otherwise it would map new
     # memory for each request's body, and pay for the page faults.
     bytes(16 * 2**20)
-    asyncio.run(_serve(settings, listeners))
+    asyncio.run(_serve(settings, listeners, destinations))
 
 
-async def _serve(settings: Settings, listeners: Listeners) -> None:
+async def _serve(settings: Settings, listeners: Listeners, destinations: Sequence[Destination]) -> None:
     listeners.tokens.require(listeners.http.host, "write", "read")
     if listeners.grpc:
         listeners.tokens.require(listeners.grpc.host, "write")
@@ -87,6 +93,14 @@ async def _serve(settings: Settings, listeners: Listeners) -> None:
             pusher = Pusher(settings.export, stage, worker, reader)
             pusher.start()
             stack.callback(pusher.stop)
+        if destinations:
+            from otel_deadline_processor.outputs.notify.notifier import Notifier
+
+            notifier = Notifier(
+                destinations, stage, worker, reader, settings.public_url or _own_url(scheme, http_address)
+            )
+            notifier.start()
+            stack.callback(notifier.stop)
         stack.push_async_callback(reads.catch_up)
 
         if grpc_address:
@@ -117,6 +131,11 @@ def _open(settings: Settings) -> Stage:
         return Stage(settings)
     except Unavailable as error:
         raise SetupError(f"{connect(settings.db).name}: {error}; check --db") from None
+
+
+def _own_url(scheme: str, http: Address) -> str:
+    everywhere = http.host in ("", "0.0.0.0", "::")
+    return f"{scheme}://{http._replace(host=socket.gethostname()) if everywhere else http}"
 
 
 def _leftovers(scheme: str, http: Address, grpc_address: Address | None, tokens: Tokens) -> Leftovers:
