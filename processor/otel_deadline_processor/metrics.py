@@ -77,6 +77,13 @@ BUDGET_USED: Final = Metric(
     UNIT_LABELS,
     (0.1, 0.25, 0.5, 0.75, 0.9, 1, 1.5, 2),
 )
+TOKENS: Final = Metric(
+    "agent_run.tokens",
+    "counter",
+    "{token}",
+    "The `input` and `output` tokens of runs and their handoffs, counted once, when the run settles",
+    (*UNIT_LABELS, "verdict", "type"),
+)
 
 RECEIPTS: Final = Metric(
     "agent_run.stage.receipts",

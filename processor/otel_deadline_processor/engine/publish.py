@@ -3,15 +3,17 @@
 from dataclasses import dataclass, field
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import URGENT_FINDINGS, VERDICTS, Unit
+from otel_deadline.judge import URGENT_FINDINGS, VERDICTS, Judgement, Unit
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learning import bucket, series
 from otel_deadline_processor.engine.policy.observing import observe
 from otel_deadline_processor.engine.quota import Quota
+from otel_deadline_processor.engine.summary import summarize
 from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Backlog
 from otel_deadline_processor.recorder import Measurements
+from otel_deadline_processor.store import totals
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import (
     NEVER,
@@ -64,6 +66,23 @@ class Publisher:
         if unit.settled_at is not None and not published.observed and labels[1] == row.task:
             published.observed = True
             self._observe(unit, labels[1])
+
+    def report(self, state: State, judgement: Judgement, at: int) -> None:
+        """Once the units are published, update the report's totals, and count the tokens of a run that has settled."""
+        run, published = judgement.units.get(None), state.published_units.get("")
+        if run is None or published is None or run.task is None:
+            return
+        summary = summarize(published.row, judgement, at, state.summary)
+        if summary != state.summary:
+            totals.count(self.writes.totals, state.summary, -1)
+            totals.count(self.writes.totals, summary, 1)
+            state.summary = summary
+        (read, written), before = (summary.input_tokens, summary.output_tokens), state.measured_tokens
+        if run.settled_at is not None and (read > before[0] or written > before[1]):
+            state.measured_tokens = max(read, before[0]), max(written, before[1])
+            labels = published.labels or self.label_sets.of(published.row, Measurements())
+            for kind, spent, counted in zip(("input", "output"), state.measured_tokens, before, strict=True):
+                self.measured.counts[metrics.TOKENS, (*labels, run.verdict, kind)] += spent - counted
 
     def watch(self, operation: str, state: State, workers: frozenset[str]) -> None:
         """Have the operation woken when the status of one of `workers` changes, and no longer for any other."""

@@ -1,8 +1,8 @@
 """Everything that only reads. Each thread has a connection of its own, so a reader never waits for the writer."""
 
 import threading
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
@@ -17,6 +17,8 @@ from otel_deadline_processor.recorder import Snapshot
 from otel_deadline_processor.store import gauges, inbox, operations, outbox, units, workers
 from otel_deadline_processor.store.database import Database, connect
 from otel_deadline_processor.store.records import Labels, State, UnitRow, WorkerRow, unpack_parts, unpack_state
+
+_T = TypeVar("_T")
 
 
 class Operation(NamedTuple):
@@ -81,6 +83,11 @@ class Reader:
 
     def names(self) -> list[tuple[str, str | None]]:
         return units.names(self._db)
+
+    def read(self, reading: Callable[[Database], _T]) -> _T:
+        """Give `reading` one snapshot of the store, and return its result."""
+        with self._db.transaction(read_only=True):
+            return reading(self._db)
 
     def ever_received(self) -> bool:
         """Whether the store has ever had a receipt."""

@@ -116,6 +116,7 @@ class Review:
             publisher.publish(self.row, state, unit)
             if unit.stopped_at is None:
                 workers += unit.workers
+        publisher.report(state, judgement, at)
         publisher.watch(self.row.operation, state, frozenset(workers))
 
         if not in_backlog:

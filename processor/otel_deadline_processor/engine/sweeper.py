@@ -27,7 +27,7 @@ from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Recorder
-from otel_deadline_processor.store import gauges, inbox, meta, operations
+from otel_deadline_processor.store import gauges, inbox, meta, operations, totals
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state
 from otel_deadline_processor.store.repair import undo_partial_writes
@@ -112,6 +112,7 @@ class Sweeper:
                 for published in state.published_units.values():
                     publisher.withdraw(published)
                 publisher.watch(row.operation, state, frozenset())
+                totals.count(publisher.writes.totals, state.summary, -1)
                 newest = max(newest, state.newest)
                 gone.append(row)
             if gone:

@@ -6,7 +6,7 @@ of an operation are copied as they are. With several sources, the rest must be c
 | What | In the target |
 | --- | --- |
 | An operation that several sources have | The copy with the longest history. The others' receipts join the inbox |
-| Gauges | Added up, less what the other copies of such operations counted |
+| Gauges, and the report's totals | Added up, less what the other copies of such operations counted |
 | Observations | Added up, but those that the sources inherited from one store count once |
 | The watermark | The earliest, so that no timer runs ahead of any source's receipts |
 | Probes | Dropped, as they may never come back |
@@ -23,7 +23,7 @@ from typing import Any
 import msgspec
 
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.store import gauges, inbox, meta, migrations, schema
+from otel_deadline_processor.store import gauges, inbox, meta, migrations, schema, totals
 from otel_deadline_processor.store.database import KEEP, Database
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import State, pack, unpack_state
@@ -114,7 +114,7 @@ def _combined(table: Table, surplus: _Surplus) -> Iterator[Any]:
         operation_of = _column(table, "operation")
         for rows, left_out in zip(each, surplus.values(), strict=True):
             yield from (row for row in rows if operation_of(row) not in left_out)
-    elif table not in (schema.GAUGES, schema.PROBES):
+    elif table not in (schema.GAUGES, schema.TOTALS, schema.PROBES):
         yield from chain(*each)
 
 
@@ -146,13 +146,16 @@ def _merged_outbox(rows: Iterable[Any], repeated: set[str]) -> Iterator[tuple[st
 
 
 def _finish_merge(target: Database, surplus: _Surplus) -> None:
-    """Add up the gauges, and leave in the inbox whatever the next sweep must judge."""
+    """Add up the gauges and totals, and leave in the inbox whatever the next sweep must judge."""
     now, counted = target.now(), Writes()
     expired_through = meta.read(target).get(meta.EXPIRED_THROUGH, 0)
     for source, left_out in surplus.items():
         for service, task, unit, name, total, _ in _rows(source, schema.GAUGES):
             counted.gauges[(service, task, unit), name] += total
+        for some in source.stream(f"SELECT * FROM {migrations.readable(source, schema.TOTALS)}"):
+            totals.add(target, {tuple(row[:-3]): row[-3:] for row in some})
         for state in left_out.values():
+            totals.count(counted.totals, _state(state).summary, -1)
             for published in _state(state).published_units.values():
                 if published.labels:
                     counted.tally(published.labels, published.row, -1)
@@ -167,6 +170,7 @@ def _finish_merge(target: Database, surplus: _Surplus) -> None:
             for row in new:
                 target.query("INSERT INTO operations (operation, born, parts, state) VALUES (?, ?, 0, ?)", *row)
     gauges.add(target, counted.gauges, now)
+    totals.add(target, counted.totals)
 
 
 def _unjudged(source: Database, target: Database) -> set[str]:

@@ -34,11 +34,20 @@ class Step(NamedTuple):
     because `copy` runs them on a target that may hold rows of several formats."""
 
 
+def _summarize_stored_runs(db: "Database") -> None:
+    from otel_deadline_processor.store.totals_upgrade import summarize_stored_runs  # Which imports this module.
+
+    summarize_stored_runs(db)
+
+
 STEPS: Final = {
     2: Step(
         tables=(("tallies", "gauges"), ("pulses", "probes")),
         columns=(("inbox", "shard", "digit"),),
-        fills=("DELETE FROM meta WHERE name IN ('shard_first', 'shard_last')",),
+        fills=(
+            "DELETE FROM meta WHERE name IN ('shard_first', 'shard_last')",
+            _summarize_stored_runs,
+        ),
     ),
 }
 """By the format that each step leads to."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from otel_deadline_processor.answers import WorkerAnswer
-from otel_deadline_processor.store import gauges, inbox, meta, notices, observations, queues, workers
+from otel_deadline_processor.store import gauges, inbox, meta, notices, observations, queues, totals, workers
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import AFTER_BACKLOG, Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
+from otel_deadline_processor.store.totals import Changes
 
 _COLUMNS = ", ".join(OPERATIONS.columns)
 
@@ -98,6 +99,7 @@ class Writes:
     """The queued handoffs that were accepted: the task, and the times of delegation and acceptance."""
     gauges: defaultdict[tuple[Labels, str], int] = field(default_factory=lambda: defaultdict(int))
     observed: dict[tuple[str, str, int], list[int]] = field(default_factory=dict)
+    totals: Changes = field(default_factory=dict)
 
     def save(self, row: OperationRow, parts: list[bytes], due: int | None, settled: int | None, state: bytes) -> None:
         """Store the operation's new state, and append `parts` to its receipts."""
@@ -142,3 +144,4 @@ class Writes:
         # Every replica updates these rows, so they come last, to be locked for the shortest time.
         gauges.add(db, self.gauges, now)
         observations.add(db, self.observed, now)
+        totals.add(db, self.totals)

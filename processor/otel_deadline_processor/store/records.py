@@ -73,6 +73,27 @@ class Published(msgspec.Struct, array_like=True, gc=False):
     """Whether terms have been learned from it."""
 
 
+class Summary(msgspec.Struct, array_like=True, gc=False):
+    """What a run has added to the table `totals`."""
+
+    service: str
+    task: str
+    hour: int
+    """When it began, in hours since 1970."""
+    verdict: str
+    version: str = ""
+    cause: str | None = None
+    """Like `duration`, None until it has stopped."""
+    duration: int | None = None
+    """The number of a bucket."""
+    budget: int | None = None
+    """How many whole tenths of the time to its deadline it took, up to ten."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    stuck_in: tuple[tuple[str, str], ...] = ()
+    """Pairs of `hung` or `looped` and a tool's name."""
+
+
 class State(msgspec.Struct, array_like=True, gc=False):
     """What the stage remembers of an operation beside its receipts."""
 
@@ -97,6 +118,9 @@ class State(msgspec.Struct, array_like=True, gc=False):
     """The workers that are running it: its rows in `watchers`."""
     troubled: bool = False
     """Whether one of its units has ever needed a person, so that every later transition may be worth a message."""
+    summary: Summary | None = None
+    measured_tokens: tuple[int, int] = (0, 0)
+    """The input and output tokens that the metric has counted."""
 
 
 class OperationRow(NamedTuple):

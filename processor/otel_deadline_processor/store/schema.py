@@ -172,6 +172,22 @@ NOTICES: Final = Table(
     ("destination", "operation"),
     ("(destination, due)",),
 )
+TOTALS: Final = Table(
+    "totals",
+    "For reports: the stored runs by the hour in which they began, counted by verdict, stop cause, duration and tool",
+    {
+        "kind": "text",
+        "service": "text",
+        "task": "text",
+        "hour": "integer",
+        "version": "text",
+        "name": "text",
+        "runs": "integer",
+        "input_tokens": "integer",
+        "output_tokens": "integer",
+    },
+    ("kind", "service", "task", "hour", "version", "name"),
+)
 
 TABLES: Final = (
     META,
@@ -186,6 +202,7 @@ TABLES: Final = (
     PROBES,
     WORKERS,
     WATCHERS,
+    TOTALS,
     QUEUES,
     NOTICES,
 )
