@@ -25,14 +25,15 @@ from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.context import ContextEntry, innermost, still_open
 from otel_deadline._runtime.endings import CallEndings
 from otel_deadline._runtime.long_calls import LongCalls
-from otel_deadline._runtime.progress import Progress
 from otel_deadline._runtime.span import FINGERPRINT, RunSpan
 from otel_deadline._runtime.terms import CheckedTerms
 from otel_deadline._runtime.values import Attributes, Duration, earliest
-from otel_deadline._runtime.writer import Draft, Writer, new_id, new_number
+from otel_deadline._runtime.writer import Writer, new_id, new_number
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.ticket import Ticket, UnitContext
 from otel_deadline.contract.vocabulary import FINISHES, PAUSES, SECOND
+from otel_deadline.loops.drafts import Draft
+from otel_deadline.loops.progress import Progress
 
 open_runs: WeakValueDictionary[tuple[str, str | None], "BaseRun"] = WeakValueDictionary()
 """The open runs of this process, by operation and handoff, so that a cancel reaches them."""

@@ -19,14 +19,15 @@ from typing import Any
 
 from otel_deadline._runtime import values
 from otel_deadline._runtime.backend import NOWHERE
-from otel_deadline._runtime.polling import says_it_waits
-from otel_deadline._runtime.progress import Progress
 from otel_deadline._runtime.stacks import Place, Stacks, here
 from otel_deadline._runtime.values import Attributes
-from otel_deadline._runtime.writer import Draft, Writer, new_id
+from otel_deadline._runtime.writer import Writer, new_id
 from otel_deadline.contract.reading import LONGEST
 from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.loops.drafts import Draft
+from otel_deadline.loops.polling import says_it_waits
+from otel_deadline.loops.progress import Progress
 
 _PATIENCE = 10 * SECOND
 """Shorter than the judge's grace, so a call is reported before it can be overdue, whatever its timeout."""

@@ -22,9 +22,10 @@ from otel_deadline._runtime.generators import EnclosingGenerator
 from otel_deadline._runtime.run import Run, current
 from otel_deadline._runtime.terms import CheckedTerms, TermArguments
 from otel_deadline._runtime.values import Attributes, Duration
-from otel_deadline._runtime.writer import Draft, new_id
+from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.ticket import Carrier, UnitContext, read
+from otel_deadline.loops.drafts import Draft
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _UNREADABLE = CheckedTerms.check("unreadable-ticket", None, {})

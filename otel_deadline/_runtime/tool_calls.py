@@ -5,9 +5,10 @@ from otel_deadline._runtime.base_run import BaseRun
 from otel_deadline._runtime.blocks import Step
 from otel_deadline._runtime.long_calls import OpenCall
 from otel_deadline._runtime.options import Tool
-from otel_deadline._runtime.tool_results import arguments_of, failure_of, result_of
+from otel_deadline._runtime.tool_results import arguments_of, result_of
 from otel_deadline._runtime.values import label
 from otel_deadline.contract.digest import digest
+from otel_deadline.loops.results import failure_of
 
 ANY_TOOL = Tool()
 

@@ -10,9 +10,10 @@ from typing import SupportsFloat
 
 from otel_deadline.contract.reading import LATEST, LONGEST
 from otel_deadline.contract.vocabulary import LABEL_LIMIT, SECOND
+from otel_deadline.loops import drafts
 
 Duration = float | timedelta
-Attributes = dict[str, str | int | float | bool | None]
+Attributes = drafts.Attributes
 """A receipt's attributes, without their prefix. Those that are None are left out."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

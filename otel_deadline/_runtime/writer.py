@@ -2,7 +2,6 @@
 
 import os
 import threading
-from typing import NamedTuple
 
 from opentelemetry import trace
 
@@ -12,9 +11,7 @@ from otel_deadline._runtime.backend import Backend
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.values import Attributes
 from otel_deadline.contract.ticket import UnitContext
-
-HOLD_SECONDS = 1.0
-"""The longest that a coalesced receipt waits."""
+from otel_deadline.loops.drafts import HOLD_SECONDS, Draft
 
 _OPENINGS = ("started", "accepted")
 _NEEDS_OPENING = ("progress", "waiting", "stopped")
@@ -27,15 +24,6 @@ def new_id(size: int) -> str:
 
 def new_number(size: int) -> int:
     return int.from_bytes(os.urandom(size)) or 1
-
-
-class Draft(NamedTuple):
-    """A receipt that has no sequence number yet."""
-
-    event: str
-    time: int
-    facts: Attributes
-    link: tuple[int, int] | None = None
 
 
 class Writer:

@@ -21,14 +21,13 @@ so a tight loop costs few receipts. A report that begins or ends a loop is never
 from collections.abc import Hashable, Iterator
 from enum import IntEnum
 
-from otel_deadline._runtime.estimate import Pace
-from otel_deadline._runtime.polling import Turns
-from otel_deadline._runtime.repeats import Recent, Streak, Waits
-from otel_deadline._runtime.values import Attributes
-from otel_deadline._runtime.writer import HOLD_SECONDS, Draft, Writer
 from otel_deadline.contract.reading import LONGEST
 from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import LOOP_REPEATS, SECOND, goes_only_deeper
+from otel_deadline.loops.drafts import HOLD_SECONDS, Attributes, Draft, DraftWriter
+from otel_deadline.loops.estimate import Pace
+from otel_deadline.loops.polling import Turns
+from otel_deadline.loops.repeats import Recent, Streak, Waits
 
 
 class Shown(IntEnum):
@@ -57,7 +56,9 @@ class Progress:
     _news_at_hand_over = 0
     _begins_loop = False
 
-    def __init__(self, writer: Writer, unit: UnitContext, began: int, fresh: bool, parent: "Progress | None") -> None:
+    def __init__(
+        self, writer: DraftWriter, unit: UnitContext, began: int, fresh: bool, parent: "Progress | None"
+    ) -> None:
         self._writer = writer
         self._unit = unit
         self._interval = min(round(HOLD_SECONDS * SECOND), (unit.stall_after or LONGEST) // 4)
