@@ -11,7 +11,16 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as shared
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
-from queries import counted, one_of, percentile_by_task, series, standing, verified_in_time
+from queries import (
+    counted,
+    lost_workers,
+    one_of,
+    percentile_by_task,
+    series,
+    share_undelivered,
+    standing,
+    verified_in_time,
+)
 
 from otel_deadline.judge import VERDICTS
 from otel_deadline_processor import metrics
@@ -167,6 +176,29 @@ def how_runs_go() -> list[Any]:
     ]
 
 
+def what_goes_wrong() -> list[Any]:
+    share = lines(
+        "Share that did not deliver",
+        "Runs that failed or fell short, out of those that are decided, each until 15 minutes after it settles. "
+        "A line links to its task's report, which compares service versions.",
+        "percentunit",
+        over_time(share_undelivered(), "{{task}} in {{service}}"),
+        width=10,
+    )
+    service, task = (f"${{__field.labels.{name}:percentencode}}" for name in ("service", "task"))
+    tokens = counted(series(metrics.TOKENS), by="verdict") + " > 0"
+    looped = standing(metrics.FLAGGED, 'finding="looped"')
+    counts = (
+        figure("Looped until stopped", "Runs and handoffs that a limit ended in a loop, as in Findings.", looped, 4),
+        figure("Workers lost", "Runs and handoffs whose process died, over the chosen range.", lost_workers(), 4),
+    )
+    return [
+        share.max(1).data_links([link("By service version", f"${{stage:raw}}/report?service={service}&task={task}")]),
+        bars("Tokens", "What the runs that settled in the chosen range spent, by verdict.", tokens, "verdict", "short"),
+        *(each.decimals(0).thresholds(colours("text", (1, "orange"))) for each in counts),
+    ]
+
+
 def stage_health() -> list[Any]:
     def tile(title: str, description: str, query: str) -> Any:
         return figure(title, description, query).height(4).no_value("Silent")
@@ -230,10 +262,17 @@ def render() -> str:
         .with_variable(address("stage", "http://localhost:4418"))
         .with_variable(address("jaeger", "http://localhost:16686"))
         .link(link("Runs, worst first", "${stage:raw}/").icon("external link"))
+        .link(link("How tasks are doing", "${stage:raw}/report").icon("external link"))
         .link(link("Jaeger", "${jaeger:raw}/search").icon("external link"))
     )
     identifiers = count(1)
-    for title, panels in {"Now": overview(), "How runs go": how_runs_go(), "The stage": stage_health()}.items():
+    rows = {
+        "Now": overview(),
+        "How runs go": how_runs_go(),
+        "What goes wrong": what_goes_wrong(),
+        "The stage": stage_health(),
+    }
+    for title, panels in rows.items():
         board.with_row(dashboard.Row(title).id(next(identifiers)))
         for one in panels:
             board.with_panel(one.id(next(identifiers)))

@@ -6,11 +6,11 @@ is reduced with `max` before it is added up, and any number of replicas gives th
 
 from collections.abc import Iterable
 
-from otel_deadline_processor.metrics import FLAGGED, UNITS, Metric
+from otel_deadline_processor.metrics import FLAGGED, TRANSITIONS, UNITS, Metric
+from otel_deadline_processor.outputs.report import UNDELIVERED
 
 _FILTERS = ('service=~"$service"', 'task=~"$task"')
 _RUNS = 'unit="run"'
-_FELL_SHORT = ("failed", "false_complete", "deadline_exceeded", "orphaned", "stalled", "bounded_stop")
 
 
 def one_of(label: str, values: Iterable[str]) -> str:
@@ -48,5 +48,19 @@ def percentile_by_task(share: float, metric: Metric) -> str:
 def verified_in_time() -> str:
     complete = standing(UNITS, _RUNS, 'verdict="complete"')
     late = standing(FLAGGED, _RUNS, 'finding="late"')
-    decided = standing(UNITS, _RUNS, one_of("verdict", ("complete", *_FELL_SHORT)))
+    decided = standing(UNITS, _RUNS, one_of("verdict", ("complete", *UNDELIVERED)))
     return f"({complete} - {late}) / ({decided} > 0)"
+
+
+def share_undelivered() -> str:
+    undelivered, decided = (
+        standing(UNITS, _RUNS, one_of("verdict", verdicts), by="service, task")
+        for verdicts in (UNDELIVERED, ("complete", "unverified", *UNDELIVERED))
+    )
+    return f"{undelivered} / ({decided} > 0)"
+
+
+def lost_workers() -> str:
+    """The counter has no series before the first loss, so the gauge supplies a zero for a stage that reports."""
+    lost = counted(series(TRANSITIONS, 'reason="worker_lost"'), by="unit")
+    return f"sum({lost}) or 0 * {standing(UNITS)}"

@@ -8,7 +8,10 @@ import pytest
 
 from otel_deadline.judge import URGENT_FINDINGS, VERDICTS
 from otel_deadline_processor.metrics import METRICS, UNITS
+from tests.ingest.wire import request
+from tests.report.runs import run
 from tests.servers import Process, Prometheus, free_port, until
+from tests.servers.http import answers, post_traces
 
 from .parts import SHIPPED, MergedCollector, Sink
 from .promql import DASHBOARD, RULES, expect, panel_queries, promtool
@@ -31,7 +34,7 @@ def test_every_variable_that_it_uses_is_defined():
 
 @pytest.fixture(scope="module")
 def demo():
-    """A Prometheus that gets the demo's metrics through the shipped Collector config."""
+    """A Prometheus that gets the demo's metrics, and one run's tokens, through the shipped Collector config."""
     address = f"127.0.0.1:{free_port()}"
     command = [sys.executable, "-m", "otel_deadline_processor", "demo", "--stay", "--http", address]
     with (
@@ -41,6 +44,8 @@ def demo():
     ):
         settings = {"OTEL_DEADLINE_EXPORT": collector.return_url, "OTEL_DEADLINE_EXPORT_INTERVAL": 1}
         with Process(command, env=settings, name="demo") as process:
+            until(lambda: answers(f"http://{address}/readyz"), 60)
+            assert post_traces(f"http://{address}", request(*run("costly", "error", tokens=(900, 100)))).status == 200
             yield prometheus
             process.stop()
 
@@ -61,6 +66,8 @@ def test_no_panel_fails_or_is_empty_on_the_demos_data(demo):
         return True
 
     until(all_filled, 120, pause=1)
+    [spent] = demo.api("query", query=panel_queries(task="costly")["Tokens", "A"])["result"]
+    assert (spent["metric"], spent["value"][1]) == ({"verdict": "failed"}, "1000")
 
     filtered = [name for name in QUERIES if "_stage_" not in QUERIES[name]]
     for nothing in (panel_queries(service="no-such"), panel_queries(task="no-such")):
@@ -84,6 +91,7 @@ def deployment(prefix, shares):
         "result": ["failed"],
         "verdict": list(VERDICTS),
         "finding": ["late", *URGENT_FINDINGS],
+        "reason": ["worker_lost"],
     }
     series = {}
     for (replica, share), metric in product(enumerate(shares), METRICS):
@@ -140,3 +148,21 @@ def test_the_share_verified_in_time_counts_late_runs_against_it_and_leaves_out_o
     series['agent_run_units{unit="handoff", verdict="complete"}'] = "30"
     series['agent_run_flagged{unit="run", finding="late"}'] = "2"
     promtool(tmp_path, series, queries=[expect(QUERIES["Runs verified in time", "A"], 0, {"{}": 0.5})])
+
+
+@pytest.mark.integration
+def test_what_goes_wrong_is_counted(tmp_path):
+    runs = {"complete": 4, "unverified": 2, "failed": 1, "bounded_stop": 1, "working": 50}
+    series = {f'agent_run_units{{task="t", unit="run", verdict="{name}"}}': f"{n}x9" for name, n in runs.items()}
+    series['agent_run_units{task="t", unit="handoff", verdict="failed"}'] = "30x9"
+    series['agent_run_flagged{unit="run", finding="looped"}'] = "3x9"
+    series['agent_run_flagged{unit="run", finding="late"}'] = "7x9"
+    series['agent_run_transitions_total{unit="run", reason="silent"}'] = "9x9"
+    series['agent_run_transitions_total{unit="run", reason="worker_lost"}'] = "_x5 2x4"
+    queries = [
+        expect(QUERIES["Share that did not deliver", "A"], 1, {'{task="t"}': 0.25}),
+        expect(QUERIES["Looped until stopped", "A"], 1, {"{}": 3}),
+        expect(QUERIES["Workers lost", "A"], 1, {"{}": 0}),
+        expect(QUERIES["Workers lost", "A"], 8, {"{}": 2}),
+    ]
+    promtool(tmp_path, series, queries=queries)

@@ -10,12 +10,13 @@ from otel_deadline_processor.cli.doctor import doctor
 from otel_deadline_processor.cli.explain import explain, export
 from otel_deadline_processor.cli.policy import policy
 from otel_deadline_processor.cli.replay import replay
+from otel_deadline_processor.cli.report import report
 from otel_deadline_processor.cli.serve import serve
 from otel_deadline_processor.cli.status import status
 
 # Plain tracebacks: the pretty ones can show local variables, and those may hold secrets.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, serve, status, explain, export, replay, copy):
+for command in (demo, serve, status, report, explain, export, replay, copy):
     app.command()(command)
 app.add_typer(doctor)
 app.add_typer(policy)

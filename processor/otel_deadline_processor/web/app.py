@@ -10,7 +10,7 @@ from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest.intake import Intake
 from otel_deadline_processor.ingest.otlp_http import Receiver, sender_of
 from otel_deadline_processor.outputs import prometheus
-from otel_deadline_processor.web import api
+from otel_deadline_processor.web import api, report
 from otel_deadline_processor.web.connections import Connections
 from otel_deadline_processor.web.page import routes as page
 from otel_deadline_processor.web.page.render import SCRIPT_HASH, error_page
@@ -69,6 +69,7 @@ def application(
             web.get("/healthz", alive),
             web.get("/readyz", ready),
             *api.routes(stage, reads),
+            *report.routes(stage, reads),
             *page.routes(stage, reads),
         ]
     )

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from otel_deadline.judge import FINDINGS, VERDICTS
 from otel_deadline_processor.engine.reader import Operation
-from otel_deadline_processor.outputs import headlines, wording
+from otel_deadline_processor.outputs import headlines, report_wording, wording
 from otel_deadline_processor.outputs.wording import Json
 from otel_deadline_processor.web.page.timeline import Timeline
 from otel_deadline_processor.web.queries import one_of, whole_number
@@ -71,6 +71,10 @@ def operation_page(operation: Operation, described: Json, query: Mapping[str, st
         page=page,
         pages=pages,
     )
+
+
+def report_page(report: Json, query: Mapping[str, str]) -> str:
+    return _render("report.html", "./", query, report=report, words=report_wording)
 
 
 def error_page(error: web.HTTPError, root: str, query: Mapping[str, str]) -> str:
