@@ -18,6 +18,7 @@ from otel_deadline._runtime.options import Approval, OptionArguments, Options, R
 from otel_deadline._runtime.queues import begin_wait, delegate, end_wait, fail_unless_resumable, now
 from otel_deadline._runtime.scope import enforce_nested_runs
 from otel_deadline._runtime.streams import own_timeout, watch_async_stream, watch_stream
+from otel_deadline._runtime.values import ref_of_call
 
 __all__ = [
     "AgentCall",
@@ -39,6 +40,7 @@ __all__ = [
     "fail_unless_resumable",
     "now",
     "own_timeout",
+    "ref_of_call",
     "stop_shown_by",
     "watch_async_stream",
     "watch_stream",

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -18,9 +17,10 @@ from otel_deadline._export import Pipeline, Record
 from otel_deadline._export.resource import ProviderResource
 from otel_deadline._guard import contain
 from otel_deadline._runtime import backend as _backend
+from otel_deadline._runtime.caller import ids_in_baggage
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open
-from otel_deadline._runtime.span import HANDOFF, OPERATION
+from otel_deadline._runtime.span import OPERATION
 from otel_deadline._runtime.writer import release_held
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
 """Before SDK 1.42, a provider flushes no further processor once one has returned False."""
-_IDS = {OPERATION: re.compile("[0-9a-f]{32}").fullmatch, HANDOFF: re.compile("[0-9a-f]{16}").fullmatch}
 # Most spans have no baggage, and asking the context for its key is far cheaper than asking the baggage API.
 (_BAGGAGE,) = baggage.set_baggage(OPERATION, "", Context())
 
@@ -58,9 +57,7 @@ def _stamp_from_baggage(span: Span, context: Context) -> None:
     """Baggage comes from anyone, so only well-formed IDs are copied."""
     if RUN in context:  # It is our own, left by a run that has ended.
         return
-    entries = baggage.get_all(context)
-    ids = {name: value for name, fits in _IDS.items() if isinstance(value := entries.get(name), str) and fits(value)}
-    if OPERATION in ids:
+    if ids := ids_in_baggage(context):
         span.set_attributes(ids)
 
 

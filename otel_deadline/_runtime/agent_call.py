@@ -14,8 +14,9 @@ context throughout, so the context holds the call itself, as a proxy that points
 As it ends, a call works out its stop and gives it to the run's `CallEndings`, which decide the run's own stop.
 """
 
-from collections.abc import Collection, Hashable
-from typing import Self
+from collections.abc import Collection, Hashable, Mapping
+from types import MappingProxyType
+from typing import Any, Self
 
 from opentelemetry import context as otel
 from opentelemetry.sdk.trace import Span
@@ -54,6 +55,10 @@ class AgentCall(AgentWork):
     """Set it, before the call begins, to what the agent was asked. It tells a repeated delegation from a new one."""
     output: object = None
     """Set it to the agent's answer, which is progress for a run that the call has joined."""
+    arguments: Mapping[str, Any] = MappingProxyType({})
+    """Set it, before the call begins, to the call's arguments by name. A function given as `ref=` gets them."""
+    conversation_id: str | None = None
+    """Set it, before the call begins, to the `gen_ai.conversation.id` of the framework's spans: the default ref."""
     limit: int | None = None
     """Set it to the framework's limit on steps."""
     pause_key: Hashable = None
@@ -89,7 +94,9 @@ class AgentCall(AgentWork):
             if paused:
                 run = scope.resume(paused.ticket, enforce=enforce).open()
             else:
-                run = scope.run(self.agent, expect=None, detached=True, enforce=enforce, **self.options.terms).open()
+                terms = self.options.terms.copy()
+                terms["ref"] = values.ref_of_call(self.options.ref, self.arguments) or self.conversation_id
+                run = scope.run(self.agent, expect=None, detached=True, enforce=enforce, **terms).open()
         elif isinstance(outer, AgentCall) and not outer.ended:
             self._outermost = outer._outermost
             run = self._open_handoff(run, self.agent)

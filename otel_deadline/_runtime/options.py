@@ -74,6 +74,7 @@ class Route:
 class OptionArguments(TypedDict, total=False):
     """The keyword arguments of `instrument`."""
 
+    ref: values.RefOption
     timeout: Duration | None
     margin: Duration | None
     estimate: Duration | None
@@ -91,6 +92,8 @@ class Options:
     Args:
         timeout, margin, estimate, stall_after: As for `otel_deadline.run`. They apply to a run that the adapter opens.
             `timeout` is by default `OTEL_DEADLINE_TIMEOUT`.
+        ref: Your own ID for such a run: a value, or a function that takes the call's arguments by name. By default
+            the conversation's ID, if the framework's spans export one.
         enforce: True to hold such a run to its budget. By default `OTEL_DEADLINE_ENFORCE`, or else False.
         stop_loops: True to refuse the next call of a looping run, enforced or not. It then stops as `cancelled`,
             with the condition `loop`. By default `OTEL_DEADLINE_STOP_LOOPS`, or else False.
@@ -114,6 +117,9 @@ class Options:
         self.route = given.pop("route", None)
         if self.route is not None and (not callable(self.route) or inspect.iscoroutinefunction(self.route)):
             raise TypeError("route must be a plain function, and not async")
+        self.ref = given.pop("ref", None)
+        if not callable(self.ref):
+            values.ref(self.ref)
         if "timeout" not in given:
             given["timeout"] = _timeout_from_environment()
         self.terms: TermArguments = given  # type: ignore[assignment]

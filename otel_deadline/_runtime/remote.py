@@ -81,7 +81,8 @@ def verify(
     """Check a unit's outcome from elsewhere. Return whether it passed, or None if the check raised or timed out.
 
     Args:
-        ticket: The ticket of the run or handoff. A missing or damaged one is logged, and nothing is recorded.
+        ticket: The ticket of the run or handoff. A missing or damaged one is logged, nothing is recorded, and the
+            result is None.
         check, source, timeout: As for `Run.verify`.
 
     Raises:

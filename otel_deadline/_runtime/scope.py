@@ -15,6 +15,7 @@ from otel_deadline._runtime import backend as _backend
 from otel_deadline._runtime import values
 from otel_deadline._runtime.base_run import backend_and_clock
 from otel_deadline._runtime.blocks import open_step
+from otel_deadline._runtime.caller import remote_caller
 from otel_deadline._runtime.cancel_timer import CancelTimer
 from otel_deadline._runtime.context import Attachment
 from otel_deadline._runtime.decorate import decorate
@@ -131,6 +132,8 @@ def run(
             restart continues the same operation. A run with a key is never a handoff.
         detached: True to begin a new operation even inside a run.
         enforce: False to only observe: nothing is refused, shortened or cancelled. By default True, or inherited.
+        ref: Your own ID for the job, to find the run by: a string, a number or a UUID. It leaves the process as it
+            is. Handoffs inherit it.
         timeout: The time from entry until the result is due.
         deadline: When the result is due, as a `datetime` with a time zone. With `timeout`, the earlier counts.
         estimate: How long the work should take. The run is at risk once the work that is left no longer fits.
@@ -203,7 +206,7 @@ def _start(terms: CheckedTerms, key: object, enforce: bool, outer: Run | None) -
     now = clock.now()
     unit, facts = terms.start_at(now, _operation(terms.task, key, backend))
     link = (outer._writer.trace_id, _span_id_in(outer)) if outer else None
-    opening = Draft("started", now, facts, link)
+    opening = Draft("started", now, facts if outer else facts | remote_caller(), link)
     return Run(backend, clock, unit, opening, enforce=enforce, outer=outer, new_trace=bool(outer), fresh=key is None)
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple, TypedDict
 from otel_deadline._runtime.values import (
     Attributes,
     Duration,
+    Ref,
     after,
     duration,
     earliest,
     instant,
     label,
+    ref,
     rfc3339,
     seconds,
 )
@@ -23,6 +25,7 @@ _LARGEST_DEFAULT_MARGIN = 15 * SECOND
 class TermArguments(TypedDict, total=False):
     """The keyword arguments that `run` and `delegate` share."""
 
+    ref: Ref
     timeout: Duration | None
     deadline: datetime | None
     estimate: Duration | None
@@ -54,6 +57,7 @@ class CheckedTerms(NamedTuple):
             raise ValueError("expect must not be empty: pass None if there is nothing to check")
         facts: Attributes = {
             "outcome.expected": label("expect", expect) or NOTHING_EXPECTED,
+            "ref": ref(stated.get("ref")),
             "estimate": seconds(duration("estimate", stated.get("estimate"))),
             "verify_within": seconds(duration("verify_within", stated.get("verify_within"))),
             "estimate.version": label("estimate_version", stated.get("estimate_version")),

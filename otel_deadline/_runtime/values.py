@@ -2,18 +2,22 @@
 
 import operator
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from enum import Enum
 from functools import lru_cache
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
+from uuid import UUID
 
+from otel_deadline._guard import warn_once
 from otel_deadline.contract.reading import LATEST, LONGEST
 from otel_deadline.contract.vocabulary import LABEL_LIMIT, SECOND
 from otel_deadline.loops import drafts
 
 Duration = float | timedelta
 Attributes = drafts.Attributes
+Ref = str | int | UUID | None
+RefOption = Ref | Callable[[Mapping[str, Any]], Ref]
 """A receipt's attributes, without their prefix. Those that are None are left out."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -98,6 +102,22 @@ def label(name: str, value: object) -> str | None:
     if not isinstance(value, str | int):
         raise TypeError(f"{name} must be a string, not {type(value).__name__}")
     return str(value)[:LABEL_LIMIT].encode(errors="replace").decode() or None
+
+
+def ref(value: object) -> str | None:
+    """An application's own ID, as a label."""
+    return None if value is None else label("ref", str(value) if isinstance(value, UUID) else value)
+
+
+def ref_of_call(option: RefOption, call: Mapping[str, Any]) -> str | None:
+    """The ref that an adapter's option gives for a call. A function that fails costs the ref, and never the call."""
+    if not callable(option):
+        return ref(option)
+    try:
+        return ref(option(call))
+    except Exception as error:
+        warn_once(f"The function given as ref= ended in {type(error).__name__}, so that run has no ref.")
+        return None
 
 
 def to_datetime(at: int) -> datetime:

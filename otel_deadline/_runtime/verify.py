@@ -70,7 +70,7 @@ async def _called(check: Callable[[], Awaitable[object]]) -> object:
 
 
 async def _record_later(
-    result: Awaitable[object], limit: float | None, record: Callable[[object], bool]
+    result: Awaitable[object], limit: float | None, record: Callable[[object], bool | None]
 ) -> bool | None:
     try:
         async with asyncio.timeout(limit):
@@ -80,18 +80,21 @@ async def _record_later(
         return None
 
 
-def _record(result: object, source: str, writer: Writer | None, key: bytes, passed: Callable[[], None] | None) -> bool:
+def _record(
+    result: object, source: str, writer: Writer | None, key: bytes, passed: Callable[[], None] | None
+) -> bool | None:
+    if writer is None:  # There was no ticket, so nothing has been verified.
+        return None
     verified = bool(result)
     facts: Attributes = {"outcome.verified": verified, "outcome.source": source}
-    if writer is not None:
-        if isinstance(result, Outcome):
-            facts["reason"] = label("reason", result.reason)
-            if result.evidence is not None:
-                facts["outcome.evidence"] = digest(key, b"evidence", result.evidence)
-        writer.write("outcome_checked", facts)
-        writer.verified = verified
-        if verified and passed:
-            passed()
+    if isinstance(result, Outcome):
+        facts["reason"] = label("reason", result.reason)
+        if result.evidence is not None:
+            facts["outcome.evidence"] = digest(key, b"evidence", result.evidence)
+    writer.write("outcome_checked", facts)
+    writer.verified = verified
+    if verified and passed:
+        passed()
     return verified
 
 

@@ -120,7 +120,7 @@ def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
     name = call.get("name", "")
     task = call.get("task_type") or app._tasks.get(name)  # noqa: SLF001  # `app.tasks` would finalize the app.
-    with _sender(name, task, stated) as (run, terms):
+    with _sender(call, task, stated) as (run, terms):
         if run is None:
             return send(*args, **kwargs)
         handoff, ours = _delegate(run, call, terms, attempt)
@@ -141,12 +141,13 @@ def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 def delegate_eagerly(task: Any, outer: Attempt | None) -> Mapping[str, Any]:
     """The headers for a task that runs eagerly. It is never published, but is a handoff as it would be in a worker."""
-    with _sender(task.name, task, None) as (run, terms):
-        return _delegate(run, {"name": task.name, "task_id": task.request.id}, terms, outer)[1] if run else {}
+    call = {"name": task.name, "task_id": task.request.id, "args": task.request.args, "kwargs": task.request.kwargs}
+    with _sender(call, task, None) as (run, terms):
+        return _delegate(run, call, terms, outer)[1] if run else {}
 
 
 @contextmanager
-def _sender(name: str, task: Any, stated: Any) -> Iterator[tuple[od.Run | None, dict[str, Any]]]:
+def _sender(call: Mapping[str, Any], task: Any, stated: Any) -> Iterator[tuple[od.Run | None, dict[str, Any]]]:
     """The run whose handoff a task is, if any, and the call's terms over the task's."""
     declared = getattr(task, _OPTION, None)
     for given in (declared, stated):
@@ -156,9 +157,13 @@ def _sender(name: str, task: Any, stated: Any) -> Iterator[tuple[od.Run | None, 
     terms = {**(declared or {}), **(stated or {})}
     if chosen is False or (chosen is None and run is None):
         yield None, terms
-    elif terms.pop("detached", False) or run is None:
+        return
+    described = {"args": call.get("args") or (), "kwargs": call.get("kwargs") or {}}
+    described |= {key: call.get(key) for key in ("name", "task_id")}
+    terms["ref"] = integration.ref_of_call(terms.get("ref"), described)
+    if terms.pop("detached", False) or run is None:
         # The operation begins here and not in the worker, so that it is seen in the queue and outlives a redelivery.
-        with od.run(name, expect=None, detached=True) as own:
+        with od.run(call.get("name", ""), expect=None, detached=True, ref=terms["ref"]) as own:
             yield own, terms
     else:
         yield run, terms

@@ -38,6 +38,7 @@ class Call(AgentCall):
         """Takes the runner's arguments, and wraps the error handlers among them."""
         self.state = state = kwargs["input"] if isinstance(kwargs["input"], RunState) else None
         super().__init__(kwargs["starting_agent"].name, options)
+        self.arguments = kwargs
         self.limit = kwargs.get("max_turns", DEFAULT_MAX_TURNS)
         if state:
             self.go_on_from(state)

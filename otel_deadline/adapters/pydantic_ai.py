@@ -256,6 +256,8 @@ async def _watched(
     resumes = _pause_in(history) if kwargs.get("deferred_tool_results") else None
     call = _Call(agent.name or "agent", options, resumes)
     call.input = args[0] if args else kwargs.get("user_prompt")
+    call.arguments = {**kwargs, "user_prompt": call.input}
+    call.conversation_id = _conversation_id(kwargs, history)
     call.limit = (kwargs.get("usage_limits") or UsageLimits()).request_limit
     kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), Deadline(call)]
     async with AsyncExitStack() as stack:
@@ -270,6 +272,14 @@ async def _watched(
         async with method(*args, **kwargs) as agent_run:
             yield agent_run
         call.result = agent_run.result
+
+
+def _conversation_id(kwargs: dict[str, Any], history: Any) -> str | None:
+    """The ID that the run's spans will export, unless Pydantic AI is about to make up a new one."""
+    stated = kwargs.get("conversation_id") or getattr(kwargs.get("conversation"), "conversation_id", None)
+    earlier = (getattr(message, "conversation_id", None) for message in reversed(history or ()))
+    found = stated or next(filter(None, earlier), None)
+    return found if isinstance(found, str) and found != "new" else None
 
 
 def _give_budget(call: _Call, kwargs: dict[str, Any]) -> None:

@@ -10,7 +10,17 @@ from functools import lru_cache
 from typing import Any, Final
 
 from otel_deadline.contract.receipt import Deployment, Receipt
-from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, IDENTITY, LABEL_LIMIT, PREFIX, SECOND, Event, Kind
+from otel_deadline.contract.vocabulary import (
+    ATTRIBUTES,
+    EVENTS,
+    IDENTITY,
+    LABEL_LIMIT,
+    PREFIX,
+    SECOND,
+    STAGE_EVENTS,
+    Event,
+    Kind,
+)
 
 LATEST: Final = 2**62 - 1
 """Instants are clamped to this, in the year 2116."""
@@ -41,7 +51,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ONE_SECOND = timedelta(seconds=1)
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:?\d\d)", re.A | re.I)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_EVENTS = EVENTS | {UNKNOWN_EVENT: Event("anyone")}
+_EVENTS = EVENTS | STAGE_EVENTS | {UNKNOWN_EVENT: Event("anyone")}
 _REQUIRED = {name: (*IDENTITY, *event.required) for name, event in _EVENTS.items()}
 _KNOWN = {name: frozenset((*_REQUIRED[name], *event.optional, "handoff.id")) for name, event in _EVENTS.items()}
 
@@ -116,7 +126,7 @@ def assemble(
 
 
 def read_service(name: object) -> str:
-    """Return a resource's `service.name` or the like, cut to size. It is never refused: it serves other telemetry too."""
+    """Return a resource's `service.name` or the like, cut to size. It is never refused, as other telemetry has it."""
     return storable(name[:LABEL_LIMIT]) if isinstance(name, str) else ""
 
 

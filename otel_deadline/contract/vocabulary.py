@@ -134,9 +134,15 @@ ATTRIBUTES.update(
         "ref": Attribute("label", "The application's own ID for the job, to find it by"),
         "caller.operation.id": Attribute("id32", "The operation in another service that called this one"),
         "caller.handoff.id": Attribute("id16", "The handoff in that operation that made the call, if not its run"),
+        "caller.trace.id": Attribute("id32", "If only a span link names the caller: the trace of that span"),
+        "caller.span.id": Attribute("id16", "And the span, which is a run's or a handoff's own"),
         "tokens.input": Attribute("count", "Tokens that this execution's own model calls read"),
         "tokens.output": Attribute("count", "Tokens that this execution's own model calls wrote"),
         "loops.unseen": Attribute("flag", "Its tool calls are watched without their content, so no loop can be seen"),
+        "resolved.verdict": Attribute("label", "Set by the stage: the verdict that a person resolved"),
+        "resolved.findings": Attribute("label", "Set by the stage: the findings then, separated by spaces"),
+        "resolved.executions": Attribute("count", "Set by the stage: how many executions the unit had then"),
+        "resolved.last_movement": Attribute("instant", "Set by the stage: when the unit had last moved"),
     }
 )
 
@@ -154,6 +160,8 @@ TERMS: Final = (
     "policy.version",
 )
 
+CALLER: Final = ("caller.operation.id", "caller.handoff.id", "caller.trace.id", "caller.span.id")
+
 DEFAULT_TERMS: Final = {
     "margin": 0,
     "stall_after": 600 * SECOND,
@@ -162,9 +170,7 @@ DEFAULT_TERMS: Final = {
 }
 
 EVENTS: Final = {
-    "started": Event(
-        "the run", ("task",), (*TERMS, "worker.id", "ref", "caller.operation.id", "caller.handoff.id", "loops.unseen")
-    ),
+    "started": Event("the run", ("task",), (*TERMS, "worker.id", "ref", *CALLER, "loops.unseen")),
     "delegated": Event(
         "the sender",
         ("handoff.id", "task"),
@@ -205,3 +211,13 @@ EVENTS: Final = {
         ("call.kind", "call.name", "call.timeout", "call.longest", "call.function"),
     ),
 }
+
+RESOLVED: Final = "resolved"
+STAGE_EVENTS: Final = {
+    RESOLVED: Event(
+        "the stage",
+        ("resolved.verdict", "resolved.executions", "resolved.last_movement"),
+        ("resolved.findings", "reason"),
+    ),
+}
+"""What only the stage writes, and an export carries. From a sender, these are unknown events."""

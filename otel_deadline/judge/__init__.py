@@ -8,9 +8,9 @@ Three things hold for any input. The order and repetition of receipts never matt
 """
 
 from .calls import TOOL_TIMEOUTS, Call
-from .findings import FINDINGS, URGENT_FINDINGS, next_action
+from .findings import FINDINGS, URGENT_FINDINGS, needs_person, next_action
 from .history import TermsLookup
-from .operation import Judgement, Unit, judge
+from .operation import Caller, Judgement, Unit, judge
 from .steadiness import Steady, still_steady
 from .surroundings import Queues, Surroundings, WorkerStatus
 from .verdicts import MAX_DEPTH, SUCCESSES, VERDICTS
@@ -24,6 +24,7 @@ __all__ = [
     "URGENT_FINDINGS",
     "VERDICTS",
     "Call",
+    "Caller",
     "Judgement",
     "Queues",
     "Steady",
@@ -33,6 +34,7 @@ __all__ = [
     "Wait",
     "WorkerStatus",
     "judge",
+    "needs_person",
     "next_action",
     "still_steady",
 ]

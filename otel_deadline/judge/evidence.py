@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import EVENTS
+from otel_deadline.contract.vocabulary import EVENTS, RESOLVED
 
 from .facts import Facts
 from .timers import GRACE, Timers
@@ -48,7 +48,7 @@ def _precedence(receipt: Receipt) -> tuple[Any, ...]:
 class Evidence:
     """An operation's receipts, sorted into units."""
 
-    __slots__ = ("_gaps", "_kept", "_ordered", "duplicates", "effects", "units")
+    __slots__ = ("_gaps", "_kept", "_ordered", "duplicates", "effects", "others", "units")
 
     def __init__(self, receipts: Iterable[Receipt], now: int) -> None:
         self._kept, untrusted, self.duplicates = _sift(receipts)
@@ -56,6 +56,8 @@ class Evidence:
         """For each execution with a gap, the highest sequence number that is skipped."""
         self._ordered: list[Receipt] = []
         self.effects: list[Receipt] = []
+        self.others: list[Receipt] = []
+        """Those that are no evidence of work: resolutions, and the events of newer writers."""
         self.units: Units = {}
 
         kept, ordered, units = self._kept, self._ordered, self.units
@@ -63,7 +65,8 @@ class Evidence:
         for receipt in kept.values():
             if (previous := receipt.sequence - 1) >= 0 and (receipt.execution, previous) not in kept:
                 self._gaps[receipt.execution] = max(previous, self._gaps.get(receipt.execution, 0))
-            if receipt.event not in EVENTS:  # From a newer writer: it fills its place in the sequence, and no more.
+            if receipt.event not in EVENTS:  # It fills its place in the sequence, and changes no verdict.
+                self.others.append(receipt)
                 continue
             if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:
                 # At face value, it would keep its relatives looking alive until its date came round.
@@ -83,6 +86,10 @@ class Evidence:
             units[handoff_id].ahead = lead
         if untrusted:
             self._flag(untrusted, now)
+        self.others.sort()
+        for receipt in self.others:
+            if receipt.event == RESOLVED and receipt.handoff in units:
+                units[receipt.handoff].resolution = receipt
         for receipt in ordered if self._gaps else ():
             if receipt.facts.get("progress.thinned") and self._gaps.get(receipt.execution, inf) < receipt.sequence:
                 del self._gaps[receipt.execution]

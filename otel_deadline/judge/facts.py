@@ -168,6 +168,12 @@ class Facts:
     stuck_in: Facts | None = None
     """The inline descendant that loops or hangs."""
 
+    # What a person has dealt with: resolving.py.
+    resolution: Receipt | None = None
+    """The latest `resolved`."""
+    same_standstill: bool = False
+    resolved_at: int | None = None
+
     def move(self, receipt: Receipt | None) -> None:
         if receipt is not None and (self.moved is None or receipt > self.moved):
             self.moved = receipt

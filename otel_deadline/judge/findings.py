@@ -33,6 +33,11 @@ def find(unit: Facts) -> tuple[str, ...]:
     return tuple([holds.__name__ for holds in _TESTS if holds(unit)])
 
 
+def needs_person(verdict: str, findings: Collection[str]) -> bool:
+    """Return whether this verdict, or one of these findings, calls for a person."""
+    return VERDICTS[verdict].needs_person or not URGENT_FINDINGS.keys().isdisjoint(findings)
+
+
 def next_action(verdict: str, reason: str, findings: Collection[str]) -> str | None:
     """Return what a person should do about a unit with this verdict, reason and findings, or None if nothing."""
     if "looped" in findings:  # The verdict's own advice would be to run it again.

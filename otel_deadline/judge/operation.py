@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.receipt import Deployment, Receipt
+from otel_deadline.contract.vocabulary import CALLER, RESOLVED
 
 from .budget import work_left
 from .calls import Call, excused_until, follow_calls
@@ -16,12 +17,22 @@ from .family import gather, relate
 from .findings import find, next_action
 from .history import TermsLookup, read_history
 from .loops import find_loop, follow_idle_chain
+from .resolving import follow_resolution, standing
 from .settling import settled_at
 from .steadiness import Steady, steady_executions
 from .surroundings import Surroundings
 from .verdicts import decide
 from .waits import Wait, follow_waits
 from .workers import follow_worker, open_workers, worker_id
+
+
+class Caller(NamedTuple):
+    """Who a run says called it: an operation and perhaps its handoff, or else a span. Anyone can claim any caller."""
+
+    operation: str | None
+    handoff: str | None
+    trace: str | None
+    span: str | None
 
 
 @dataclass(slots=True)
@@ -59,7 +70,27 @@ class Unit:
     executions: int
     inline: bool
     settled_at: int | None
+    ref: str | None
+    """The application's own ID for the job: its own, or else its nearest ancestor's."""
+    worker_service: str | None
+    """The service that last accepted it, if it is a handoff."""
+    deployment: Deployment | None
+    """Of the process that runs it or, until one has accepted it, of its sender."""
+    resolved_at: int | None
+    """When a person dealt with all that is wrong with it. None if nothing is wrong, or something new is."""
     _facts: Facts = field(repr=False, compare=False)
+
+    @property
+    def caller(self) -> Caller | None:
+        """For a run, the caller that its first `started` names."""
+        facts = self._facts.declared.facts if self._facts.declared else {}
+        if "caller.operation.id" in facts or ("caller.trace.id" in facts and "caller.span.id" in facts):
+            return Caller._make(map(facts.get, CALLER))
+        return None
+
+    def standing(self) -> dict[str, Any]:
+        """The facts of a `resolved` receipt that would cover what is wrong with it now."""
+        return standing(self._facts)
 
     @property
     def work_left(self) -> int | None:
@@ -109,6 +140,13 @@ class Judgement:
     """Some wait is open."""
     steady: dict[str, Steady]
     """For `still_steady`."""
+    others: Sequence[Receipt] = ()
+    """The trusted receipts that are in no unit's list: resolutions, and the events of newer writers."""
+
+    @property
+    def resolutions(self) -> list[Receipt]:
+        """The `resolved` receipts, in order."""
+        return [receipt for receipt in self.others if receipt.event == RESOLVED]
 
 
 def judge(
@@ -150,11 +188,14 @@ def judge(
         unit.verdict, unit.reason = decide(unit)
         unit.findings = find(unit)
         unit.settled_at = settled_at(unit)
+        if unit.resolution:
+            follow_resolution(unit)
 
     steady = steady_executions(ordered, evidence)
-    units, next_change, live_until, waiting = {}, None, None, False
+    units: dict[str | None, Unit] = {}
+    next_change, live_until, waiting = None, None, False
     for unit in ordered:
-        units[unit.handoff_id] = _publish(unit, evidence.as_written(unit))
+        units[unit.handoff_id] = _publish(unit, evidence.as_written(unit), units.get(unit.parent_id))
         pending, deadline = unit.timers.pending, unit.deadline
         if unit.lost_since is not None:
             deadline = None
@@ -164,12 +205,13 @@ def judge(
             live_until = deadline
         if unit.open_waits:
             waiting = True
-    return Judgement(units, next_change, evidence.duplicates, live_until, waiting, steady)
+    return Judgement(units, next_change, evidence.duplicates, live_until, waiting, steady, evidence.others)
 
 
-def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
+def _publish(unit: Facts, receipts: list[Receipt], parent: Unit | None) -> Unit:
     unit.parent = unit.surroundings = None  # With no cycle of references, a dropped judgement is freed at once.
     began = unit.declared or unit.first
+    running = unit.current.began if unit.accepted and unit.current else None
     if unit.deadline is not None:
         unit.terms["deadline"] = unit.deadline
     if unit.handoff_id is None:
@@ -197,5 +239,9 @@ def _publish(unit: Facts, receipts: list[Receipt]) -> Unit:
         len(unit.executions),
         unit.inline,
         unit.settled_at,
+        began.facts.get("ref") or (parent.ref if parent else None),
+        running.service if running and unit.handoff_id else None,
+        (running or began).deployment,
+        unit.resolved_at,
         unit,
     )

@@ -1,4 +1,4 @@
-"""Who may write and who may read: the two tokens, and the guard against web pages where there is none."""
+"""Who may write, read and decide: the tokens, and the guard against web pages where there is none."""
 
 import base64
 import binascii
@@ -16,9 +16,9 @@ from otel_deadline_processor.errors import SetupError
 DEFAULT_URL = "http://127.0.0.1:4318"
 """Where a stage listens unless it is told otherwise."""
 
-Action = Literal["write", "read"]
+Action = Literal["write", "read", "operator"]
 
-_ACTIONS: tuple[Action, ...] = ("write", "read")
+_ACTIONS: tuple[Action, ...] = ("write", "read", "operator")
 
 
 def _variable(action: Action) -> str:
@@ -31,8 +31,10 @@ class Tokens:
 
     @classmethod
     def from_environment(cls) -> Self:
-        """Read both tokens. Raises `SetupError` if one cannot be used, or if they are the same."""
+        """Read the tokens. Raises `SetupError` if one cannot be used, or if two are the same."""
         secrets = {action: token for action in _ACTIONS if (token := read_token(action))}
+        if "operator" in secrets and list(secrets.values()).count(secrets["operator"]) > 1:
+            raise SetupError("the operator token must differ from the write and read tokens")
         if len(set(secrets.values())) < len(secrets):
             raise SetupError("the write and read tokens must differ, or every agent could read every operation")
         return cls({action: token.encode() for action, token in secrets.items()})
@@ -40,6 +42,16 @@ class Tokens:
     def guards(self, action: Action) -> bool:
         """Whether the action needs a token."""
         return action in self._secrets
+
+    def needed_to_decide(self, *, signed: bool) -> Action | None:
+        """The token that resolves an operation or records a person's check. It may be one that is not set.
+
+        A writer can already send any check that it likes, unless receipts must be `signed`. So only then, or if the
+        operator has a token, is the write token not enough.
+        """
+        if signed or self.guards("operator"):
+            return "operator"
+        return "write" if self.guards("write") else "operator" if self.guards("read") else None
 
     def secret(self, action: Action) -> str | None:
         """The action's token, if it has one."""
@@ -64,6 +76,8 @@ class Tokens:
                 return False
         elif scheme.lower() != "bearer":
             return False
+        if action == "read" and self.guards("operator") and hmac.compare_digest(offered, self._secrets["operator"]):
+            return True
         return hmac.compare_digest(offered, self._secrets[action])
 
 
@@ -92,6 +106,13 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def from_another_site(headers: Mapping[str, str]) -> str | None:
+    """Return why a request is refused if the browser says that another site sent it. A proxy does not change that."""
+    if headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+        return "requests from another site are refused"
+    return None
+
+
 def foreign_page(method: str, headers: Mapping[str, str]) -> str | None:
     """Return why a request is refused if another site's page could have made a browser send it, and else None."""
     host = headers.get("Host", "localhost")
@@ -104,6 +125,4 @@ def foreign_page(method: str, headers: Mapping[str, str]) -> str | None:
     if "Origin" in headers and headers["Origin"].partition("://")[2] != host:
         return "requests from another origin are refused"
     followed_link = method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
-    if headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin") and not followed_link:
-        return "requests from another site are refused"
-    return None
+    return None if followed_link else from_another_site(headers)

@@ -1,4 +1,4 @@
-"""Reading from a running stage."""
+"""Asking a running stage."""
 
 import http.client
 import json
@@ -47,8 +47,17 @@ class Client:
 
     def get(self, path: str, key: str, **query: object) -> dict[str, Any]:
         """The JSON object at `path`, asked with `query`. It must have `key`, or it is not a stage's answer."""
+        return self._answer(self.read(path, **query), key)
+
+    def post(self, path: str, key: str, fields: dict[str, Any], token: str | None) -> dict[str, Any]:
+        """Send `fields` to `path` with `token`, in place of the read token. The answer must have `key`."""
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        request = urllib.request.Request(self.url + path, json.dumps(fields).encode(), headers)
+        return self._answer(self._send(request), key)
+
+    def _answer(self, body: bytes, key: str) -> dict[str, Any]:
         try:
-            answer = json.loads(self.read(path, **query))
+            answer = json.loads(body)
         except ValueError:
             answer = None
         if not isinstance(answer, dict) or key not in answer:
@@ -57,7 +66,9 @@ class Client:
 
     def read(self, path: str, **query: object) -> bytes:
         asked = urlencode({name: value for name, value in query.items() if value}, errors="replace")
-        request = urllib.request.Request(f"{self.url}{path}?{asked}", headers=self._headers)
+        return self._send(urllib.request.Request(f"{self.url}{path}?{asked}", headers=self._headers))
+
+    def _send(self, request: urllib.request.Request) -> bytes:
         try:
             try:
                 with self._opener.open(request, timeout=_TIMEOUT) as response:

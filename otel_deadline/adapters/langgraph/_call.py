@@ -58,6 +58,7 @@ class GraphCall(AgentCall):
         resuming = given is None or isinstance(given, Command)
         super().__init__(name, options, resumes=pause if resuming else None)
         self.input = None if resuming else content(given)
+        self.arguments = {"input": given, "config": config or {}}
         self.pause_key = pause
         self.graph = graph
         self.is_agent = (configs[1].get("metadata") or {}).get("ls_integration") == "langchain_create_agent"

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from otel_deadline_processor.cli.copy import copy
+from otel_deadline_processor.cli.decide import resolve, verify
 from otel_deadline_processor.cli.demo import demo
 from otel_deadline_processor.cli.doctor import doctor
 from otel_deadline_processor.cli.explain import explain, export
@@ -16,7 +17,7 @@ from otel_deadline_processor.cli.status import status
 
 # Plain tracebacks: the pretty ones can show local variables, and those may hold secrets.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, serve, status, report, explain, export, replay, copy):
+for command in (demo, serve, status, report, explain, resolve, verify, export, replay, copy):
     app.command()(command)
 app.add_typer(doctor)
 app.add_typer(policy)

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from otel_deadline_processor.access import DEFAULT_URL
-from otel_deadline_processor.cli.remote import OperationId, Url, connect
+from otel_deadline_processor.cli.remote import Pasted, Url, connect, locate
 
 
 def explain(
-    operation_id: OperationId,
+    pasted: Pasted,
     *,
     url: Url = DEFAULT_URL,
     handoff: Annotated[str | None, typer.Option(metavar="ID", help="Explain this handoff, not the run.")] = None,
@@ -21,14 +21,21 @@ def explain(
     from otel_deadline_processor.cli.reports import operation_report
 
     client = connect(url)
-    path = f"/operations/{operation_id}"
-    operation = client.get(f"/api{path}", "details")
+    operation, found = locate(
+        client, pasted, lambda key, found: (client.get(f"/api/operations/{key}", "details"), found)
+    )
     if as_json:
         print(json.dumps(operation))
     else:
-        print(operation_report(operation, handoff and handoff.strip().lower(), limit, client.url + path))
+        page = f"{client.url}/operations/{operation['operation_id']}"
+        print(operation_report(operation, handoff.strip().lower() if handoff else found, limit, page))
 
 
-def export(operation_id: OperationId, *, url: Url = DEFAULT_URL) -> None:
+def export(pasted: Pasted, *, url: Url = DEFAULT_URL) -> None:
     """Print an operation's receipts as OTLP/JSON, which `replay` reads."""
-    print(json.dumps(connect(url).get(f"/api/operations/{operation_id}/receipts", "resourceSpans")))
+    client = connect(url)
+    print(
+        json.dumps(
+            locate(client, pasted, lambda key, _: client.get(f"/api/operations/{key}/receipts", "resourceSpans"))
+        )
+    )

@@ -60,12 +60,30 @@ def operation_report(operation: Json, handoff_id: str | None, most: int, page: s
         lines += ["", *_verdict(unit, operation)]
     if len(entries) > 1:
         lines += ["", "Units", *_tree(entries, most)]
+    lines += _calls(operation)
     return "\n".join([*lines, "", "History", *_history(operation, handoff_id), "", f"Timeline: {page}"])
+
+
+def _calls(operation: Json) -> Iterator[str]:
+    def named(unit: Json) -> str:
+        ref = f", ref {unit['ref']}" if unit["ref"] else ""
+        return f"{_name(unit)} in {wording.service(unit)}{ref}: {unit['verdict']}/{unit['reason']}"
+
+    if caller := operation.get("caller"):  # An older stage sends neither.
+        what = named(caller["unit"]) if caller["unit"] else "not known to this stage"
+        yield from ("", "Called by", _wrapped(what, f"  {printable(caller['operation_id'])}  "))
+    if callees := operation.get("callees"):
+        yield from ("", "Called")
+        for unit in callees:
+            source = f", from handoff {unit['called_from']}" if unit["called_from"] else ""
+            yield _wrapped(named(unit) + source, f"  {printable(unit['operation_id'])}  ")
+        if operation["more_callees"]:
+            yield "  and more"
 
 
 def _verdict(unit: Json, operation: Json) -> Iterator[str]:
     yield _wrapped(f"{_name(unit)}: {unit['verdict']}/{unit['reason']}")
-    fields = [("Why", unit["explanation"]), ("Next", unit["next_action"])]
+    fields = [("Why", unit["explanation"]), ("Next", None if unit.get("resolved_at") else unit["next_action"])]
     fields += [("Finding", f"{name}: {wording.finding(name, unit)}") for name in unit["findings"]]
     fields += wording.facts(unit, operation["now"])
     pattern = operation["trace_url"] or "{trace_id}"
@@ -89,6 +107,8 @@ def _history(operation: Json, handoff_id: str | None) -> Iterator[str]:
     for each in transitions:
         text = " ".join([f"{each['task'] or 'unknown'}: {each['verdict']}/{each['reason']}", *each["findings"]])
         yield _wrapped(text, f"  {wording.stamp(each['at'])}  ")
+    for each in operation.get("resolutions", ()):
+        yield _wrapped(wording.resolution(each), f"  {wording.stamp(each['at'])}  ")
 
 
 def _name(unit: Json) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import URGENT_FINDINGS, VERDICTS, Judgement, Unit
+from otel_deadline.judge import Judgement, Unit, needs_person
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learning import bucket, series
@@ -62,6 +62,9 @@ class Publisher:
             self._move(published, old, row, labels)
             if old is None or (old.verdict, old.reason, old.findings) != (row.verdict, row.reason, row.findings):
                 self._transition(operation, state, unit, old, row, labels)
+                self._tell_destinations(state, old, row)
+            elif old.resolved_at != row.resolved_at:
+                self._tell_destinations(state, old, row)
         self._measure(published, unit, labels)
         if unit.settled_at is not None and not published.observed and labels[1] == row.task:
             published.observed = True
@@ -104,10 +107,14 @@ class Publisher:
         self.writes.removed_units.append(published.row)
 
     def _current_until(self, unit: Unit, published: Published | None) -> int:
-        """When the gauges stop counting the unit."""
+        """When the gauges stop counting the unit. Alerts come from them, so they do not count a resolved one."""
+        if unit.resolved_at is not None:
+            return 0
         if unit.settled_at is None:
             return NEVER
         until = unit.settled_at + LINGER
+        if published and published.row.resolved_at is not None:
+            return max(until, self.now + LINGER)
         if published and published.row.verdict == unit.verdict and published.row.current_until != NEVER:
             return max(until, published.row.current_until)
         # A verdict that an outage delayed still gets its full time in the gauges, or its alert would be lost.
@@ -139,6 +146,8 @@ class Publisher:
             previous = old.verdict if old else None
             announcement = Announcement(row, number, self.now, previous, unit.explain(), *_sides(unit))
             self.writes.outbox.append((row.operation, 0, pack(announcement)))
+
+    def _tell_destinations(self, state: State, old: UnitRow | None, row: UnitRow) -> None:
         if self.writes.destinations:
             troubled = _troubled(row)
             state.troubled = state.troubled or troubled or (old is not None and _troubled(old))
@@ -176,7 +185,7 @@ class Publisher:
 
 def _troubled(row: UnitRow) -> bool:
     """Whether the unit may need a person. The notifier decides, with the whole operation before it."""
-    return VERDICTS[row.verdict].needs_person or not URGENT_FINDINGS.keys().isdisjoint(row.findings.split())
+    return needs_person(row.verdict, row.findings.split())
 
 
 def _milestones(unit: Unit) -> tuple[bool, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import RESOLVED
 from otel_deadline.judge import MAX_DEPTH
 from otel_deadline_processor import limits
 
@@ -18,6 +19,8 @@ class Quota:
 
     def refusal(self, receipt: Receipt) -> str | None:
         """Why `receipt` would be refused, or None if there is room for it."""
+        if receipt.event == RESOLVED:  # The stage writes one only for a unit with something new wrong.
+            return None
         if not receipt.trusted:
             full = self._untrusted >= limits.UNTRUSTED_RECEIPTS
             return f"the operation has {limits.UNTRUSTED_RECEIPTS} unauthenticated receipts already" if full else None
@@ -38,7 +41,7 @@ class Quota:
             if not receipt.trusted:
                 self._untrusted += 1
                 continue
-            self._others += receipt.event != "progress"
+            self._others += receipt.event not in ("progress", RESOLVED)
             if receipt.handoff:
                 self._handoffs.add(receipt.handoff)
         return kept

@@ -1,6 +1,7 @@
 """Everything that only reads. Each thread has a connection of its own, so a reader never waits for the writer."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -8,6 +9,7 @@ from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import FINDINGS, VERDICTS, Judgement
 from otel_deadline_processor import metrics
+from otel_deadline_processor.engine import search
 from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
 from otel_deadline_processor.engine.liveness import UNTRUSTED
 from otel_deadline_processor.engine.review import judging_instant, verdicts
@@ -30,6 +32,8 @@ class Operation(NamedTuple):
     state: State
     last_heard: Mapping[str, int] = {}
     """By worker ID, when each process that is running one of its units was last heard from."""
+    calls: search.Calls = search.Calls()
+    """Empty, unless it has been filled in from `Reader.calls`."""
 
 
 class Reader:
@@ -66,6 +70,22 @@ class Reader:
         running = {unit.worker_id for unit in judgement.units.values() if unit.worker_id}
         heard = {key: row.heard for key, row in workers.find(self._db, running).items()}
         return Operation(operation_id, at, judgement, receipts, history, state, heard)
+
+    def calls(self, operation: Operation) -> search.Calls:
+        """The operations in other services that called this one, or that it called."""
+        return search.calls(self._db, operation.id, operation.judgement)
+
+    def find(self, pasted: str) -> list[search.Match]:
+        return search.find(self._db, pasted)
+
+    def having(self, ref: str | None, trace_id: str | None) -> list[UnitRow]:
+        """The units that have this ref and are in this trace, newest first. One of the two may be None."""
+        found = [set(search.with_ref(self._db, ref))] if ref else []
+        found += [set(search.in_trace(self._db, trace_id))] if trace_id else []
+        return sorted(set.intersection(*found), key=lambda row: row[:3], reverse=True)
+
+    def count_for_others(self, wanted: units.Filter) -> Counter[str]:
+        return units.count_for_others(self._db, wanted)
 
     def worker(self, worker_id: str) -> WorkerRow | None:
         """What is known of the process with this ID or, failing that, of heartbeats for it that were not trusted."""

@@ -10,7 +10,7 @@ import logging
 from operator import attrgetter
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.contract.vocabulary import RESOLVED, SECOND
 from otel_deadline.judge import Judgement, Surroundings, judge, still_steady
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.policy.pinning import Policy
@@ -18,6 +18,7 @@ from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota, may_exceed, thin_progress
 from otel_deadline_processor.engine.surroundings import Recording
 from otel_deadline_processor.engine.watermark import Backlog
+from otel_deadline_processor.store import search
 from otel_deadline_processor.store.inbox import WAKE
 from otel_deadline_processor.store.records import (
     AFTER_BACKLOG,
@@ -81,8 +82,9 @@ class Review:
             and (steady := still_steady(state.steady, sorted(self._arrived, key=_SEQUENCE)))
         ):
             state.steady = steady
-        elif 0 < (rest := state.rest_until - self._publisher.now) <= _LONGEST_REST:
+        elif 0 < (rest := state.rest_until - self._publisher.now) <= _LONGEST_REST and not self._has_resolution():
             state.next_change, state.steady, self._settled = min(state.next_change, watermark + rest), {}, None
+            self._index()
         else:
             return False
         self._save(self.row, join_parts(self.new))
@@ -104,7 +106,7 @@ class Review:
         if judgement.duplicates or may_exceed(len(receipts)):
             self._count("duplicate", judgement.duplicates)
             distinct = [receipt for unit in judgement.units.values() for receipt in unit.receipts]
-            distinct += [receipt for receipt in receipts if not receipt.trusted]
+            distinct += [*judgement.others, *(receipt for receipt in receipts if not receipt.trusted)]
             receipts = self._within_limits(distinct)
             if len(receipts) < len(distinct):
                 judgement = verdicts(state, receipts, at, policy, surroundings)
@@ -118,6 +120,8 @@ class Review:
                 workers += unit.workers
         publisher.report(state, judgement, at)
         publisher.watch(self.row.operation, state, frozenset(workers))
+        if run := judgement.units.get(None):
+            state.caller = run.caller
 
         if not in_backlog:
             state.judged_at = at
@@ -131,6 +135,8 @@ class Review:
         if in_backlog:  # Whatever comes next, it must be judged in full, and it must not expire before then.
             state.next_change, self._settled = 0, None
 
+        if self._arrived:
+            self._index()
         row = self.row
         if len(receipts) < len(given) or row.parts >= _MOST_PARTS:
             publisher.writes.rewritten.append((row.born, row.operation))
@@ -139,6 +145,15 @@ class Review:
             parts = join_parts(self.new) if self._arrived else []
         state.judged_parts = row.parts + len(parts)
         self._save(row, parts, in_backlog=in_backlog)
+
+    def _has_resolution(self) -> bool:
+        """The person who resolved an operation is waiting to see it leave the list."""
+        return any(receipt.event == RESOLVED for receipt in self._arrived)
+
+    def _index(self) -> None:
+        self._publisher.writes.search_keys += search.new_rows(
+            self.row.operation, self.row.born, self._state, self._arrived
+        )
 
     def _within_limits(self, receipts: list[Receipt]) -> list[Receipt]:
         quota = Quota()

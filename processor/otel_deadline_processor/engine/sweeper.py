@@ -27,7 +27,7 @@ from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Recorder
-from otel_deadline_processor.store import gauges, inbox, meta, operations, totals
+from otel_deadline_processor.store import gauges, inbox, meta, operations, search, totals
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state
 from otel_deadline_processor.store.repair import undo_partial_writes
@@ -113,6 +113,7 @@ class Sweeper:
                     publisher.withdraw(published)
                 publisher.watch(row.operation, state, frozenset())
                 totals.count(publisher.writes.totals, state.summary, -1)
+                publisher.writes.removed_search_keys += search.rows_of(row.operation, row.born, state.search_keys)
                 newest = max(newest, state.newest)
                 gone.append(row)
             if gone:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final, Self
 
 from otel_deadline.contract.signing import KEY_ID, is_signed
-from otel_deadline.contract.vocabulary import EVENTS, HEARTBEAT
+from otel_deadline.contract.vocabulary import EVENTS, HEARTBEAT, STAGE_EVENTS
 from otel_deadline_processor.errors import SetupError
 from otel_deadline_processor.toml import read_toml
 
@@ -27,6 +27,8 @@ class Key:
         covers `call`, so that a key file from before that event still covers all that a worker writes. A heartbeat
         needs a key that may begin an execution.
         """
+        if event in STAGE_EVENTS:
+            return False
         if event == HEARTBEAT:
             return not self.events.isdisjoint(("started", "accepted"))
         return event in self.events or event not in EVENTS or (event == "call" and "progress" in self.events)

@@ -23,7 +23,7 @@ from otel_deadline.contract.reading import (
     read_resource,
 )
 from otel_deadline.contract.receipt import Deployment, Receipt
-from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, HEARTBEAT, PREFIX
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, HEARTBEAT, PREFIX, STAGE_EVENTS
 from otel_deadline_processor.ingest.batch import (
     MAX_ATTRIBUTES,
     MAX_READINGS,
@@ -154,7 +154,8 @@ class BatchBuilder:
     ) -> tuple[str, Receipt]:
         """Read a receipt from the same values that its signature is checked against. Raises `MalformedReceipt`."""
         sent = dict(map(self._encoding.as_sent, attributes))
-        operation, receipt = read_receipt(event if event in EVENTS else UNKNOWN_EVENT, time, sent, sender[1])
+        known = event in EVENTS or (self._saved and event in STAGE_EVENTS)
+        operation, receipt = read_receipt(event if known else UNKNOWN_EVENT, time, sent, sender[1])
         arrived, trusted = self._arrived, self._keys is None or self._keys.trust(event, time, sent)
         if self._saved:
             arrived, authentic, pinned = read_notes(sent)
@@ -162,7 +163,7 @@ class BatchBuilder:
             if pinned:
                 self.batch.pinned.setdefault(operation, {})[receipt.handoff] = pinned
             read_answers(sent, operation, receipt, self.batch.answers)
-        self.batch.unknown += event not in EVENTS
+        self.batch.unknown += not known
         return operation, Receipt(*receipt[:6], sender[0], context, arrived, trusted, receipt.deployment)
 
     def _read_heartbeat(self, time: int, attributes: list[bytes]) -> None:

@@ -7,9 +7,10 @@ from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import Call, Unit, Wait
 from otel_deadline_processor.engine.reader import Operation
+from otel_deadline_processor.engine.search import MOST_MATCHES, Calls, Match
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.outputs.repeats import streaks
-from otel_deadline_processor.outputs.views import describe, instant
+from otel_deadline_processor.outputs.views import describe, describe_row, instant
 
 _MOST_CALLS = 100
 
@@ -36,6 +37,12 @@ def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
         "trace_url": stage.settings.trace_url,
         "units": [describe(operation.id, unit) for unit in units],
         "details": [_details(unit, operation.last_heard) for unit in units],
+        **_calls(operation.calls),
+        "resolutions": [
+            {"at": instant(each.time), "note": each.facts.get("reason")}
+            for each in operation.judgement.resolutions
+            if each.sequence == 0
+        ],
         "history": [
             {
                 "handoff_id": transition.handoff or None,
@@ -49,6 +56,21 @@ def describe_operation(operation: Operation, stage: Stage) -> dict[str, Any]:
     }
 
 
+def describe_matches(matches: list[Match]) -> dict[str, Any]:
+    """The answer to `/api/search`."""
+    listed = [describe_row(row) | {"matched_by": by} for by, row in matches[:MOST_MATCHES]]
+    return {"matches": listed, "more": len(matches) > MOST_MATCHES}
+
+
+def _calls(calls: Calls) -> dict[str, Any]:
+    caller = None
+    if calls.caller:
+        unit = describe_row(calls.caller_row) if calls.caller_row else None
+        caller = {"operation_id": calls.caller[0], "handoff_id": calls.caller[1], "unit": unit}
+    callees = [describe_row(row) | {"called_from": handoff} for handoff, row in calls.callees]
+    return {"caller": caller, "callees": callees, "more_callees": calls.more_callees}
+
+
 def _details(unit: Unit, last_heard: Mapping[str, int]) -> dict[str, Any]:
     latest = {receipt.event: receipt for receipt in unit.receipts}
     stop = unit.ending.facts if unit.ending else {}
@@ -58,7 +80,6 @@ def _details(unit: Unit, last_heard: Mapping[str, int]) -> dict[str, Any]:
         "handoff_id": unit.handoff_id,
         "explanation": unit.explain(),
         "accepted_at": instant(unit.accepted_at),
-        "worker_service": latest["accepted"].service if "accepted" in latest else None,
         "rejected_because": latest["rejected"].facts.get("reason") if "rejected" in latest else None,
         "last_movement": instant(unit.last_movement),
         "progress": _progress(unit) if "progress" in latest else None,

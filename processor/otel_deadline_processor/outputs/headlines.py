@@ -97,8 +97,7 @@ def loose_matches(overview: Json) -> Iterator[str]:
 
 def known_names_lead(key: str) -> str:
     """What comes before the known names of this kind, `service` or `task`."""
-    note = "A handoff is listed under its sender's service, not its worker's. " if key == "service" else ""
-    return f"{note}Known {key}s:"
+    return f"Known {key}s:"
 
 
 class Group(NamedTuple):
@@ -115,6 +114,9 @@ def groups(units: list[Json]) -> dict[Group, list[Json]]:
     grouped: dict[Group, list[Json]] = {}
     for unit in units:
         verdict, urgent = VERDICTS[unit["verdict"]], needs_person(unit)
+        if unit.get("resolved_at"):
+            grouped.setdefault(Group(unit["verdict"], False, "Resolved by a person", None), []).append(unit)
+            continue
         if urgent and not verdict.needs_person:
             meaning = f"{verdict.meaning}, but a finding needs a person"
         else:

@@ -48,6 +48,9 @@ def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, A
     if not query.everything:
         wanted = replace(wanted, current_at=watermark)
     gauges, exact = _matching_gauges(all_gauges, wanted)
+    if wanted.services:
+        names_only = Filter(services=wanted.services, tasks=wanted.tasks, current_at=watermark)
+        gauges.append(reader.count_for_others(names_only))
     counts = sum(map(Counter, gauges), Counter[str]())
     rows = _worst_first(reader, query._replace(wanted=wanted), gauges)
     units = [describe_row(row) for _, row in rows[: query.most]]

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from otel_deadline_processor.outputs.wording import RANK, needs_person, printable
+from otel_deadline_processor.outputs.wording import RANK, deployment, needs_person, printable
 
 _ID_WIDTH = 32
 _VERDICT_WIDTH = 28
@@ -58,14 +58,24 @@ def _rows(units: Sequence[Mapping[str, Any]], width: int, beside: Sequence[str])
         yield f"{name:{_ID_WIDTH}}  {cell}  {extra}{verdict}"
         if not fits:
             yield from (_INDENT + part for part in chop_cells(f"task: {task}", max(width - len(_INDENT), 8)))
+        if whose := _whose(unit):
+            yield from wrapped(printable(whose), width, _INDENT, _INDENT)
         if unit["findings"]:
             yield from wrapped(printable("findings: " + ", ".join(unit["findings"])), width, _INDENT, _INDENT)
         for remark in unit.get("remarks", ()):
             yield from wrapped(remark, width, _INDENT, _INDENT)
 
 
+def _whose(unit: Mapping[str, Any]) -> str:
+    parts = {"ref": unit.get("ref"), "on": deployment(unit), "resolved": unit.get("resolved_at")}
+    return "; ".join(f"{name}: {value}" for name, value in parts.items() if value)
+
+
 def _summary(units: Sequence[Mapping[str, Any]], width: int) -> Iterator[str]:
-    counts = Counter((unit["verdict"], unit["next_action"], needs_person(unit)) for unit in units)
+    counts = Counter(
+        (unit["verdict"], "resolved" if unit.get("resolved_at") else unit["next_action"], needs_person(unit))
+        for unit in units
+    )
     digits = len(str(max(counts.values(), default=0)))
     for verdict, action, urgent in sorted(counts, key=lambda key: (not key[2], RANK.get(key[0], -1))):
         text = printable(f"{verdict}: {action}" if action else verdict)

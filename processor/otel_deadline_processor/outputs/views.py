@@ -23,13 +23,19 @@ def describe_row(row: UnitRow) -> dict[str, Any]:
         "handoff_id": row.handoff or None,
         "parent_id": row.parent,
         "service": row.service,
+        "worker_service": row.worker_service,
+        "version": row.version or None,
+        "environment": row.environment or None,
+        "instance": row.instance or None,
         "task": row.task,
+        "ref": row.ref,
         "verdict": row.verdict,
         "reason": row.reason,
         "findings": row.findings.split(),
         "next_action": next_action(row.verdict, row.reason, row.findings.split()),
         "began_at": instant(row.began),
         "deadline": instant(row.deadline),
+        "resolved_at": instant(row.resolved_at),
     }
 
 

@@ -10,15 +10,38 @@ Json = Mapping[str, Any]
 
 RANK: Final = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
 
+NO_MATCH: Final = (
+    "No such operation: nothing has that ref, trace ID, handoff ID or operation ID. Its receipts may not have "
+    "arrived, or it may have expired."
+)
+
 _MOST_SPOTLIT = 3
 _MOST_WAITS = 3
 _MOST_HISTORY = 100
 
 
 def needs_person(unit: Json) -> bool:
-    """Whether the unit's verdict, or one of its findings, calls for a person."""
+    """Whether the unit's verdict, or one of its findings, calls for a person, and none has resolved it."""
+    if unit.get("resolved_at"):
+        return False
     verdict = VERDICTS.get(unit["verdict"])  # A newer stage may have more.
     return bool(verdict and verdict.needs_person) or any(finding in URGENT_FINDINGS for finding in unit["findings"])
+
+
+def deployment(unit: Json) -> str:
+    """The version, environment and instance of the process that runs the unit, as far as they are known."""
+    return ", ".join(unit[key] for key in ("version", "environment", "instance") if unit.get(key))
+
+
+def service(unit: Json) -> str:
+    """The unit's service, its worker's if that is another, and its deployment."""
+    name, worker = unit["service"] or "unknown", unit.get("worker_service")
+    name += f" to {worker}" if worker and worker != unit["service"] else ""
+    return f"{name} ({where})" if (where := deployment(unit)) else name
+
+
+def resolution(each: Json) -> str:
+    return "resolved by a person" + (f": {each['note']}" if each["note"] else "")
 
 
 def finding(name: str, unit: Json) -> str:
@@ -132,7 +155,11 @@ def spotlight(entries: Sequence[Entry], handoff_id: str | None) -> list[Json]:
         return [unit for _, unit in entries if unit["handoff_id"] == handoff_id]
     first, *rest = (unit for _, unit in entries)
     inherited = first["verdict"] if first["reason"] == "handoff" else None
-    causes = [unit for unit in rest if needs_person(unit) or unit["verdict"] == inherited != "complete"]
+    causes = [
+        unit
+        for unit in rest
+        if needs_person(unit) or unit.get("resolved_at") or unit["verdict"] == inherited != "complete"
+    ]
     causes.sort(key=lambda unit: (unit["reason"] == "handoff", RANK[unit["verdict"]]))
     return [first, *causes[:_MOST_SPOTLIT]]
 
@@ -147,12 +174,17 @@ def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
     who, began = ("Sender", "Delegated") if unit["handoff_id"] else ("Service", "Started")
     if unit["task"] is None:  # Its `started` or `delegated` is missing, so these are of whichever receipt is first.
         who, began = "Service", "First seen"
+    if unit.get("ref"):
+        yield "Ref", unit["ref"]
+    if unit.get("resolved_at"):
+        yield "Resolved", when(unit["resolved_at"])
     yield who, unit["service"] or "unknown"
     yield began, when(unit["began_at"])
     if unit["handoff_id"]:
         yield "Accepted", when(unit["accepted_at"]) if unit["accepted_at"] else "no"
         if unit["worker_service"]:
             yield "Worker", unit["worker_service"]
+    yield from ((key.capitalize(), unit[key]) for key in ("version", "environment", "instance") if unit.get(key))
     yield "Deadline", when(unit["deadline"]) if unit["deadline"] else "none"
     if progress := unit["progress"]:
         last = f"; the last at {when(progress['last_change'])}" if progress["last_change"] else ""

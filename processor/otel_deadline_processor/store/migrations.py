@@ -2,7 +2,7 @@
 
 `schema` describes only the present format. An upgrade gets there in three moves, all in one transaction:
 
-1. The tables and columns that `STEPS` rename get their new names.
+1. The tables and columns that `STEPS` rename get their new names, and the indexes that they change are dropped.
 2. Every table, column and index of `schema` that the store lacks is created. A new column is NULL in the old rows.
 3. The steps' `fills` run, for changes to the rows themselves.
 
@@ -14,6 +14,7 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from otel_deadline_processor.store import search
 from otel_deadline_processor.store.schema import FORMAT, TABLES, Table
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ class Step(NamedTuple):
     """Renamed tables: the old name and the new."""
     columns: tuple[tuple[str, str, str], ...] = ()
     """Renamed columns: the table's new name, then the column's old name and its new."""
+    indexes: tuple[str, ...] = ()
+    """The indexes whose columns changed, which are built again."""
     fills: "tuple[str | Callable[[Database], None], ...]" = ()
     """SQL or functions, written for the present schema. They must leave alone the rows that are up to date already,
     because `copy` runs them on a target that may hold rows of several formats."""
@@ -47,7 +50,9 @@ STEPS: Final = {
         fills=(
             "DELETE FROM meta WHERE name IN ('shard_first', 'shard_last')",
             _summarize_stored_runs,
+            search.index_format_1,
         ),
+        indexes=("units_0", "units_1"),
     ),
 }
 """By the format that each step leads to."""
@@ -63,6 +68,8 @@ def upgrade(db: "Database", found: int) -> None:
         for table, old, new in step.columns:
             if old in db.columns(table):
                 db.query(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}")
+        for index in step.indexes:
+            db.query(f"DROP INDEX IF EXISTS {index}")
     create_missing(db)
     fill(db, found)
 

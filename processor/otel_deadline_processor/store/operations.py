@@ -9,7 +9,7 @@ from otel_deadline_processor.answers import WorkerAnswer
 from otel_deadline_processor.store import gauges, inbox, meta, notices, observations, queues, totals, workers
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import AFTER_BACKLOG, Labels, OperationRow, UnitRow
-from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, TRANSITIONS, UNITS
+from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, SEARCH_KEYS, TRANSITIONS, UNITS
 from otel_deadline_processor.store.totals import Changes
 
 _COLUMNS = ", ".join(OPERATIONS.columns)
@@ -87,6 +87,8 @@ class Writes:
     receipts: list[tuple[int, str, int, bytes]] = field(default_factory=list)
     removed_units: list[UnitRow] = field(default_factory=list)
     units: list[UnitRow] = field(default_factory=list)
+    search_keys: list[tuple[int, int, str]] = field(default_factory=list)
+    removed_search_keys: list[tuple[int, int, str]] = field(default_factory=list)
     transitions: list[tuple[Any, ...]] = field(default_factory=list)
     outbox: list[tuple[str, int, bytes]] = field(default_factory=list)
     destinations: Collection[str] = ()
@@ -134,6 +136,8 @@ class Writes:
         db.insert(RECEIPTS, self.receipts)
         db.delete(UNITS, [row[: len(UNITS.key)] for row in self.removed_units])
         db.insert(UNITS, self.units, replace(UNITS))
+        db.delete(SEARCH_KEYS, self.removed_search_keys)
+        db.insert(SEARCH_KEYS, self.search_keys, "DO NOTHING")
         db.insert(TRANSITIONS, self.transitions)
         db.insert(OUTBOX, self.outbox)
         notices.mark(db, self.destinations, self.notices, now)

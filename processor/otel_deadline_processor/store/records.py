@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.judge import Steady, Unit
+from otel_deadline.judge import Caller, Steady, Unit
 from otel_deadline_processor.answers import Answers, WorkerAnswer
 
 NEVER: Final = 2**63 - 1
@@ -15,6 +15,8 @@ AFTER_BACKLOG: Final = NEVER - 1
 
 Labels = tuple[str, str, str]
 """The metric labels `service`, `task` and `unit`."""
+
+_NO_DEPLOYMENT = (None, None, None)
 
 
 class UnitRow(NamedTuple):
@@ -33,6 +35,12 @@ class UnitRow(NamedTuple):
     current_until: int
     """When it leaves the gauges."""
     unrouted_since: int | None = None
+    ref: str | None = None
+    worker_service: str | None = None
+    version: str | None = None
+    environment: str | None = None
+    instance: str | None = None
+    resolved_at: int | None = None
 
     @classmethod
     def of(cls, operation: str, unit: Unit, current_until: int = NEVER) -> "UnitRow":
@@ -49,6 +57,10 @@ class UnitRow(NamedTuple):
             unit.deadline,
             current_until,
             unrouted_since(unit) if unit.waits else None,
+            unit.ref,
+            unit.worker_service,
+            *(unit.deployment or _NO_DEPLOYMENT),
+            unit.resolved_at,
         )
 
 
@@ -121,6 +133,9 @@ class State(msgspec.Struct, array_like=True, gc=False):
     summary: Summary | None = None
     measured_tokens: tuple[int, int] = (0, 0)
     """The input and output tokens that the metric has counted."""
+    search_keys: list[int] = []
+    """Its rows in `search_keys`."""
+    caller: Caller | None = None
 
 
 class OperationRow(NamedTuple):

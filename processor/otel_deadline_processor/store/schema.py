@@ -69,11 +69,18 @@ UNITS: Final = Table(
         "deadline": "integer",
         "current_until": "integer",
         "unrouted_since": "integer",
+        "ref": "text",
+        "worker_service": "text",
+        "version": "text",
+        "environment": "text",
+        "instance": "text",
+        "resolved_at": "integer",
     },
     ("began", "operation", "handoff"),
     (
-        "(verdict, began, operation, handoff, current_until, service, task, findings)",
-        "(verdict, began, operation, handoff, current_until, service, task, findings) WHERE findings <> ''",
+        "(verdict, began, operation, handoff, current_until, service, task, findings, worker_service)",
+        "(verdict, began, operation, handoff, current_until, service, task, findings, worker_service) "
+        "WHERE findings <> ''",
     ),
 )
 ALARMING: Final = (
@@ -188,6 +195,12 @@ TOTALS: Final = Table(
     },
     ("kind", "service", "task", "hour", "version", "name"),
 )
+SEARCH_KEYS: Final = Table(
+    "search_keys",
+    "The index by which an operation is found from a ref, a trace ID, a handoff ID or its caller",
+    {"period": "integer", "key": "integer", "operation": "text"},
+    ("period", "key", "operation"),
+)
 
 TABLES: Final = (
     META,
@@ -205,4 +218,5 @@ TABLES: Final = (
     TOTALS,
     QUEUES,
     NOTICES,
+    SEARCH_KEYS,
 )

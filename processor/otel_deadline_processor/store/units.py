@@ -1,5 +1,7 @@
 """Listing units and their history."""
 
+from collections import Counter
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,7 +25,7 @@ class Filter:
     verdict: str | None = None
     tasks: tuple[str, ...] | None = None
     services: tuple[str, ...] | None = None
-    """Any of these. As in `tasks`, an empty name stands for the units that have none."""
+    """Any of these, as the unit's service or its worker's. As in `tasks`, an empty name stands for having none."""
     finding: str | None = None
     current_at: int | None = None
     """Only the units that the gauges count at this instant."""
@@ -51,13 +53,44 @@ def _tests(wanted: Filter) -> dict[str, list[Any]]:
         "current_until > ?": wanted.current_at,
     }
     tests: dict[str, list[Any]] = {test: [value] for test, value in single.items() if value is not None}
-    for column, names in (("coalesce(task, '')", wanted.tasks), ("service", wanted.services)):
-        if names:
-            tests[f"{column} IN ({', '.join('?' * len(names))})"] = list(map(storable, names))
+    if wanted.tasks:
+        tests[f"coalesce(task, '') IN ({_marks(wanted.tasks)})"] = list(map(storable, wanted.tasks))
+    if wanted.services:
+        either = f"(service IN ({_marks(wanted.services)}) OR worker_service IN ({_marks(wanted.services)}))"
+        tests[either] = list(map(storable, wanted.services)) * 2
     if wanted.urgent_finding is not None:
         urgent = f"findings <> '' AND ({' OR '.join([_HAS_FINDING] * len(URGENT_FINDINGS))})"
         tests[urgent if wanted.urgent_finding else f"NOT ({urgent})"] = list(URGENT_FINDINGS)
     return tests
+
+
+def _marks(values: Sized) -> str:
+    return ", ".join("?" * len(values))
+
+
+def matches(row: UnitRow, wanted: Filter) -> bool:
+    """Whether the unit has the wanted service, task, verdict and finding."""
+    return (
+        _has_names(row, wanted)
+        and wanted.verdict in (None, row.verdict)
+        and wanted.finding in (None, *row.findings.split())
+    )
+
+
+def _has_names(row: UnitRow, wanted: Filter) -> bool:
+    of_service = not wanted.services or row.service in wanted.services or row.worker_service in wanted.services
+    return of_service and (not wanted.tasks or (row.task or "") in wanted.tasks)
+
+
+def count_for_others(db: Database, wanted: Filter) -> Counter[str]:
+    """By verdict and finding, the wanted handoffs that another service sent. The gauges count them under that one."""
+    services = list(map(storable, wanted.services or ()))
+    asked = _tests(wanted) | {f"service NOT IN ({_marks(services)})": services}
+    sql = f"SELECT verdict, findings, count(*) FROM units WHERE {' AND '.join(asked)} GROUP BY 1, 2"
+    counts = Counter[str]()
+    for verdict, findings, total in db.query(sql, *(value for values in asked.values() for value in values)):
+        counts.update(dict.fromkeys([verdict, *findings.split()], total))
+    return counts
 
 
 def count(db: Database, wanted: Filter) -> int:
@@ -68,7 +101,8 @@ def count(db: Database, wanted: Filter) -> int:
 
 def names(db: Database) -> list[tuple[str, str | None]]:
     """The pairs of a service and a task that have a unit. It reads a whole index, so ask the gauges first."""
-    return list(db.query("SELECT DISTINCT service, task FROM units LIMIT ?", _MOST_NAMES))
+    found = db.query("SELECT DISTINCT service, worker_service, task FROM units LIMIT ?", _MOST_NAMES)
+    return list({(name, task) for *services, task in found for name in services if name is not None})
 
 
 def former(db: Database, wanted: Filter, most: int) -> list[tuple[int, UnitRow]]:
@@ -98,15 +132,8 @@ def former(db: Database, wanted: Filter, most: int) -> list[tuple[int, UnitRow]]
 
 def _has_left(row: UnitRow, wanted: Filter) -> bool:
     """Whether the unit is of the wanted service and task, and fails the rest of the filter."""
-    if (wanted.services and row.service not in wanted.services) or (
-        wanted.tasks and (row.task or "") not in wanted.tasks
-    ):
-        return False
-    return (
-        wanted.verdict not in (None, row.verdict)
-        or wanted.finding not in (None, *row.findings.split())
-        or (wanted.current_at is not None and row.current_until <= wanted.current_at)
-    )
+    is_past = wanted.current_at is not None and row.current_until <= wanted.current_at
+    return _has_names(row, wanted) and (is_past or not matches(row, wanted))
 
 
 def newest(db: Database, wanted: Filter, most: int, after: Position | None = None) -> list[UnitRow]:

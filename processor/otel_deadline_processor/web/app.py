@@ -12,6 +12,7 @@ from otel_deadline_processor.ingest.otlp_http import Receiver, sender_of
 from otel_deadline_processor.outputs import prometheus
 from otel_deadline_processor.web import api, report
 from otel_deadline_processor.web.connections import Connections
+from otel_deadline_processor.web.decisions import Decisions
 from otel_deadline_processor.web.page import routes as page
 from otel_deadline_processor.web.page.render import SCRIPT_HASH, error_page
 from otel_deadline_processor.web.reads import Reads
@@ -22,13 +23,19 @@ _HEADERS = {
         f"default-src 'none'; script-src '{SCRIPT_HASH}'; connect-src 'self'; style-src 'unsafe-inline'; "
         "form-action 'self'; base-uri 'none'"
     ),
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",  # Under `no-referrer`, our own forms would be sent with `Origin: null`.
     "X-Content-Type-Options": "nosniff",
 }
 
 
 def application(
-    stage: Stage, worker: Worker, intake: Intake, reads: Reads, tokens: Tokens, connections: Connections
+    stage: Stage,
+    worker: Worker,
+    intake: Intake,
+    reads: Reads,
+    tokens: Tokens,
+    connections: Connections,
+    decisions: Decisions,
 ) -> web.Application:
     """Route receipts to `intake` and queries to `reads`, each behind its token."""
     export = Receiver(intake, tokens).export
@@ -52,7 +59,8 @@ def application(
             return await export(request)  # Receipts, sent to a wrong path.
         response: web.StreamResponse
         try:
-            _admit(request, tokens)
+            if request.match_info.handler != decisions.from_api:  # It asks for a token of its own.
+                _admit(request, tokens)
             response = await handler(request)
         except Unavailable as error:
             response = _error(request, web.HTTPServiceUnavailable(text=str(error)))
@@ -70,7 +78,8 @@ def application(
             web.get("/readyz", ready),
             *api.routes(stage, reads),
             *report.routes(stage, reads),
-            *page.routes(stage, reads),
+            *page.routes(stage, reads, decisions),
+            *decisions.routes(),
         ]
     )
     return app

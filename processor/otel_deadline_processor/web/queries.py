@@ -8,6 +8,7 @@ from aiohttp import web
 from otel_deadline.judge import FINDINGS, VERDICTS
 from otel_deadline_processor import limits
 from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
+from otel_deadline_processor.engine.search import hex_id
 from otel_deadline_processor.outputs.overview import SECTIONS, Query
 from otel_deadline_processor.store.units import Filter, Position
 
@@ -18,10 +19,25 @@ _LIST_PARAMETERS = ("verdict", "finding", "service", "task", "limit", "after")
 
 def refuse_unknown(query: Mapping[str, str], *also_known: str) -> None:
     """Answer 400 to a parameter that a list does not take. Ignoring it would list units that were not asked for."""
-    known = (*_LIST_PARAMETERS, *also_known)
+    refuse_any(query, *_LIST_PARAMETERS, *also_known)
+
+
+def refuse_any(query: Mapping[str, str], *known: str) -> None:
+    """Answer 400 to any parameter but the `known` ones."""
     for name in query:
         if name not in known:
-            raise web.HTTPBadRequest(text=f"unknown parameter {name[:64]!a}: the parameters are {', '.join(known)}")
+            takes = f"the parameters are {', '.join(known)}" if known else "this takes none"
+            raise web.HTTPBadRequest(text=f"unknown parameter {name[:64]!a}: {takes}")
+
+
+def read_search(query: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The `ref` and the `trace_id`. An empty one is refused: a script's unset variable must not match every unit."""
+    ref, trace_id = query.get("ref"), hex_id(query.get("trace_id", ""))
+    if ref is not None and not ref.strip():
+        raise web.HTTPBadRequest(text="ref must not be empty")
+    if "trace_id" in query and len(trace_id or "") < 16:
+        raise web.HTTPBadRequest(text="trace_id must be a trace's ID in hex, a traceparent, or a link to the trace")
+    return ref, trace_id
 
 
 def read_filter(query: Mapping[str, str]) -> Filter:

@@ -30,8 +30,10 @@ class Reads:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.wrap_future(self._worker.catch_up()), _CATCH_UP_WITHIN)
 
-    async def operation(self, request: web.Request, present: Callable[[Operation], _T]) -> _T:
-        """Present the operation that the path's `{id}` names, or answer 404."""
+    async def operation(
+        self, request: web.Request, present: Callable[[Operation], _T], *, with_calls: bool = False
+    ) -> _T:
+        """Present the operation that the path's `{id}` names, or answer 404. `with_calls` fills in its `calls`."""
         operation_id = request.match_info["id"].lower()
         if not re.fullmatch("[0-9a-f]{32}", operation_id):
             raise web.HTTPNotFound(text="an operation's ID is 32 hex digits")
@@ -39,7 +41,7 @@ class Reads:
         def read(reader: Reader) -> _T:
             # It has no units if all its receipts so far are of events that this stage does not know.
             if (operation := reader.operation(operation_id)) and operation.judgement.units:
-                return present(operation)
+                return present(operation._replace(calls=reader.calls(operation)) if with_calls else operation)
             raise web.HTTPNotFound(text="no such operation: none of its receipts has arrived, or it has expired")
 
         await self.catch_up()

@@ -27,6 +27,7 @@ from otel_deadline_processor.outputs.notify.destination import Destination
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.web.app import application
 from otel_deadline_processor.web.connections import Connections, Shares
+from otel_deadline_processor.web.decisions import Decisions
 from otel_deadline_processor.web.ports import Address, Certificate
 from otel_deadline_processor.web.reads import Reads
 from otel_deadline_processor.web.writes import Writes
@@ -107,7 +108,8 @@ async def _serve(settings: Settings, listeners: Listeners, destinations: Sequenc
             await grpc_server.start()
             stack.push_async_callback(grpc_server.stop, _GRACE)
         connections = Connections(shares, intake)
-        app = application(stage, worker, intake, reads, listeners.tokens, connections)
+        decisions = Decisions(stage, reads, writes, listeners.tokens, signed=listeners.keys is not None)
+        app = application(stage, worker, intake, reads, listeners.tokens, connections, decisions)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE, auto_decompress=False)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

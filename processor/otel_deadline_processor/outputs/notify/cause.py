@@ -42,7 +42,7 @@ class Standing(NamedTuple):
     run: dict[str, Any]
     """The API's object for the run, with `explanation`."""
     settled: bool
-    """Whether all of its units have settled."""
+    """Whether all of its units have settled, or a person has resolved it."""
     wait: int
     """How long until an open approval has used up its time to answer, or `NEVER`."""
 
@@ -78,7 +78,9 @@ def assess(operation: Operation) -> Standing:
     if problems:
         key = max(problems, key=blame)
         cause = _cause(operation, units[key], problems[key], run)
-    return Standing(cause, run, all(unit.settled_at is not None for unit in units.values()), wait)
+    settled = all(unit.settled_at is not None for unit in units.values())
+    run["resolved"] = cause is None and any(unit.resolved_at is not None for unit in units.values())
+    return Standing(cause, run, settled or run["resolved"], wait)
 
 
 def _absorbed(unit: Unit, parent: Unit | None, parents_problem: str | None, problems: list[str]) -> bool:

@@ -41,7 +41,13 @@ def overview_page(overview: Json, query: Mapping[str, str], address: str = "") -
     return _render("overview.html", "./", query, report=overview, address=address)
 
 
-def operation_page(operation: Operation, described: Json, query: Mapping[str, str]) -> str:
+def matches_page(found: Json, typed: str, query: Mapping[str, str]) -> str:
+    """What a search for `typed` has `found`, if that is not exactly one operation."""
+    return _render("matches.html", "./", query, found=found, typed=typed[:200], report=None)
+
+
+def operation_page(operation: Operation, described: Json, query: Mapping[str, str], decisions: object = None) -> str:
+    """With `decisions`, the page has the form by which a person resolves or checks the operation."""
     entries = wording.outline(described)
     handoff_id = query.get("handoff", "").lower() or None
     if not (spotlit := wording.spotlight(entries, handoff_id)):
@@ -63,6 +69,7 @@ def operation_page(operation: Operation, described: Json, query: Mapping[str, st
         report=described,
         top=entries[0].unit,
         spotlit=spotlit,
+        decisions=decisions,
         handoff_id=handoff_id,
         counts={name: counts[name] for name in VERDICTS if counts[name]},
         timeline=timeline,

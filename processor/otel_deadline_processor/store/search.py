@@ -1,0 +1,156 @@
+"""The index by which an operation is found from a ref, a trace ID, a handoff ID, or the run that called it.
+
+Each of those becomes one 64-bit *key*. Keys are random, and one large index of them would cost a page write for each.
+So the index is ordered first by the *period*, of about five minutes, in which the operation was first seen. Writes then
+share the few pages of the latest periods, and a search looks once in each period. An operation's state lists its keys,
+so that each is written once and all are removed when it expires.
+"""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Final
+
+import msgspec
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import LABEL_LIMIT
+from otel_deadline_processor.store.records import State, pack, unpack_parts, unpack_state
+from otel_deadline_processor.store.schema import OPERATIONS, RECEIPTS, SEARCH_KEYS, UNITS
+
+if TYPE_CHECKING:
+    from otel_deadline_processor.store.database import Database
+
+MOST_KEYS: Final = 100_000
+"""Of one operation: enough for an ID, a ref and two traces for each handoff that it may have."""
+
+Row = tuple[int, int, str]
+
+_PERIOD_BITS = 38
+_PRIME = 2**63 - 25
+_AROUND = " \t\r\n\xa0\u200b\ufeff\"'`\u2018\u2019\u201c\u201d<>"
+_UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+_BATCH = 200
+
+
+def unquoted(text: str) -> str:
+    """The text without the spaces and quotes that copying leaves around it."""
+    return text.strip(_AROUND)
+
+
+def plain_ref(ref: str) -> str:
+    """The form in which refs are compared: without case or quotes, and a UUID without its dashes."""
+    plain = unquoted(ref)[:LABEL_LIMIT].casefold()  # The SDK cuts a longer one.
+    return plain.replace("-", "") if len(plain) == 36 and _UUID(plain) else plain
+
+
+def ref_key(ref: str) -> int:
+    return int.from_bytes(hashlib.blake2b(plain_ref(ref).encode(errors="replace"), digest_size=8).digest(), signed=True)
+
+
+def id_key(digits: str) -> int:
+    """The key of a trace ID or a handoff ID, in hex."""
+    return int(digits, 16) % _PRIME
+
+
+def caller_key(digits: str) -> int:
+    """The key of the operations that name this operation ID or trace ID as their caller's."""
+    return -1 - id_key(digits)
+
+
+def new_rows(operation: str, born: int, state: State, receipts: Iterable[Receipt]) -> list[Row]:
+    """The rows for those keys of `receipts` that `state` does not list yet. They are added to `state`."""
+    keys = set()
+    for _, _, _, event, handoff, facts, _, context, _, trusted, _ in receipts:
+        if event == "progress" or not trusted:
+            continue
+        if trace := int.from_bytes(context[:16]):
+            keys.add(trace % _PRIME)
+        if handoff:
+            keys.add(id_key(handoff))
+        if "ref" in facts:
+            keys.add(ref_key(facts["ref"]))
+        if event == "started" and (caller := facts.get("caller.operation.id") or facts.get("caller.trace.id")):
+            keys.add(caller_key(caller))
+    if keys:
+        keys.difference_update(state.search_keys)
+    if not keys:
+        return []
+    added = sorted(keys)[: MOST_KEYS - len(state.search_keys)]
+    state.search_keys += added
+    return rows_of(operation, born, added)
+
+
+def rows_of(operation: str, born: int, keys: Iterable[int]) -> list[Row]:
+    return [(born >> _PERIOD_BITS, key, operation) for key in keys]
+
+
+def operations_with(db: "Database", keys: Collection[int], most: int) -> list[str]:
+    """The IDs of up to `most` operations that have one of `keys`, from the latest periods."""
+    each_period = (
+        "WITH RECURSIVE periods(period) AS (SELECT max(period) FROM search_keys UNION ALL "
+        "SELECT (SELECT max(k.period) FROM search_keys k WHERE k.period < periods.period) "
+        "FROM periods WHERE period IS NOT NULL) SELECT period FROM periods WHERE period IS NOT NULL"
+    )
+    periods = [period for (period,) in db.query(each_period)]
+    found: dict[str, None] = {}
+    for start in range(0, len(periods), _BATCH):
+        some = periods[start : start + _BATCH]
+        sql = (
+            f"SELECT operation FROM search_keys WHERE period IN ({', '.join('?' * len(some))}) "
+            f"AND key IN ({', '.join('?' * len(keys))}) ORDER BY period DESC LIMIT ?"
+        )
+        found |= dict.fromkeys(operation for (operation,) in db.query(sql, *some, *keys, most - len(found)))
+        if len(found) >= most:
+            break
+    return list(found)
+
+
+def operations_from(db: "Database", prefix: str, most: int) -> list[str]:
+    """The IDs of up to `most` operations that begin with these hex digits."""
+    sql = "SELECT operation FROM operations WHERE operation >= ? AND operation < ? ORDER BY operation LIMIT ?"
+    return [operation for (operation,) in db.query(sql, prefix, prefix + "g", most)]
+
+
+def states(db: "Database", operations: Collection[str]) -> dict[str, State]:
+    """The states of those of `operations` that have been judged. One that is damaged is left out."""
+    found = {}
+    for operation, packed in db.select(OPERATIONS, "operation, state", [(each,) for each in operations]):
+        try:
+            found[operation] = unpack_state(packed)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            continue
+    return found
+
+
+def index_format_1(db: "Database") -> None:
+    """Give the operations of a format 1 store their keys, and their handoffs the service of their worker."""
+    after = ""
+    page = "SELECT operation, born, parts, due, settled, state FROM operations WHERE operation > ? ORDER BY 1 LIMIT ?"
+    while rows := db.query(page, after, _BATCH):
+        after = rows[-1][0]
+        parts: dict[str, list[bytes]] = {}
+        for operation, body in db.select(RECEIPTS, "operation, body", [(row[1], row[0]) for row in rows]):
+            parts.setdefault(operation, []).append(body)
+        keys, changed, handoffs = [], [], []
+        for operation, born, *timers, packed in rows:
+            try:
+                state, receipts = unpack_state(packed), unpack_parts(parts.get(operation, ()))
+            except (msgspec.DecodeError, UnicodeDecodeError):  # The stage will set it aside.
+                continue
+            if state.search_keys:
+                continue
+            keys += new_rows(operation, born, state, receipts)
+            accepted = sorted((each for each in receipts if each.event == "accepted" and each.trusted), key=_time)
+            for handoff, service in {each.handoff: each.service for each in accepted}.items():
+                if published := state.published_units.get(handoff or ""):
+                    published.row = published.row._replace(worker_service=service)
+                    handoffs.append(published.row)
+            changed.append((operation, born, *timers, pack(state)))
+        db.insert(SEARCH_KEYS, keys, "DO NOTHING")
+        db.insert(OPERATIONS, changed, "DO UPDATE SET state = excluded.state")
+        db.insert(UNITS, handoffs, "DO UPDATE SET worker_service = excluded.worker_service")
+
+
+def _time(receipt: Receipt) -> int:
+    return receipt.time
