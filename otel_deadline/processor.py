@@ -17,7 +17,7 @@ from otel_deadline._export import Pipeline, Record
 from otel_deadline._export.resource import ProviderResource
 from otel_deadline._guard import contain
 from otel_deadline._runtime import backend as _backend
-from otel_deadline._runtime.caller import ids_in_baggage
+from otel_deadline._runtime.caller import ids_in_baggage, remember_caller
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open
 from otel_deadline._runtime.span import OPERATION
@@ -59,6 +59,8 @@ def _stamp_from_baggage(span: Span, context: Context) -> None:
         return
     if ids := ids_in_baggage(context):
         span.set_attributes(ids)
+        if _BAGGAGE not in get_current():
+            remember_caller(span, ids)
 
 
 class _ExportingBackend(_backend.Backend):

@@ -5,6 +5,7 @@ operation and its own deadline.
 """
 
 import re
+from collections import OrderedDict
 from typing import Any
 
 from opentelemetry import baggage, trace
@@ -16,6 +17,9 @@ from otel_deadline._runtime.span import HANDOFF, OPERATION
 from otel_deadline._runtime.values import Attributes
 
 _IDS = {OPERATION: re.compile("[0-9a-f]{32}").fullmatch, HANDOFF: re.compile("[0-9a-f]{16}").fullmatch}
+_MOST_REMEMBERED = 2048
+_remembered: OrderedDict[tuple[int, int], dict[str, str]] = OrderedDict()
+"""By trace ID and span ID, where 0 stands for any span."""
 
 
 def ids_in_baggage(context: otel.Context) -> dict[str, str]:
@@ -25,15 +29,31 @@ def ids_in_baggage(context: otel.Context) -> dict[str, str]:
     return ids if OPERATION in ids else {}
 
 
+def remember_caller(span: trace.Span, ids: dict[str, str]) -> None:
+    """Keep the IDs from baggage that came with `span`'s parent but is not in the current context, as in an MCP server.
+
+    They are kept for the span and for its trace. A trace with several callers keeps only what they agree on.
+    """
+    trace_id, span_id = span.get_span_context()[:2]
+    earlier = _remembered.get((trace_id, 0), ids)
+    _remembered[trace_id, span_id] = ids
+    _remembered[trace_id, 0] = dict(earlier.items() & ids.items())
+    while len(_remembered) > _MOST_REMEMBERED:
+        _remembered.popitem(last=False)
+
+
 def remote_caller() -> Attributes:
     """The `caller.*` attributes for an operation that begins here and now."""
     try:
         context = otel.get_current()
-        if ids := ids_in_baggage(context):
+        span = trace.get_current_span(context)
+        trace_id, span_id = span.get_span_context()[:2]
+        ids = ids_in_baggage(context) or _remembered.get((trace_id, span_id)) or _remembered.get((trace_id, 0), {})
+        if OPERATION in ids:
             if ids[OPERATION] == _own_operation(context.get(RUN)):  # Left by a run of this process.
                 return {}
             return {"caller.operation.id": ids[OPERATION], "caller.handoff.id": ids.get(HANDOFF)}
-        for link in getattr(trace.get_current_span(context), "links", ()):
+        for link in getattr(span, "links", ()):
             if (linked := link.context).is_valid:
                 return {"caller.trace.id": f"{linked.trace_id:032x}", "caller.span.id": f"{linked.span_id:016x}"}
     except Exception as error:

@@ -181,7 +181,7 @@ def test_a_damaged_ticket_never_raises_and_writes_for_nobody_else(ticket):
         od.cancel(ticket)
         od.reject(ticket)
         od.reconcile(ticket, "key", committed=True)
-        assert od.verify(ticket, lambda: True) is True
+        assert od.verify(ticket, lambda: True) is None
         with od.accept(ticket, timeout=60) as run, run.step("work") as step:
             assert step.timeout == 54
         assert (seen.events, seen.unit().task) == (["started", "stopped"], "unreadable-ticket")

@@ -80,6 +80,15 @@ def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_rows_of_a_copy(re
     assert not [name for name, _ in contents(old)["meta"] if "shard" in name]
 
 
+def test_the_operations_of_an_upgraded_store_can_be_searched(released, start):
+    rig = start(db=released("shard-1" if False else SHARD))
+    handoffs = [row for row in rig.rows() if row.handoff]
+    assert handoffs
+    for row in handoffs:
+        assert row in [match.row for match in rig.reader.find(row.handoff)]
+    assert any(row.worker_service is not None for row in handoffs)
+
+
 def test_an_addition_to_the_schema_needs_no_step(released, location, monkeypatch):
     *others, last = schema.TABLES
     wider = last._replace(columns=last.columns | {"added": "text"}, indexes=(*last.indexes, "(added)"))

@@ -86,7 +86,7 @@ def in_trace(db: Database, trace_id: str) -> list[UnitRow]:
 def calls(db: Database, operation: str, judgement: Judgement) -> Calls:
     """Who called this operation, and whom it called. Only one step is followed, so a cycle of claims is harmless."""
     spans = _own_spans(receipt for unit in judgement.units.values() for receipt in unit.receipts)
-    traces = list(dict.fromkeys(trace for trace, _ in spans))[:_MOST_TRACES]
+    traces = list(dict.fromkeys(trace for trace, _ in spans if trace))[:_MOST_TRACES]
     candidates = search.operations_with(db, list(map(search.caller_key, [operation, *traces])), MOST_MATCHES + 1)
     callees = []
     for callee, state in search.states(db, candidates).items():

@@ -80,6 +80,7 @@ def _details(unit: Unit, last_heard: Mapping[str, int]) -> dict[str, Any]:
         "handoff_id": unit.handoff_id,
         "explanation": unit.explain(),
         "accepted_at": instant(unit.accepted_at),
+        "worker_service": unit.worker_service,
         "rejected_because": latest["rejected"].facts.get("reason") if "rejected" in latest else None,
         "last_movement": instant(unit.last_movement),
         "progress": _progress(unit) if "progress" in latest else None,

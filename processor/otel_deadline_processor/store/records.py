@@ -16,8 +16,6 @@ AFTER_BACKLOG: Final = NEVER - 1
 Labels = tuple[str, str, str]
 """The metric labels `service`, `task` and `unit`."""
 
-_NO_DEPLOYMENT = (None, None, None)
-
 
 class UnitRow(NamedTuple):
     began: int
@@ -44,6 +42,7 @@ class UnitRow(NamedTuple):
 
     @classmethod
     def of(cls, operation: str, unit: Unit, current_until: int = NEVER) -> "UnitRow":
+        version, environment, instance = unit.deployment or (None, None, None)
         return cls(
             unit.began_at,
             operation,
@@ -59,7 +58,9 @@ class UnitRow(NamedTuple):
             unrouted_since(unit) if unit.waits else None,
             unit.ref,
             unit.worker_service,
-            *(unit.deployment or _NO_DEPLOYMENT),
+            version,
+            environment,
+            instance,
             unit.resolved_at,
         )
 
