@@ -5,14 +5,30 @@ import pytest
 from a2a.client import ClientConfig, create_client
 from mcp import Client
 from opentelemetry import context, propagate, trace
+from opentelemetry.sdk.trace import TracerProvider
 
 import otel_deadline as od
+from otel_deadline import testing
+from otel_deadline.processor import Stamper
 from tests.peers import services
-from tests.peers.conftest import _fresh, anyio_backend, captured, serve  # noqa: F401
+from tests.peers.conftest import _fresh, anyio_backend, serve  # noqa: F401
 from tests.peers.support import say
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def provider():
+    provider = TracerProvider()
+    provider.add_span_processor(Stamper())
+    return provider
+
+
+@pytest.fixture
+def captured(provider):
+    with testing.capture(tracer_provider=provider) as captured:
+        yield captured
 
 
 def traced(app):
@@ -51,8 +67,10 @@ async def over_mcp(serve):
 
 
 @pytest.mark.parametrize("call", [over_http, over_a2a, over_mcp])
-async def test_the_callee_is_an_operation_of_its_own_that_names_its_caller(captured, serve, monkeypatch, call):
-    tracer = captured.tracer_provider.get_tracer("app")
+async def test_the_callee_is_an_operation_of_its_own_that_names_its_caller(
+    captured, provider, serve, monkeypatch, call
+):
+    tracer = provider.get_tracer("app")
     monkeypatch.setattr("mcp.shared._otel._tracer", tracer)
 
     async def act(what):

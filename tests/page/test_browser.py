@@ -6,8 +6,10 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.ingest.wire import request
 from tests.page.operations import AT_RISK, HANDED_OFF, SPELLED_OUT, TRACE_URL, fan_out, send, trace_of
 from tests.servers import Stage, program, until
+from tests.stage.sending import Writer
 
 pytestmark = pytest.mark.integration
 
@@ -182,3 +184,20 @@ def test_a_thousand_handoffs_and_ten_thousand_reports(page):
         page.goto(f"{stage.url}/operations/{send(stage, 'long', AT_RISK, progress=10_000)}")
         assert "10,000 changes" in page.locator(".verdict").inner_text()
         assert len(page.content()) < 50_000
+
+
+def test_a_person_finds_a_run_by_its_ref_and_resolves_it(page):
+    with Stage() as stage:
+        caller, callee = Writer(), Writer()
+        stage.post(request(caller(ago=2, ref="inv-7"), caller("stopped", ago=1, stop__cause="error")))
+        stage.post(request(callee(task="render", caller__operation__id=caller.operation), service="renderer"))
+        page.goto(stage.url)
+        page.get_by_placeholder("Ref or any ID").fill(" INV-7 ")
+        page.get_by_role("button", name="Open").click()
+        page.locator("#callees").get_by_role("link", name="render").click()
+        page.locator("#caller").get_by_role("link").click()
+        page.get_by_label("Note").fill("sent by hand")
+        page.get_by_role("button", name="Resolve").click()
+        page.get_by_text("resolved by a person: sent by hand").wait_for()
+        page.goto(stage.url)
+        assert page.locator("h1").inner_text() == "Nothing needs a person"

@@ -38,7 +38,7 @@ def test_labels_stay_text(stage):
         ("/?limit=0", 400, "limit must be"),
         ("/?all=maybe", 400, "all must be"),
         ("/?after=stalled-x", 400, "after must be"),
-        ("/operations?id=%3Cb%3E/x", 404, "32 hex digits"),
+        ("/operations?id=%3Cb%3E/x", 404, "Nothing matches"),
         (f"/operations/{'0' * 32}", 404, "no such operation"),
         ("/operations/{report}?handoff=0", 404, "no such handoff"),
         ("/operations/{report}?page=2", 400, "page must be"),

@@ -174,7 +174,7 @@ def test_a_filter_that_selects_nothing_is_no_all_clear(rig):
     rig.send(run("export", stall_after=5), "export")
     for query, headline, hint in (
         ("task=exprot", 'No task matches "exprot"', "Known tasks:"),
-        ("service=worker", 'No service matches "worker"', "its sender's service"),
+        ("service=worker", 'No service matches "worker"', "Known services:"),
         ("task=export&verdict=orphaned", "No current unit matches", "older"),
     ):
         assert all(headline in text and hint in text for text in shown(rig, query)), query

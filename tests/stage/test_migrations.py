@@ -81,7 +81,7 @@ def test_an_upgraded_store_has_the_schema_of_a_new_one_and_the_rows_of_a_copy(re
 
 
 def test_the_operations_of_an_upgraded_store_can_be_searched(released, start):
-    rig = start(db=released("shard-1" if False else SHARD))
+    rig = start(db=released("unsplit"))
     handoffs = [row for row in rig.rows() if row.handoff]
     assert handoffs
     for row in handoffs:

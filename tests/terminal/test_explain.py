@@ -65,4 +65,4 @@ def test_unknown_and_malformed_ids(stage):
     unknown = command("explain", "0" * 32, "--url", stage.url)
     assert (unknown.returncode, unknown.stderr.count("\n"), "no such operation" in unknown.stderr) == (1, 1, True)
     malformed = command("explain", "../units", "--url", stage.url)
-    assert (malformed.returncode, "32 hex digits" in malformed.stderr) == (2, True)
+    assert (malformed.returncode, "no such operation" in malformed.stderr) == (1, True)
