@@ -156,6 +156,15 @@ groups:
           summary: The stage cannot use its database; receipts are waiting in the Collector's queue
           next_action: Read the stage's log, then free disk space or restore the database connection
 
+      - alert: AgentRunCannotJudge
+        expr: max(agent_run_stage_unjudged) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The stage cannot judge some operations, so their verdicts are out of date
+          next_action: Read the stage's log, which names each operation that is set aside and why
+
       # The SDK and the Collector keep what is refused as `unauthorized`, and send it again. The others are not retried.
       - alert: AgentRunRequestsRefused
         expr: sum by (cause) (rate(agent_run_stage_requests_refused_total{cause=~"unauthorized|malformed|too_large"}[5m])) > 0

@@ -140,7 +140,7 @@ class Judgement:
     """Some wait is open."""
     steady: dict[str, Steady]
     """For `still_steady`."""
-    others: Sequence[Receipt] = ()
+    others: list[Receipt] = field(default_factory=list)
     """The trusted receipts that are in no unit's list: resolutions, and the events of newer writers."""
 
     @property

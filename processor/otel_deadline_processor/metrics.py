@@ -143,6 +143,7 @@ SPANS: Final = Metric(
     "Verdict spans `delivered`, or `dropped` at the limit or as damaged",
     ("result",),
 )
+UNJUDGED: Final = Metric("agent_run.stage.unjudged", "gauge", "{operation}", "Operations that are set aside now")
 SPAN_BACKLOG: Final = Metric("agent_run.stage.span_backlog", "gauge", "{span}", "Verdict spans not yet delivered")
 NOTIFICATIONS: Final = Metric(
     "agent_run.stage.notifications",

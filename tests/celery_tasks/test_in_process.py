@@ -90,6 +90,11 @@ def test_a_mistake_is_named_and_nothing_is_sent(app, seen, terms, named):
     assert (take(app), seen.events) == (None, ["started", "stopped"])
 
 
+def test_a_ref_can_come_from_the_call(app, seen):
+    app.tasks["check"].apply_async(task_id="t-1", otel_deadline={"ref": lambda call: call["task_id"]})
+    assert [unit.ref for unit in seen.units()] == ["t-1", "t-1"]
+
+
 def test_a_task_can_be_left_alone_or_detached(app, seen):
     with sender(timeout=60) as run:
         app.tasks["check"].apply_async(otel_deadline=False)

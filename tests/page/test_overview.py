@@ -210,3 +210,12 @@ def test_the_lines_that_a_new_stage_suggests_run():
             [sys.executable, "-c", script], env=os.environ | {"OTEL_DEADLINE_ENDPOINT": stage.url}, check=True
         )
         until(lambda: [unit["verdict"] for unit in stage.units(task="my-task")] == ["unverified"])
+
+
+def test_an_operation_that_cannot_be_judged_is_no_all_clear(rig, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("otel_deadline_processor.engine.review.judge", None)
+        rig.send([{"at": 0, "event": "started", "deadline": 5000, "estimate": 1, "stall_after": 5000}])
+    assert all("1 operation cannot be judged" in text for text in shown(rig, ""))
+    rig.run_to(700)
+    assert all("Nothing needs a person" in text for text in shown(rig, ""))

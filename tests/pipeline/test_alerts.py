@@ -95,6 +95,7 @@ def test_the_stage_is_silent_only_once_its_last_replica_is(tmp_path):
     ("name", "metric", "values"),
     [
         ("AgentRunStageHolding", "agent_run_stage_holding", "0 1 0x2 1x4 0x5"),
+        ("AgentRunCannotJudge", "agent_run_stage_unjudged", "0 1 0x2 1x4 0x5"),
         ("AgentRunStoreDown", "agent_run_stage_store_up", "1 0 1x2 0x4 1x5"),
     ],
 )

@@ -46,6 +46,7 @@ def test_an_operation_that_fails_late_writes_nothing_and_recovers(start, monkeyp
         for number in range(20):
             rig.take(RUNNING, number)
         rig.sweep()
+    assert (rig.reader.set_aside(), rig.metric(metrics.UNJUDGED)) == ({POISON}, 1)
     rig.send([{"at": 10, "event": "started", "task": "second", "deadline": 300, "estimate": 1}], "second")
     assert [rig.count(table) for table in ("units", "transitions", "outbox", "observations")] == [21, 21, 21, 0]
     assert gauges(rig) == {"working": 21}

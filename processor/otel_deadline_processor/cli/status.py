@@ -35,7 +35,7 @@ def status(
     """List a running stage's units, worst first.
 
     Exits with 0 if none needs a person, 3 if one does, and 1 if it cannot tell: the stage is out of reach, is
-    holding its clock, has never had a receipt, or knows no such service or task.
+    holding its clock, cannot judge some operation, has never had a receipt, or knows no such service or task.
     """
     from otel_deadline_processor.cli.reports import status_report
     from otel_deadline_processor.outputs.headlines import cannot_tell

@@ -109,6 +109,9 @@ class Reader:
         with self._db.transaction(read_only=True):
             return reading(self._db)
 
+    def set_aside(self) -> set[str]:
+        return operations.set_aside(self._db)
+
     def ever_received(self) -> bool:
         """Whether the store has ever had a receipt."""
         return operations.ever_received(self._db)
@@ -158,5 +161,6 @@ class Reader:
         return {
             metrics.SWEEP_LAG: max(0, *waits) / SECOND,
             metrics.STORE_SIZE: self._db.size(),
+            metrics.UNJUDGED: len(self.set_aside()),
             metrics.SPAN_BACKLOG: outbox.backlog(self._db),
         }

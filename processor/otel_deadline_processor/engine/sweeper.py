@@ -196,7 +196,7 @@ class Sweeper:
             return {}
         expired_through = meta.read(self._db).get(meta.EXPIRED_THROUGH, 0)
         failed: _Failures = {}
-        judging = []
+        judging, aside_before = [], operations.set_aside(self._db)
         for row in claimed.rows:
             parts = claimed.new.get(row.operation, [])
             if row.operation in aside:
@@ -204,7 +204,10 @@ class Sweeper:
                 continue
             try:
                 review = Review(publisher, row, parts, expired_through)
-                if not review.put_off():
+                if row.operation in aside_before:
+                    publisher.writes.taken_up_again.append((row.operation,))
+                    judging.append(review)
+                elif not review.put_off():
                     judging.append(review)
             except Exception as error:
                 failed[row.operation] = error
@@ -237,4 +240,5 @@ def _set_aside(publisher: Publisher, row: OperationRow, new: list[bytes], error:
     """Keep the operation's new receipts, and try it again later."""
     _log.error("operation %s could not be judged, and is set aside", row.operation, exc_info=error)
     publisher.measured.counts[metrics.SET_ASIDE, ()] += 1
+    publisher.writes.set_aside.append((row.operation,))
     publisher.writes.save(row, new, publisher.watermark + _SET_ASIDE_FOR, None, row.state)

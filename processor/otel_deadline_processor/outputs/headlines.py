@@ -48,7 +48,7 @@ def unknown_names(overview: Json) -> dict[str, list[str]]:
 
 def cannot_tell(overview: Json) -> bool:
     """Whether a list with nothing urgent in it would prove nothing."""
-    return bool(overview["holding"] or never_received(overview) or unknown_names(overview))
+    return bool(overview["holding"] or overview.get("set_aside") or never_received(overview) or unknown_names(overview))
 
 
 def headline(overview: Json) -> str:
@@ -66,6 +66,8 @@ def headline(overview: Json) -> str:
         if (urgent := overview.get("needing_person", 0)) and not wanted["all"]:
             return f"{counted(urgent, 'unit')} {_need(urgent)} a person"
         return "Some of these need a person, or did" if wanted["all"] else "Some of these need a person"
+    if aside := overview.get("set_aside"):
+        return f"{counted(aside, 'operation')} cannot be judged: the stage's log says which, and why"
     if overview["holding"]:
         return "Cannot tell whether anything needs a person"
     if not any(wanted.values()):

@@ -66,6 +66,7 @@ def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, A
         "names": names,
         "ever_received": bool(rows) or reader.ever_received(),
         "needs_person": bool(urgent) or any(map(needs_person, in_sight)),
+        "set_aside": len(reader.set_aside()),
         "needing_person": urgent,
         "counts": {name: counts[name] for name in (*VERDICTS, *FINDINGS) if counts[name]} if exact else None,
         "units": units,

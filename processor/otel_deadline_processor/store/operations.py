@@ -9,7 +9,15 @@ from otel_deadline_processor.answers import WorkerAnswer
 from otel_deadline_processor.store import gauges, inbox, meta, notices, observations, queues, totals, workers
 from otel_deadline_processor.store.database import Database, replace
 from otel_deadline_processor.store.records import AFTER_BACKLOG, Labels, OperationRow, UnitRow
-from otel_deadline_processor.store.schema import OPERATIONS, OUTBOX, RECEIPTS, SEARCH_KEYS, TRANSITIONS, UNITS
+from otel_deadline_processor.store.schema import (
+    OPERATIONS,
+    OUTBOX,
+    RECEIPTS,
+    SEARCH_KEYS,
+    SET_ASIDE,
+    TRANSITIONS,
+    UNITS,
+)
 from otel_deadline_processor.store.totals import Changes
 
 _COLUMNS = ", ".join(OPERATIONS.columns)
@@ -69,6 +77,11 @@ def stored_parts(db: Database, rows: Iterable[OperationRow]) -> dict[str, list[b
     return parts
 
 
+def set_aside(db: Database) -> set[str]:
+    """The operations that could not be judged at their last try. Their stored verdicts may be out of date."""
+    return {operation for (operation,) in db.query("SELECT operation FROM set_aside")}
+
+
 def earliest_due(db: Database) -> int | None:
     due: int | None = db.query("SELECT min(due) FROM operations WHERE due IS NOT NULL")[0][0]
     return due
@@ -89,6 +102,8 @@ class Writes:
     units: list[UnitRow] = field(default_factory=list)
     search_keys: list[tuple[int, int, str]] = field(default_factory=list)
     removed_search_keys: list[tuple[int, int, str]] = field(default_factory=list)
+    set_aside: list[tuple[str]] = field(default_factory=list)
+    taken_up_again: list[tuple[str]] = field(default_factory=list)
     transitions: list[tuple[Any, ...]] = field(default_factory=list)
     outbox: list[tuple[str, int, bytes]] = field(default_factory=list)
     destinations: Collection[str] = ()
@@ -138,6 +153,8 @@ class Writes:
         db.insert(UNITS, self.units, replace(UNITS))
         db.delete(SEARCH_KEYS, self.removed_search_keys)
         db.insert(SEARCH_KEYS, self.search_keys, "DO NOTHING")
+        db.delete(SET_ASIDE, self.taken_up_again)
+        db.insert(SET_ASIDE, self.set_aside, "DO NOTHING")
         db.insert(TRANSITIONS, self.transitions)
         db.insert(OUTBOX, self.outbox)
         notices.mark(db, self.destinations, self.notices, now)

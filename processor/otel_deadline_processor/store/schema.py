@@ -201,6 +201,12 @@ SEARCH_KEYS: Final = Table(
     {"period": "integer", "key": "integer", "operation": "text"},
     ("period", "key", "operation"),
 )
+SET_ASIDE: Final = Table(
+    "set_aside",
+    "The operations that could not be judged at their last try",
+    {"operation": "text"},
+    ("operation",),
+)
 
 TABLES: Final = (
     META,
@@ -219,4 +225,5 @@ TABLES: Final = (
     QUEUES,
     NOTICES,
     SEARCH_KEYS,
+    SET_ASIDE,
 )
