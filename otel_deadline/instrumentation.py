@@ -35,6 +35,18 @@ _ADAPTERS = [
     _Adapter("otel_deadline.adapters.pydantic_ai", "PydanticAIInstrumentor", "pydantic_ai", "pydantic_ai.agent"),
     _Adapter("otel_deadline.adapters.openai_agents", "OpenAIAgentsInstrumentor", "agents", "agents.run_context"),
     _Adapter("otel_deadline.adapters.langgraph", "LangGraphInstrumentor", "langgraph.pregel", "langgraph.pregel"),
+    _Adapter("otel_deadline.adapters.smolagents", "SmolagentsInstrumentor", "smolagents", "smolagents.agents"),
+    _Adapter("otel_deadline.adapters.crewai", "CrewAIInstrumentor", "crewai", "crewai.crew"),
+    _Adapter(
+        "otel_deadline.adapters.llamaindex",
+        "LlamaIndexInstrumentor",
+        "llama_index.core.agent.workflow",
+        "llama_index.core.agent.workflow",
+    ),
+    _Adapter(
+        "otel_deadline.adapters.agent_framework", "AgentFrameworkInstrumentor", "agent_framework", "agent_framework"
+    ),
+    _Adapter("otel_deadline.adapters.adk", "ADKInstrumentor", "google.adk.runners", "google.adk.runners"),
     _Adapter("otel_deadline.adapters.celery", "CeleryInstrumentor", "celery.app", "celery.app.base"),
 ]
 
