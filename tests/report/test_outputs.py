@@ -12,7 +12,7 @@ from tests.page.test_browser import WORST_CONTRAST, browser, page  # noqa: F401
 from tests.report.runs import ODD_NAME
 from tests.servers import ROOT
 
-WORSE = "1.10 does worse than 1.9: 40% of 50 runs did not deliver, against 4% of 100."
+WORSE = "1.10 did worse than 1.9: 40% of 50 runs did not deliver, against 4% of 100."
 
 
 def command(stage, *arguments):

@@ -84,8 +84,8 @@ class Publisher:
         if run.settled_at is not None and (read > before[0] or written > before[1]):
             state.measured_tokens = max(read, before[0]), max(written, before[1])
             labels = published.labels or self.label_sets.of(published.row, Measurements())
-            for kind, spent, counted in zip(("input", "output"), state.measured_tokens, before, strict=True):
-                self.measured.counts[metrics.TOKENS, (*labels, run.verdict, kind)] += spent - counted
+            self.measured.counts[metrics.TOKENS, (*labels, run.verdict, "input")] += max(read - before[0], 0)
+            self.measured.counts[metrics.TOKENS, (*labels, run.verdict, "output")] += max(written - before[1], 0)
 
     def watch(self, operation: str, state: State, workers: frozenset[str]) -> None:
         """Have the operation woken when the status of one of `workers` changes, and no longer for any other."""

@@ -44,8 +44,10 @@ def summarize(run: UnitRow, judgement: Judgement, at: int, before: Summary | Non
         if unit.calls:
             stuck_in.update(("hung", call.name) for call in _hangs(unit, judgement, at) if call.name)
     if spent:
-        summary.input_tokens = min(sum(read for read, _ in spent.values()), _MOST_TOKENS)
-        summary.output_tokens = min(sum(written for _, written in spent.values()), _MOST_TOKENS)
+        read = written = 0
+        for its_input, its_output in spent.values():
+            read, written = read + its_input, written + its_output
+        summary.input_tokens, summary.output_tokens = min(read, _MOST_TOKENS), min(written, _MOST_TOKENS)
     if stuck_in:
         summary.stuck_in = tuple(sorted(stuck_in)[:_MOST_TOOLS])
     return summary

@@ -60,13 +60,13 @@ def version_name(column: Json) -> str:
 
 
 def comparisons(task: Json) -> Iterator[str]:
-    """A sentence for each version that does worse than another, the latest first."""
+    """A sentence for each version that did worse than another, the latest first."""
     columns = task["by_version"]
     for index, column in reversed(list(enumerate(columns))):
         if better := [n for n, other in enumerate(columns) if other["version"] in column["worse_than"]]:
             other = columns[max((n for n in better if n < index), default=better[0])]
             yield (
-                f"{version_name(column)} does worse than {version_name(other)}: "
+                f"{version_name(column)} did worse than {version_name(other)}: "
                 f"{percent(column['share_undelivered'])} of {counted(decided(column), 'run')} did not deliver, "
                 f"against {percent(other['share_undelivered'])} of {decided(other):,}."
             )

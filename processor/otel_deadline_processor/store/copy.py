@@ -153,7 +153,7 @@ def _finish_merge(target: Database, surplus: _Surplus) -> None:
         for service, task, unit, name, total, _ in _rows(source, schema.GAUGES):
             counted.gauges[(service, task, unit), name] += total
         for some in source.stream(f"SELECT * FROM {migrations.readable(source, schema.TOTALS)}"):
-            totals.add(target, {tuple(row[:-3]): row[-3:] for row in some})
+            totals.add_rows(target, some)
         for state in left_out.values():
             totals.count(counted.totals, _state(state).summary, -1)
             for published in _state(state).published_units.values():

@@ -5,12 +5,12 @@ old one out and puts the new one in, and when the operation expires it is taken 
 the sum of the summaries in the store, whichever replica wrote them.
 """
 
-from collections.abc import Iterator
 from math import floor, log2
+from operator import attrgetter
 from typing import Any, Final
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline_processor.store.database import Database
+from otel_deadline_processor.store.database import Database, Rows
 from otel_deadline_processor.store.records import Summary, UnitRow
 from otel_deadline_processor.store.schema import TOTALS
 
@@ -22,9 +22,12 @@ _BUCKETS_A_DOUBLING: Final = 4
 _MILLISECOND: Final = SECOND // 1000
 _SUMS: Final = ("runs", "input_tokens", "output_tokens")
 _ADD: Final = "DO UPDATE SET " + ", ".join(f"{name} = totals.{name} + excluded.{name}" for name in _SUMS)
+_ALL_BUT_TOKENS: Final = attrgetter(
+    "service", "task", "hour", "version", "verdict", "cause", "duration", "budget", "stuck_in"
+)
 
 Changes = dict[tuple[Any, ...], list[int]]
-"""By the table's key, what to add to each of its sums."""
+"""For runs that differ only in their tokens: how many to add, and how many input and output tokens."""
 
 
 def summary_of(run: UnitRow, stopped_at: int | None, cause: str | None) -> Summary:
@@ -49,28 +52,28 @@ def seconds_in(bucket: int) -> float:
 def count(changes: Changes, run: Summary | None, sign: int) -> None:
     """Note in `changes` that `run` is put in, if `sign` is 1, or taken out, if it is -1."""
     if run:
-        for kind, name in _facts(run):
-            sums = changes.setdefault((kind, run.service, run.task, run.hour, run.version, name), [0, 0, 0])
-            sums[0] += sign
-            if kind == "verdict":
-                sums[1] += sign * run.input_tokens
-                sums[2] += sign * run.output_tokens
-
-
-def _facts(run: Summary) -> Iterator[tuple[str, str]]:
-    yield "verdict", run.verdict
-    if run.cause:
-        yield "cause", run.cause
-        yield "duration", str(run.duration)
-    if run.budget is not None:
-        yield "budget", str(run.budget)
-    yield from run.stuck_in
+        sums = changes.setdefault(_ALL_BUT_TOKENS(run), [0, 0, 0])
+        sums[0] += sign
+        sums[1] += sign * run.input_tokens
+        sums[2] += sign * run.output_tokens
 
 
 def add(db: Database, changes: Changes) -> None:
-    """Write `changes`, and remove the rows that then count no run. Key order keeps replicas from deadlocking."""
-    db.insert(TOTALS, sorted((*key, *sums) for key, sums in changes.items() if any(sums)), _ADD)
-    lowered = db.select(TOTALS, f"{', '.join(TOTALS.key)}, runs", [key for key in changes if changes[key][0] < 0])
+    """Write `changes`, within the caller's transaction."""
+    rows: dict[tuple[Any, ...], list[int]] = {}
+    for (service, task, hour, version, verdict, cause, duration, budget, stuck_in), (runs, *tokens) in changes.items():
+        sums = rows.setdefault(("verdict", service, task, hour, version, verdict), [0, 0, 0])
+        sums[:] = sums[0] + runs, sums[1] + tokens[0], sums[2] + tokens[1]
+        for kind, name in (("cause", cause), ("duration", duration), ("budget", budget), *stuck_in):
+            if name is not None:
+                rows.setdefault((kind, service, task, hour, version, str(name)), [0, 0, 0])[0] += runs
+    add_rows(db, [(*key, *sums) for key, sums in rows.items() if any(sums)])
+
+
+def add_rows(db: Database, rows: Rows) -> None:
+    """Add `rows` to the table's, and remove any that then count no run. Key order keeps replicas from deadlocking."""
+    db.insert(TOTALS, sorted(map(tuple, rows)), _ADD)
+    lowered = db.select(TOTALS, f"{', '.join(TOTALS.key)}, runs", [key for *key, runs, _, _ in rows if runs < 0])
     db.delete(TOTALS, [key for *key, runs in lowered if not runs])
 
 
