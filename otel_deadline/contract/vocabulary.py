@@ -143,6 +143,7 @@ ATTRIBUTES.update(
         "resolved.findings": Attribute("label", "Set by the stage: the findings then, separated by spaces"),
         "resolved.executions": Attribute("count", "Set by the stage: how many executions the unit had then"),
         "resolved.last_movement": Attribute("instant", "Set by the stage: when the unit had last moved"),
+        "from_spans": Attribute("flag", "Set by the stage: it is read from finished spans, so silence shows nothing"),
     }
 )
 
@@ -170,11 +171,20 @@ DEFAULT_TERMS: Final = {
 }
 
 EVENTS: Final = {
-    "started": Event("the run", ("task",), (*TERMS, "worker.id", "ref", *CALLER, "loops.unseen")),
+    "started": Event("the run", ("task",), (*TERMS, "worker.id", "ref", *CALLER, "loops.unseen", "from_spans")),
     "delegated": Event(
         "the sender",
         ("handoff.id", "task"),
-        (*TERMS, "accept_within", "handoff.parent_id", "handoff.replaces", "handoff.inline", "ref", "loops.unseen"),
+        (
+            *TERMS,
+            "accept_within",
+            "handoff.parent_id",
+            "handoff.replaces",
+            "handoff.inline",
+            "ref",
+            "loops.unseen",
+            "from_spans",
+        ),
     ),
     "accepted": Event("the recipient", ("handoff.id",), ("deadline", "estimate", "worker.id")),
     "rejected": Event("the recipient", ("handoff.id",), ("reason",)),

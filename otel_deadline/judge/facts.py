@@ -83,6 +83,8 @@ class Facts:
     repeats: list[int] = field(default_factory=list)
     """The times of the repeated progress since the last change."""
     task: str | None = None
+    from_spans: bool = False
+    """It is read from finished spans. One may be missing, so neither silence nor the lack of a stop accuses it."""
     terms: dict[str, Any] = field(default_factory=dict)
     defaulted: Collection[str] = ()
     """The terms that neither its receipts nor the policy state."""
@@ -199,7 +201,7 @@ class Facts:
 
     def unmoved(self) -> bool:
         """No movement after `stall_after`, and no call to excuse that. What has not begun cannot have stalled."""
-        if self.moved is None:
+        if self.moved is None or self.from_spans:
             return False
         return self.timers.after(max(self.still_since + self.terms["stall_after"], self.excused_until))
 

@@ -60,6 +60,7 @@ def _declare(unit: Facts, receipt: Receipt) -> None:
     if unit.declared is None:
         unit.declared = receipt
         unit.task = receipt.facts.get("task")
+        unit.from_spans = receipt.facts.get("from_spans", False)
     terms = unit.terms
     for name, value in receipt.facts.items():
         if name in _FIRST_STANDS and name not in terms:
@@ -177,7 +178,8 @@ _READERS: Final = {
 
 def _complete_terms(unit: Facts, policy: TermsLookup | None) -> None:
     """The receipts come first, then the policy, then the defaults."""
-    if policy and unit.declared and unit.task is not None:
+    span_is_missing = unit.from_spans and not any(execution.ended for execution in unit.executions.values())
+    if policy and unit.declared and unit.task is not None and not span_is_missing:
         if "estimate" not in unit.terms:
             unit.estimated_at = unit.declared.time
         unit.terms = {**policy(unit.handoff_id, unit.task), **unit.terms}

@@ -26,6 +26,8 @@ def settled_at(unit: Facts) -> int | None:
     elif unit.deadline is not None:
         # A clock that runs ahead puts the deadline that it states as far ahead.
         instant = max(heard, unit.deadline - unit.ahead) + SILENCE_PAST_DEADLINE
+    elif unit.from_spans:
+        instant = heard + SILENCE_PAST_DEADLINE
     elif unit.open_waits:
         return None
     else:

@@ -275,7 +275,7 @@ def waiting(unit: Facts) -> Ruling | None:
 def timed_out_stuck(unit: Facts) -> Ruling | None:
     """Stopped by `timeout` with no wait open, and neither it nor a descendant made changed progress in the
     `stall_after` before"""
-    if unit.cause != "timeout" or not unit.stop or unit.stopped_waiting:
+    if unit.cause != "timeout" or not unit.stop or unit.stopped_waiting or unit.from_spans:
         return None
     for member in descendants(unit):
         before_stop = bisect_right(member.changes, unit.stop.time)

@@ -14,6 +14,7 @@ HANDOFFS: Final = 25_000
 PROGRESS_RECEIPTS: Final = 200_000
 OTHER_RECEIPTS: Final = 200_000
 UNTRUSTED_RECEIPTS: Final = 1_000
+SPANS_IN_A_TRACE: Final = 10_000
 UNDELIVERED_SPANS: Final = 1_000_000
 PAGE_SIZE: Final = 1_000
 
@@ -46,6 +47,11 @@ DOCUMENTED: Final = (
         "Pairs of service and task in the metrics",
         "`--max-label-sets`",
         "Further ones are counted under `_other`; the API and the page keep their names",
+    ),
+    (
+        "Agent spans in a trace, with `--read-spans`",
+        f"{SPANS_IN_A_TRACE:,}",
+        "The older half is forgotten; runs that have ended keep their verdicts",
     ),
     ("Undelivered verdict spans", f"{UNDELIVERED_SPANS:,}", "The oldest are dropped; the history keeps them"),
     ("Units in one page of the API", f"{PAGE_SIZE:,}", "HTTP 400"),

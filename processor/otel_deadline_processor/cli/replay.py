@@ -21,6 +21,9 @@ def replay(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line, not a table.")] = False,
+    read_spans: Annotated[
+        bool, typer.Option("--read-spans", help="Also judge agents that left only their usual spans.")
+    ] = False,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Judge with this policy file, and show what it changes.")
     ] = None,
@@ -41,4 +44,11 @@ def replay(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--at") from None
     proposed = PolicyFile.load(policy) if policy else None
-    replay_files(files or ["-"], now, keys=Keys.load(keys) if keys else None, as_json=as_json, policy=proposed)
+    replay_files(
+        files or ["-"],
+        now,
+        keys=Keys.load(keys) if keys else None,
+        as_json=as_json,
+        policy=proposed,
+        read_spans=read_spans,
+    )

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any
 
+import msgspec
+
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import judge
 from otel_deadline_processor.cli.changes import changes_table
@@ -16,6 +18,9 @@ from otel_deadline_processor.cli.replay_surroundings import SavedSurroundings
 from otel_deadline_processor.engine.policy.file import PolicyFile
 from otel_deadline_processor.engine.policy.trial import MOST_RETRACED, pinned_lookup, trial
 from otel_deadline_processor.errors import SetupError
+from otel_deadline_processor.from_spans.notes import Note
+from otel_deadline_processor.from_spans.receipts import receipts_of
+from otel_deadline_processor.from_spans.runs import runs_in
 from otel_deadline_processor.ingest import Batch, Keys
 from otel_deadline_processor.ingest.files import read_file
 from otel_deadline_processor.outputs.table import table
@@ -23,19 +28,28 @@ from otel_deadline_processor.outputs.views import describe, instant
 from otel_deadline_processor.outputs.wording import printable
 from otel_deadline_processor.store.records import pack, unpack_receipts
 
+_unpack_notes = msgspec.msgpack.Decoder(list[Note]).decode
+
 
 def replay_files(
-    files: Sequence[str], now: int, *, keys: Keys | None, as_json: bool, policy: PolicyFile | None = None
+    files: Sequence[str],
+    now: int,
+    *,
+    keys: Keys | None,
+    as_json: bool,
+    policy: PolicyFile | None = None,
+    read_spans: bool = False,
 ) -> None:
     """Print the units in `files` as of `now`, checking signatures with `keys` and comparing with `policy` if given.
 
-    Raises `SetupError` if a file cannot be read.
+    With `read_spans`, agent spans are judged too. Raises `SetupError` if a file cannot be read.
     """
     messages = _Messages()
-    evidence = _Evidence(now)
+    evidence = _Evidence(now, os.urandom(32) if read_spans else None)
     try:
         for file in files:
             _read(file, evidence, keys, messages)
+        evidence.read_traces()
         if not evidence.operations:
             messages.say(evidence.why_empty())
         elif as_json:
@@ -53,8 +67,10 @@ def replay_files(
 class _Evidence:
     """Every operation's receipts. Any line may add to any operation, so all are kept to the end, packed."""
 
-    def __init__(self, now: int) -> None:
+    def __init__(self, now: int, span_secret: bytes | None) -> None:
         self.now = now
+        self.span_secret = span_secret
+        self._traces: dict[bytes, list[bytes]] = {}
         self.operations: dict[str, list[bytes]] = {}
         self.pinned: dict[str, dict[str | None, dict[str, Any]]] = {}
         """The terms that an export says the stage had pinned."""
@@ -69,9 +85,24 @@ class _Evidence:
             self._later += len(receipts) - len(known)
             if known:
                 self.operations.setdefault(operation, []).append(pack(known))
+        for trace, notes in batch.notes.items():
+            ended = [note for note in notes if note.end <= now]
+            self._later += len(notes) - len(ended)
+            self._traces.setdefault(trace, []).append(pack(ended))
         self.pinned.update(batch.pinned)
         self.surroundings.add(batch)
         self._skipped += batch.skipped
+
+    def read_traces(self) -> None:
+        """Add the runs that the agent spans show, oldest first."""
+        found = []
+        while self._traces:
+            trace, parts = self._traces.popitem()
+            for run in runs_in(trace, {note.span: note for part in parts for note in _unpack_notes(part)}):
+                if receipts := receipts_of(run):
+                    found.append((receipts[0].time, run.operation, pack(receipts)))
+        for _, operation, packed in sorted(found):
+            self.operations[operation] = [packed]
 
     def receipts(self, operation: str) -> list[Receipt]:
         return [receipt for part in self.operations[operation] for receipt in unpack_receipts(part)]
@@ -79,7 +110,12 @@ class _Evidence:
     def why_empty(self) -> str:
         if self._later:
             return f"no receipts up to {instant(self.now)}; {self._later:,} dated later (see --at)"
-        return f"no receipts found, and {self._skipped:,} other spans; receipts have the scope otel_deadline"
+        if self.span_secret:
+            return (
+                f"no receipts and no agent's run found in {self._skipped:,} spans; docs/read-spans.md says what is read"
+            )
+        hint = ". To judge an agent by its usual spans, use --read-spans" if self._skipped else ""
+        return f"no receipts found, and {self._skipped:,} other spans; receipts have the scope otel_deadline{hint}"
 
 
 class _Messages:
@@ -119,7 +155,7 @@ def _read(path: str, evidence: _Evidence, keys: Keys | None, messages: _Messages
     try:
         with io.BufferedReader(io.FileIO(0 if path == "-" else path, closefd=path != "-"), 2**20) as file:
             size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-            for line, batch in read_file(file, name, messages.say, keys):
+            for line, batch in read_file(file, name, messages.say, keys, evidence.span_secret):
                 evidence.add(batch)
                 for cause, count in batch.refused.items():
                     refused[cause] += count

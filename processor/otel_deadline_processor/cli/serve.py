@@ -42,6 +42,7 @@ def serve(
         int, option("max-label-sets", "Pairs of service and task that get metric series of their own.", min=1)
     ] = _DEFAULT.max_label_sets,
     policy: Annotated[Path | None, option("policy", "A TOML file of terms by task.")] = None,
+    read_spans: Annotated[bool, option("read-spans", "Also judge agents that send only their usual spans.")] = False,
     trace_url: Annotated[
         str | None, option("trace-url", "Where the page links a trace, such as `http://jaeger:16686/trace/{trace_id}`.")
     ] = None,
@@ -91,6 +92,7 @@ def serve(
         retention=retention,
         max_label_sets=max_label_sets,
         trace_url=trace_url,
+        read_spans=read_spans,
         public_url=public_url.rstrip("/") if public_url else None,
         destinations=tuple(destination.key for destination in destinations),
         policy=PolicyFile.load(policy) if policy else PolicyFile(),

@@ -106,6 +106,12 @@ class Publisher:
         self.uncount(published)
         self.writes.removed_units.append(published.row)
 
+    def retract(self, state: State) -> None:
+        """Take a whole operation out of the units, the gauges and the report's totals."""
+        for published in state.published_units.values():
+            self.withdraw(published)
+        totals.count(self.writes.totals, state.summary, -1)
+
     def _current_until(self, unit: Unit, published: Published | None) -> int:
         """When the gauges stop counting the unit. Alerts come from them, so they do not count a resolved one."""
         if unit.resolved_at is not None:

@@ -19,4 +19,5 @@ class Settings:
     public_url: str | None = None
     destinations: tuple[str, ...] = ()
     """The key of each destination of notifications. Their URLs are secrets, and are not kept here."""
+    read_spans: bool = False
     policy: PolicyFile = field(default_factory=PolicyFile)

@@ -17,7 +17,7 @@ from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.recorder import Measurements, Recorder
-from otel_deadline_processor.store import inbox, operations, outbox, probes, queues
+from otel_deadline_processor.store import inbox, operations, outbox, probes, queues, traces
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.records import NEVER
 
@@ -36,6 +36,8 @@ class Stage:
         self.recorder = Recorder()
         self.watermark = Watermark(settings)
         existed = self.db.prepare()
+        self.span_secret = traces.secret(self.db) if settings.read_spans else None
+        """The key of the digests of agent spans, or None if they are not read."""
         self.clock = StageClock(self.db.now(), int(settings.max_hold * SECOND), monotonic)
         if existed and not self.db.shared:  # With replicas, the watermark finds out whether any was listening.
             self.interrupt()
@@ -72,9 +74,10 @@ class Stage:
             returned += [sent for sent in batch.probes if sent < NEVER]  # The store cannot hold a later time.
             self.liveness.note_request(batch, now)
             _measure(batch, now, measured)
-        if returned or any(batch.receipts or batch.heartbeats for batch in batches):
+        if returned or any(batch.receipts or batch.heartbeats or batch.notes for batch in batches):
             with self.db.transaction():
                 inbox.append(self.db, (batch.receipts for batch in batches), now)
+                traces.append(self.db, (batch.notes for batch in batches), now)
                 probes.note_returned(self.db, returned)
                 self.liveness.take(batches, now)
         self.recorder.record(measured)
@@ -88,6 +91,9 @@ class Stage:
         more_workers = self.liveness.sweep(now)
         more_new = self._sweeper.judge_new(now)
         self.behind = more_new and not 0 <= now - (inbox.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
+        if self.span_secret and self._sweeper.judge_spans(now):
+            more_new = True
+            self.behind |= not 0 <= now - (traces.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
         more_due = self._sweeper.judge_due(now)
         more_old = self._sweeper.expire(now)
         only_backlog = self.watermark.backlog is not None and not self.watermark.holding
@@ -104,6 +110,7 @@ class Stage:
                 _log.exception("cannot refresh the learned terms; judging goes on with the earlier ones")
             with self.db.transaction():
                 queues.forget_before(self.db, self.watermark.instant - QUEUE_MEMORY)
+                traces.forget_before(self.db, now - int(self.settings.retention * SECOND))
                 dropped = outbox.trim(self.db, limits.UNDELIVERED_SPANS)
             self.recorder.count(metrics.SPANS, "dropped", by=dropped)
             self._housekeeping_at = self.clock.monotonic() + _HOUSEKEEPING_EVERY

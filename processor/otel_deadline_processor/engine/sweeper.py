@@ -23,6 +23,7 @@ from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota
 from otel_deadline_processor.engine.review import Review
 from otel_deadline_processor.engine.settings import Settings
+from otel_deadline_processor.engine.span_reading import claim_runs
 from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
@@ -83,6 +84,10 @@ class Sweeper:
             return _Claim(operations.claim(self._db, new, now), new, more)
 
         return self._sweep(claim, now)
+
+    def judge_spans(self, now: int) -> bool:
+        """Judge the operations that have new agent spans."""
+        return self._sweep(lambda: _Claim(*claim_runs(self._db, now)), now)
 
     def judge_due(self, now: int) -> bool:
         """Judge the operations whose timer is due, and those whose wait for a new store's backlog is over."""

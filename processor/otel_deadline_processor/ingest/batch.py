@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline_processor.answers import Answers
+from otel_deadline_processor.from_spans.notes import Notes
 
 MAX_RECEIPTS: Final = 250_000
 """In one request; resources and scopes have the same limit. Real receipts reach the limit on size first."""
@@ -71,6 +72,8 @@ class Batch:
     answers: dict[str, Answers] = field(default_factory=dict)
     """Likewise, what the stage told the judge about each operation's workers and queues."""
     heartbeats: list[Heartbeat] = field(default_factory=list)
+    notes: Notes = field(default_factory=dict)
+    """On the agent spans, if they were asked for."""
     address: str = ""
     """The host that the request came from."""
     through_collector: bool = False

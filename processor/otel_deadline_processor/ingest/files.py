@@ -29,7 +29,11 @@ class _Fault(Exception):
 
 
 def read_file(
-    file: "io.BufferedReader[Any]", name: str, warn: Callable[[str], None], keys: Keys | None = None
+    file: "io.BufferedReader[Any]",
+    name: str,
+    warn: Callable[[str], None],
+    keys: Keys | None = None,
+    span_secret: bytes | None = None,
 ) -> Iterator[tuple[int, Batch]]:
     """Yield each request with the line that it starts on. A fault raises `SetupError`, naming the file and the line."""
     if file.peek(1).startswith(b"\x1f"):
@@ -37,7 +41,7 @@ def read_file(
     try:
         for count, (line, text) in enumerate(_split(file)):
             try:
-                yield line, decode_saved(text, keys)
+                yield line, decode_saved(text, keys, span_secret)
             except NotJson as error:
                 if count and error.offset >= len(text) - 1 and b"\n" not in text:
                     # The exporter is still writing it, or was killed.

@@ -15,9 +15,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from otel_deadline.contract.vocabulary import SCOPE
+from otel_deadline_processor.ingest.agent_spans import SpanReader
+from otel_deadline_processor.ingest.agent_spans_json import parse_json_span
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch, NotJson, limit_fields
 from otel_deadline_processor.ingest.keys import Keys
-from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, BatchBuilder, Encoding, Pair, Span
+from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, BatchBuilder, Encoding, Pair, Service, Span
 
 _T = TypeVar("_T")
 
@@ -97,17 +99,18 @@ _LONE_SURROGATE = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _L
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 
 
-def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None) -> Batch:
+def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None, span_secret: bytes | None = None) -> Batch:
     """Read an `ExportTraceServiceRequest` that came at the instant `arrived`, checking signatures against any `keys`.
 
+    With a `span_secret` for their digests, agent spans are read too.
     Raises `BadRequest` if the body as a whole cannot be read. A malformed receipt is only counted in the batch.
     """
     limit_fields(body, b",")
     request = _parse(_request, body.removeprefix(codecs.BOM_UTF8))
-    return _read(request.resource_spans or [], BatchBuilder(_ENCODING, arrived, keys))
+    return _read(request.resource_spans or [], BatchBuilder(_ENCODING, arrived, keys), span_secret)
 
 
-def decode_saved(body: bytes, keys: Keys | None = None) -> Batch:
+def decode_saved(body: bytes, keys: Keys | None = None, span_secret: bytes | None = None) -> Batch:
     """Read requests, or arrays of them, from a file, with the notes of `encode_json`. Raises `BadRequest`."""
     resources = []
     for value in _parse(_saved_requests, body):
@@ -115,10 +118,13 @@ def decode_saved(body: bytes, keys: Keys | None = None) -> Batch:
             if request == _SavedRequest() and not _EMPTY.fullmatch(body):
                 raise BadRequest("the JSON is not an OTLP request: it has no resourceSpans")
             resources += request.resource_spans or []
-    return _read(resources, BatchBuilder(_ENCODING, None, keys, saved=True))
+    return _read(resources, BatchBuilder(_ENCODING, None, keys, saved=True), span_secret, saved=True)
 
 
-def _read(resources: list[_ResourceSpans], builder: BatchBuilder) -> Batch:
+def _read(
+    resources: list[_ResourceSpans], builder: BatchBuilder, secret: bytes | None, *, saved: bool = False
+) -> Batch:
+    reader = SpanReader(secret, parse_json_span, builder.batch, saved=saved) if secret else None
     builder.expect(len(resources), "resources")
     for resource in resources:
         service = None
@@ -127,12 +133,20 @@ def _read(resources: list[_ResourceSpans], builder: BatchBuilder) -> Batch:
             spans = scope.spans or []
             if scope.scope is None or scope.scope.name != SCOPE:
                 builder.batch.skipped += len(spans)
+                if reader:
+                    service = service or _service(resource)
+                    reader.take(spans, (scope.scope and scope.scope.name) or "", service)
                 continue
             builder.expect(len(spans), "receipts")
-            if service is None:
-                service = _ENCODING.service(_encoded(resource.resource.attributes) if resource.resource else [])
+            service = service or _service(resource)
             builder.take(_parse_spans(spans, builder.batch.refused), service)
+    if reader:
+        reader.finish()
     return builder.batch
+
+
+def _service(resource: _ResourceSpans) -> Service:
+    return _ENCODING.service(_encoded(resource.resource.attributes) if resource.resource else [])
 
 
 def _parse(decode: Callable[[bytes], _T], body: bytes) -> _T:

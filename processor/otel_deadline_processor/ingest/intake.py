@@ -23,7 +23,7 @@ from otel_deadline_processor.recorder import Recorder
 _log = logging.getLogger(__name__)
 
 Cause = Literal["malformed", "too_large", "unauthorized", "incomplete", "overload", "store"]
-Decode = Callable[[bytes, int | None, Keys | None], Batch]
+Decode = Callable[[bytes, int | None, Keys | None, bytes | None], Batch]
 
 _CAUSES_NAMED = 10
 _LOG_EVERY = 300
@@ -108,9 +108,11 @@ class Intake:
         keys: Keys | None,
         max_hold: float,
         monotonic: Callable[[], float] = time.monotonic,
+        span_secret: bytes | None = None,
     ) -> None:
         self._destination, self._recorder, self._keys = destination, recorder, keys
         self._max_hold, self._monotonic = max_hold, monotonic
+        self._span_secret = span_secret
         self._requests = self._bytes = 0
         self._first_turned_away = self._last_turned_away = -inf
         self._logged_at: dict[str, float] = {}
@@ -148,7 +150,7 @@ class Intake:
         """Decode and commit `body`, unless `given_up` says that its sender has timed out. Raises `Refused`."""
 
         def read(arrived: int) -> Batch:
-            batch = decode(body, arrived, self._keys)
+            batch = decode(body, arrived, self._keys, self._span_secret)
             batch.address, batch.through_collector = sender.host, sender.is_collector
             return batch
 

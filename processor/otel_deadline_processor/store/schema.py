@@ -207,6 +207,20 @@ SET_ASIDE: Final = Table(
     {"operation": "text"},
     ("operation",),
 )
+SPAN_INBOX: Final = Table(
+    "span_inbox",
+    "With `--read-spans`: notes on agent spans that are acknowledged and not yet read",
+    {"arrived": "integer", "body": "bytes"},
+    ("number", "arrived"),
+    queue=True,
+)
+TRACES: Final = Table(
+    "traces",
+    "With `--read-spans`: the notes on each trace's agent spans, which hold no content",
+    {"trace": "text", "heard": "integer", "body": "bytes"},
+    ("trace",),
+    ("(heard)",),
+)
 
 TABLES: Final = (
     META,
@@ -223,6 +237,8 @@ TABLES: Final = (
     WATCHERS,
     TOTALS,
     QUEUES,
+    SPAN_INBOX,
+    TRACES,
     NOTICES,
     SEARCH_KEYS,
     SET_ASIDE,

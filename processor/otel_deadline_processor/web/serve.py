@@ -77,7 +77,7 @@ async def _serve(settings: Settings, listeners: Listeners, destinations: Sequenc
         stage = _open(settings)
         worker, reader = Worker(stage), Reader(stage)
         reads, writes = Reads(reader, worker), Writes(stage, worker)
-        intake = Intake(writes, stage.recorder, listeners.keys, settings.max_hold)
+        intake = Intake(writes, stage.recorder, listeners.keys, settings.max_hold, span_secret=stage.span_secret)
         stack.callback(reads.close)
         grpc_server = otlp_grpc.server(intake, listeners.tokens, writes.ready, shares.grpc)
         grpc_address = _bind_grpc(grpc_server, listeners)

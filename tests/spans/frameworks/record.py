@@ -40,6 +40,7 @@ class Recorder(SpanProcessor):
     def on_end(self, span):
         if self.open.pop(span.context.span_id, None):
             self.spans[span.context.span_id]["end"] = snapshot(span)
+            self.spans[span.context.span_id]["times"] = span.start_time, span.end_time
 
     def note_open_spans(self):
         for key, span in list(self.open.items()):

@@ -14,19 +14,21 @@ const snapshot = (span) => structuredClone({
   name: span.name, scope: span.instrumentationScope.name, attributes: span.attributes,
   events: span.events.map((event) => [event.name, event.attributes]), failed: span.status.code === 2,
   status: span.status.message ?? "" });
+const times = (span) => [span.startTime, span.endTime].map(([s, ns]) => `${BigInt(s) * 10n ** 9n + BigInt(ns)}`);
 const recorder = {
   onStart(span) {
     open.add(span);
     spans.set(span, { id: span.spanContext().spanId, parent: span.parentSpanContext?.spanId ?? null, start: snapshot(span) });
   },
-  onEnd(span) { open.delete(span); spans.get(span).end = snapshot(span); },
+  onEnd(span) { open.delete(span); Object.assign(spans.get(span), { end: snapshot(span), times: times(span) }); },
 };
 context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
 const tracer = new TracerProvider({ spanProcessors: [recorder] }).getTracer("app");
 const integrations = [new (flavour === "legacy" ? LegacyOpenTelemetry : OpenTelemetry)({ tracer })];
 
 async function play(scenario, replies, content) {
-  const model = scripted((turn) => {
+  const model = scripted(async (turn) => {
+    await new Promise((resolve) => setTimeout(resolve, 3)); // Spans start on whole milliseconds, so keep them apart.
     const reply = replies[Math.min(turn, replies.length - 1)];
     if (reply === "fail") throw new RangeError("SECRET-failure");
     if (reply === "filter") return { text: "", finish: "content-filter" };

@@ -1,0 +1,56 @@
+"""How an agent ended. Where its spans cannot tell, the cause is None, and the verdict `uncertain`."""
+
+from collections.abc import Mapping
+from operator import itemgetter
+
+from otel_deadline.contract.endings import FINISHED, UNKNOWN, Ending
+from otel_deadline.contract.vocabulary import PAUSES, SECOND
+from otel_deadline.spans import how_it_ended
+from otel_deadline_processor.from_spans.notes import Note
+from otel_deadline_processor.from_spans.runs import Agent
+
+_WINDING_UP = 2 * SECOND
+"""If an agent goes on for longer after its last known span, a later span may be missing."""
+
+
+def last_span(agent: Agent) -> Note | None:
+    """The span whose end is the agent's: its own, or a step that shows that its own will never come."""
+    return agent.note or next((note for note in agent.others if note.ends_agent), None)
+
+
+def ending_of(agent: Agent, own: Note, ended: Mapping[Agent, Ending], *, looping: bool) -> Ending:
+    """`own` is the agent's `last_span`, and `ended` has the endings of its handoffs."""
+    steps = [(note, note.ending) for note in (*agent.models.values(), *agent.others)]
+    steps += [(each.note, ended[each]) for each in agent.handoffs if each.note and not each.in_tool and each in ended]
+    end, _, last = max(
+        ((note.end, note.span, ending) for note, ending in steps), key=itemgetter(0, 1), default=(own.end, b"", UNKNOWN)
+    )
+    call = own.as_call()
+    ending = how_it_ended(call, last)
+    if own.end - max([end, *(tool.end for tool in agent.tools)]) > _WINDING_UP and not own.failed:
+        if ending != how_it_ended(call) and own.ending == UNKNOWN:
+            return UNKNOWN
+        ending = how_it_ended(call)
+    if ending.asks_for_tools and (looping or _ended_on_a_usual_tool(agent)):
+        return Ending("step_limit")
+    if ending.asks_for_tools and _handed_over(agent, own):
+        return FINISHED
+    if ending.cause in PAUSES or (ending == FINISHED and last.condition in PAUSES):
+        return Ending(None, ending.cause or last.condition)  # Its answer and its next part come in another trace.
+    return ending
+
+
+def _ended_on_a_usual_tool(agent: Agent) -> bool:
+    """The last reply's tools ran, so no approval was due. The agent had gone on after them before, so none ends it."""
+    asked = max((model.start for model in agent.models.values()), default=0)
+    earlier = {tool.name for tool in agent.tools[:-1] if tool.start <= asked and not tool.failed}
+    latest = {tool.name for tool in agent.tools if tool.start >= asked}
+    return bool(latest) and None not in latest and latest <= earlier
+
+
+def _handed_over(agent: Agent, own: Note) -> bool:
+    """Another agent went on in its place, inside its span or after it."""
+    if any(not handoff.in_tool for handoff in agent.handoffs):
+        return True
+    last = agent.parent.handoffs[-1] if agent.parent else agent
+    return not (agent.in_tool or last.in_tool) and last.note is not None and last.note.start > own.start

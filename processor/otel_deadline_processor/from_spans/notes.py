@@ -1,0 +1,128 @@
+"""What is kept of one span. Arguments, results and the IDs that a model made up are kept only as keyed digests."""
+
+from hashlib import blake2b
+from typing import Final
+
+import msgspec
+
+from otel_deadline import spans
+from otel_deadline.contract.digest import digest
+from otel_deadline.contract.endings import UNKNOWN, Ending
+from otel_deadline.contract.reading import storable
+from otel_deadline.contract.receipt import Deployment
+from otel_deadline.loops.polling import says_it_waits
+from otel_deadline.loops.results import failure_of, without_noise
+from otel_deadline.spans import Call, Missing, Role, SpanView, keys, outcomes
+from otel_deadline_processor.from_spans.requests import latest_turn
+
+WATCHED: Final = b""
+"""In place of a span's ID: the note says only that the trace has receipts of its own."""
+
+_A_CREW: Final = SpanView("", keys.CREWAI, {})
+
+
+class Result(msgspec.Struct, array_like=True, gc=False):
+    """A tool's result, as a request to the model shows it."""
+
+    call_id: bytes
+    fingerprint: str | None
+    waits: bool
+
+
+class Note(msgspec.Struct, array_like=True, gc=False):
+    """The order of the fields is part of the database's format: only append, with a default."""
+
+    span: bytes
+    parent: bytes = b""
+    start: int = 0
+    end: int = 0
+    service: str = ""
+    deployment: Deployment | None = None
+    role: Role = Role.OTHER
+    name: str | None = None
+    members: tuple[str, ...] = ()
+    """The tools on offer, which tell unnamed agents apart."""
+    conversation: str | None = None
+    failed: bool = False
+    error: str | None = None
+    ending: Ending = UNKNOWN
+    ends_agent: bool = False
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    call_id: bytes = b""
+    """Of a tool call. For a model call, that of the last result which an earlier request brought."""
+    fingerprint: str | None = None
+    """Of a tool's name, arguments and result, or of what an agent was asked. None without content."""
+    outcome: str | None = None
+    """The fingerprint of a tool's failure, or of an agent's answer."""
+    waits: bool = False
+    """The tool's name says that it sleeps."""
+    results: tuple[Result, ...] = ()
+    at_limit: bool = False
+    """A model call that shows a step limit if its parent is CrewAI's, or a parent whose model calls all show one."""
+    in_crew: bool = False
+    may_be_model_call: bool = False
+    """An agent span of the kind that the Vercel AI SDK opens even for one plain call of a model."""
+
+    def as_call(self) -> Call:
+        return Call(
+            self.role,
+            self.name,
+            failed=self.failed,
+            error=self.error,
+            ending=self.ending,
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+        )
+
+
+Notes = dict[bytes, list[Note]]
+"""By trace ID."""
+
+
+def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> None:
+    """Add to `note` what `span` says, with digests under `key`, which is secret and differs from trace to trace.
+
+    `traced_calls` gathers the IDs of the tool calls that have spans, whose results need no second digest.
+    """
+    call = spans.read(span)
+    note.role, note.name = call.role, call.name and storable(call.name)
+    note.failed, note.error, note.ending, note.ends_agent = call.failed, call.error, call.ending, call.ends_agent
+    note.in_crew = span.scope == keys.CREWAI
+    if call.role is Role.TOOL:
+        note.call_id, note.waits = _call_id(key, call.call_id), says_it_waits(call.raw_name[:128])
+        if note.call_id:
+            traced_calls.add(note.call_id)
+        if call.has_content:
+            result = failure_of(call.output) if call.failed else without_noise(call.output)
+            note.fingerprint = digest(key, b"progress", (call.raw_name, call.input, result))
+            note.outcome = digest(key, b"failure", (call.raw_name, result)) if call.failed else None
+    elif call.role is Role.MODEL:
+        note.input_tokens, note.output_tokens = call.input_tokens, call.output_tokens
+        earlier, results = latest_turn(span)
+        note.call_id = _call_id(key, earlier)
+        note.results = tuple([_result(key, result, traced_calls) for result in results])
+        if not results:  # As in a run's first request. Parsing the tools of every later one would take long.
+            note.members = tuple(spans.members_of(span))
+        if keys.INPUT_VALUE in span.attributes and not call.failed:
+            note.at_limit = outcomes.of_model(span, _A_CREW) == outcomes.STEP_LIMIT
+    elif call.role is not Role.OTHER:
+        note.members = tuple(map(storable, spans.members_of(span)))
+        note.conversation = call.conversation and storable(call.conversation)
+        note.at_limit = outcomes.of_model(SpanView("", "", {}), span) == outcomes.STEP_LIMIT
+        note.may_be_model_call = not span.scope.startswith(spans.SCOPE_PREFIXES) and bool(span.text(*keys.MODEL_NAME))
+        if not isinstance(call.input, Missing):
+            note.fingerprint = digest(key, b"input", (call.name, call.input))
+        if not isinstance(call.output, Missing):
+            note.outcome = digest(key, b"output", without_noise(call.output))
+
+
+def _result(key: bytes, result: spans.ToolResult, traced_calls: set[bytes]) -> Result:
+    call_id, fingerprint = _call_id(key, result.call_id), None
+    if result.has_content and call_id not in traced_calls:
+        fingerprint = digest(key, b"progress", (result.raw_name, result.input, without_noise(result.output)))
+    return Result(call_id, fingerprint, says_it_waits((result.raw_name or "")[:128]))
+
+
+def _call_id(key: bytes, call_id: str | None) -> bytes:
+    return blake2b(call_id.encode(errors="replace"), digest_size=8, key=key).digest() if call_id else b""

@@ -1,0 +1,114 @@
+"""Arranges the notes of one trace into runs.
+
+An agent or workflow span with no other above it is a run, and those below it are its handoffs. A span comes only when
+it ends, so the calls of a run that is still going have a parent that is missing. They make a run with no note of its
+own. An operation's ID comes from the ID of its run's span, which the calls name, so it is the same before and after.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from otel_deadline.spans import Role, merge_models, outcomes
+from otel_deadline_processor.from_spans.notes import WATCHED, Note
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    """A run or a handoff, with the spans that are its own."""
+
+    span: bytes
+    note: Note | None
+    """None while its span is missing."""
+    parent: "Agent | None" = None
+    in_tool: bool = False
+    depth: int = 0
+    tools: list[Note] = field(default_factory=list)
+    models: dict[bytes, Note] = field(default_factory=dict)
+    models_in_tools: dict[bytes, Note] = field(default_factory=dict)
+    """These cost tokens, but are not the agent's steps."""
+    others: list[Note] = field(default_factory=list)
+    handoffs: list["Agent"] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    trace: bytes
+    agents: list[Agent]
+    """The run itself first, and each parent before its handoffs."""
+    traced_calls: Collection[bytes]
+    """The ID of every tool call that has a span in the trace."""
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def operation(self) -> str:
+        return blake2b(self.trace + self.agents[0].span, digest_size=16).hexdigest()
+
+
+def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
+    """The runs among `notes`, which are by span ID. There are none in a trace that has receipts of its own."""
+    if WATCHED in notes:
+        return []
+    children: defaultdict[bytes, list[Note]] = defaultdict(list)
+    for note in sorted(notes.values(), key=lambda note: (note.start, note.span)):
+        children[note.parent].append(note)
+    traced_calls = {note.call_id for note in notes.values() if note.role is Role.TOOL and note.call_id}
+
+    runs: list[Run] = []
+    # Each entry is a note, its run and agent, whether it is in a tool call, and the model call that it is in.
+    queue: list[tuple[Note, Run, Agent, bool, bytes | None]] = []
+    for parent, tops in children.items():
+        if parent not in notes:
+            for siblings in [tops] if parent else [[top] for top in tops]:
+                runs.append(run := Run(trace, [Agent(parent or siblings[0].span, None)], traced_calls))
+                queue += [(top, run, run.agents[0], False, None) for top in siblings]
+
+    for note, run, agent, in_tool, model in queue:  # Grows as it goes.
+        if note.role is Role.MODEL:
+            model = _add_model(agent.models_in_tools if in_tool else agent.models, note, model, notes.get(note.parent))
+        elif note.role is Role.TOOL:
+            if not in_tool:  # Two libraries may each trace one call.
+                agent.tools.append(note)
+            in_tool, model = True, None
+        elif note.role is Role.OTHER:
+            if note.ending.cause:
+                agent.others.append(note)
+        elif agent.note or in_tool:
+            agent.handoffs.append(Agent(note.span, note, agent, in_tool, agent.depth + 1))
+            agent, in_tool, model = agent.handoffs[-1], False, None
+            run.agents.append(agent)
+        else:
+            agent, model = Agent(note.span, note), None
+            runs.append(run := Run(trace, [agent], traced_calls))
+        run.notes.append(note)
+        for child in children.get(note.span, ()):
+            queue.append((child, run, agent, in_tool, model))
+    for run in runs:
+        for agent in run.agents:
+            agent.tools.sort(key=lambda tool: (tool.start, tool.end, tool.span))
+    return [run for run in runs if run.notes]
+
+
+def _add_model(models: dict[bytes, Note], note: Note, inside: bytes | None, parent: Note | None) -> bytes:
+    """Return the ID of the outermost span of this model call."""
+    if inside is None:
+        if parent and not note.failed and (parent.at_limit or (parent.in_crew and note.at_limit)):
+            note = replace(note, ending=outcomes.STEP_LIMIT)
+        models[note.span] = note
+        return note.span
+    outer = models[inside]
+    call, request = merge_models(outer.as_call(), note.as_call()), outer if outer.results else note
+    models[inside] = replace(
+        outer,
+        error=call.error,
+        ending=call.ending,
+        input_tokens=call.input_tokens,
+        output_tokens=call.output_tokens,
+        members=outer.members or note.members,
+        call_id=request.call_id,
+        results=request.results,
+    )
+    return inside

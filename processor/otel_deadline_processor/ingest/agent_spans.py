@@ -1,0 +1,93 @@
+"""Agent spans from a request that is already split into scopes, for `--read-spans`.
+
+Only the attributes that the mapping reads are decoded. Each span is reduced to a `Note` at once, so no content outlives
+its request. A span that cannot be read is passed over, as it is without the flag: it is someone else's telemetry.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Final, NamedTuple
+
+from otel_deadline import spans
+from otel_deadline.contract.reading import LATEST
+from otel_deadline.contract.receipt import Deployment
+from otel_deadline.contract.vocabulary import PREFIX
+from otel_deadline_processor.from_spans.notes import WATCHED, Note, fill
+from otel_deadline_processor.ingest.batch import MAX_RECEIPTS, BadRequest, Batch
+
+STAMP: Final = PREFIX + "operation.id"
+"""Our own processor puts this on the spans of the runs that it watches."""
+
+_MARKERS = re.compile(b"|".join(re.escape(key.encode()) for key in spans.MARKER_KEYS))
+_SHORT = 256
+"""Longer attributes are content. They are not cached, since hashing one takes longer than reading it."""
+_LONG_SPAN = 1024
+"""A longer span is parsed, which is quicker than searching it for a marker."""
+
+
+class Finished(NamedTuple):
+    trace: bytes
+    span: bytes
+    parent: bytes
+    start: int
+    end: int
+    view: spans.SpanView
+
+
+def is_wanted(key: str) -> bool:
+    """Whether a span's attribute must be decoded."""
+    return spans.is_needed(key) or key == STAMP
+
+
+class Attributes(dict[bytes, tuple[str, object]]):
+    """Reads one request's attributes, each short one only once. `parse` gives the key "" to one that is not wanted."""
+
+    def __init__(self, parse: Callable[[bytes], tuple[str, object]]) -> None:
+        self._parse = parse
+
+    def __missing__(self, encoded: bytes) -> tuple[str, object]:
+        if len(self) > 16_384:
+            self.clear()
+        pair = self[encoded] = self._parse(encoded)
+        return pair
+
+    def read(self, encoded: Iterable[bytes]) -> dict[str, object]:
+        parse = self._parse
+        return dict([self[each] if len(each) <= _SHORT else parse(each) for each in encoded])
+
+
+class SpanReader:
+    """Fills the `notes` of one batch. `secret` keys the digests, and has 32 bytes."""
+
+    def __init__(self, secret: bytes, parse: Callable[[Any, str], Finished | None], batch: Batch, *, saved: bool):
+        self._secret, self._parse, self._batch, self._saved = secret, parse, batch, saved
+        self._traced_calls: set[bytes] = set()
+        self._count = 0
+
+    def take(self, encoded: Iterable[Any], scope: str, service: tuple[str, Deployment | None]) -> None:
+        """Read the spans of one scope. Raises `BadRequest` if the request holds too many."""
+        notes = self._batch.notes
+        for each in encoded:
+            if len(each) < _LONG_SPAN and not _MARKERS.search(each):
+                continue
+            self._count += 1
+            if self._count > MAX_RECEIPTS and not self._saved:
+                raise BadRequest(f"the request holds more than {MAX_RECEIPTS:,} agent spans; send smaller batches")
+            if (found := self._parse(each, scope)) is None:
+                continue
+            trace, span, parent, start, end, view = found
+            if len(trace) != 16 or len(span) != 8 or not 0 < start < LATEST or not 0 < end < LATEST:
+                continue
+            if STAMP in view.attributes:
+                notes[trace] = [Note(WATCHED)]
+            elif not spans.MARKER_KEYS.isdisjoint(view.attributes):
+                note = Note(span, parent if len(parent) == 8 and any(parent) else b"", start, max(start, end), *service)
+                fill(note, view, self._secret + trace, self._traced_calls)
+                notes.setdefault(trace, []).append(note)
+
+    def finish(self) -> None:
+        """Mark the traces in which the batch has a run or handoff of its own."""
+        for receipts in self._batch.receipts.values():
+            for receipt in receipts:
+                if receipt.event in ("started", "accepted") and receipt.trusted and receipt.context:
+                    self._batch.notes[receipt.context[:16]] = [Note(WATCHED)]

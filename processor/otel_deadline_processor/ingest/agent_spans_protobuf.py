@@ -1,0 +1,64 @@
+"""One agent span from OTLP's binary encoding."""
+
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+
+from otel_deadline.spans import EVENT_NAMES, SpanView
+from otel_deadline_processor.ingest.agent_spans import Attributes, Finished, is_wanted
+from otel_deadline_processor.ingest.descriptors import CLASSES
+
+_span, _key_value = CLASSES["AgentSpan"].FromString, CLASSES["KeyValue"].FromString
+_ERROR = 2
+
+
+class ProtobufSpans:
+    def __init__(self) -> None:
+        self._attributes = Attributes(_wanted_attribute)
+
+    def parse(self, encoded: bytes, scope: str) -> Finished | None:
+        """None if the bytes are not a span."""
+        try:
+            span = _span(encoded)
+            events = [
+                (name, dict(_attribute(each, every=True) for each in event.attributes))
+                for event in span.events
+                if (name := _text(event.name)) in EVENT_NAMES
+            ]
+            attributes = self._attributes.read(span.attributes[:])
+        except DecodeError:
+            return None
+        status = span.status
+        view = SpanView(_text(span.name), scope, attributes, events, status.code == _ERROR, _text(status.message))
+        return Finished(span.trace_id, span.span_id, span.parent_span_id, span.start, span.end, view)
+
+
+def _text(value: bytes) -> str:
+    return value.decode("utf-8", "replace")
+
+
+def _wanted_attribute(encoded: bytes) -> tuple[str, object]:
+    return _attribute(encoded, every=False)
+
+
+def _attribute(encoded: bytes, *, every: bool) -> tuple[str, object]:
+    pair = _key_value(encoded)
+    key = _text(pair.key)
+    if not (every or is_wanted(key)):
+        return "", None
+    if text := pair.value.string_value:
+        return key, _text(text)
+    return key, _plain(KeyValue.FromString(encoded).value)
+
+
+def _plain(value: Any) -> object:
+    match value.WhichOneof("value"):
+        case None:
+            return None
+        case "array_value":
+            return [_plain(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return {pair.key: _plain(pair.value) for pair in value.kvlist_value.values}
+        case kind:
+            return getattr(value, kind)
