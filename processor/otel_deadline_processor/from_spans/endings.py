@@ -50,7 +50,7 @@ def _ended_on_a_usual_tool(agent: Agent) -> bool:
 
 def _handed_over(agent: Agent, own: Note) -> bool:
     """Another agent went on in its place, inside its span or after it."""
-    if any(not handoff.in_tool for handoff in agent.handoffs):
+    if agent.models and any(not handoff.in_tool for handoff in agent.handoffs):
         return True
     last = agent.parent.handoffs[-1] if agent.parent else agent
     return not (agent.in_tool or last.in_tool) and last.note is not None and last.note.start > own.start
