@@ -18,7 +18,7 @@ from tests.servers import Process, free_port, listening, until
 
 VERSION = "20.26.1"
 
-_BATCH = 500
+BATCH = 500
 _REQUESTS, _ITS_REQUESTS = 200, 3
 
 # Its gRPC server would listen on every interface, whatever PHOENIX_HOST says, and has no setting to turn it off.
@@ -30,7 +30,7 @@ main.main()
 """
 
 
-def _phoenix(bodies: list[bytes]) -> list[float]:
+def phoenix_speed(bodies: list[bytes]) -> list[float]:
     port = free_port()
     settings = {
         "HOST": "127.0.0.1",
@@ -54,18 +54,18 @@ def _phoenix(bodies: list[bytes]) -> list[float]:
             post_all([f"127.0.0.1:{port}"], some)
             until(lambda: db.execute("SELECT count(*) FROM spans").fetchone()[0] == total, 600, pause=0.1)
 
-        spans = len(bodies) * _BATCH
+        spans = len(bodies) * BATCH
         store(requests(interleaved(10, at_once=1, seed=1)), 10)  # Its first request loads more code.
         took = cost(lambda: store(bodies, 10 + spans), server.pid)
     return [spans / seconds for seconds in took]
 
 
 def measure() -> Iterator[Row]:
-    receipts = scaled(_REQUESTS) * _BATCH
-    bodies = requests(interleaved(receipts, at_once=20), _BATCH)
+    receipts = scaled(_REQUESTS) * BATCH
+    bodies = requests(interleaved(receipts, at_once=20), BATCH)
     took = ingest_afresh(bodies, receipts)
     rows = [
         Row("Receipts received, stored and judged", receipts / seconds, unit, f"Phoenix {VERSION}")
         for seconds, unit in zip(took, ("a second", "a CPU second"), strict=True)
     ]
-    yield from beside(rows, lambda: _phoenix(bodies[: max(scaled(_ITS_REQUESTS), 1)]))
+    yield from beside(rows, lambda: phoenix_speed(bodies[: max(scaled(_ITS_REQUESTS), 1)]))

@@ -13,7 +13,7 @@ from otel_deadline_processor.engine.summary import summarize
 from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Backlog
 from otel_deadline_processor.recorder import Measurements
-from otel_deadline_processor.store import totals
+from otel_deadline_processor.store import search, totals
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import (
     NEVER,
@@ -106,11 +106,13 @@ class Publisher:
         self.uncount(published)
         self.writes.removed_units.append(published.row)
 
-    def retract(self, state: State) -> None:
-        """Take a whole operation out of the units, the gauges and the report's totals."""
+    def retract(self, row: OperationRow, state: State) -> None:
+        """Take a whole operation out of the units, the gauges, the report's totals and the search index."""
         for published in state.published_units.values():
             self.withdraw(published)
+        self.watch(row.operation, state, frozenset())
         totals.count(self.writes.totals, state.summary, -1)
+        self.writes.removed_search_keys += search.rows_of(row.operation, row.born, state.search_keys)
 
     def _current_until(self, unit: Unit, published: Published | None) -> int:
         """When the gauges stop counting the unit. Alerts come from them, so they do not count a resolved one."""

@@ -97,7 +97,7 @@ class Review:
         receipts = [receipt for receipt in given if receipt.time > state.floor] if state.floor else given
         self._count("expired", len(given) - len(receipts))
         if not receipts:
-            publisher.retract(state)  # A run that was read from spans may turn out to be none.
+            publisher.retract(self.row, state)  # A run that was read from spans may turn out to be none.
             publisher.writes.forgotten.append(self.row)
             return
         at = judging_instant(state, receipts, publisher.watermark, publisher.backlog)

@@ -7,13 +7,17 @@ or not at all.
 import logging
 from operator import attrgetter
 
+import msgspec
+
+from otel_deadline.contract.receipt import Receipt
+from otel_deadline.contract.vocabulary import RESOLVED
 from otel_deadline_processor import limits
 from otel_deadline_processor.from_spans.notes import WATCHED, Note
 from otel_deadline_processor.from_spans.receipts import receipts_of
 from otel_deadline_processor.from_spans.runs import Run, runs_in
 from otel_deadline_processor.store import inbox, operations, traces
 from otel_deadline_processor.store.database import Database
-from otel_deadline_processor.store.records import OperationRow, pack
+from otel_deadline_processor.store.records import OperationRow, pack, unpack_parts
 from otel_deadline_processor.store.schema import RECEIPTS
 from otel_deadline_processor.store.traces import Trace
 
@@ -24,7 +28,7 @@ _END = attrgetter("end")
 
 
 def claim_runs(db: Database, now: int) -> tuple[list[OperationRow], dict[str, list[bytes]], bool]:
-    """Lock the operations that new spans change, and delete their stored receipts.
+    """Lock the operations that new spans change, and delete the receipts that their spans gave before.
 
     Return their rows, all the receipts that each now has, and whether more spans may be waiting. An operation is left
     with none if its run has turned out to be a handoff of another, or to be watched by the SDK.
@@ -39,8 +43,18 @@ def claim_runs(db: Database, now: int) -> tuple[list[OperationRow], dict[str, li
             _log.exception("the spans of trace %s could not be read", trace_id.hex())
     traces.save(db, claimed, now)
     rows = operations.claim(db, new, now)
+    for operation, parts in operations.stored_parts(db, rows).items():
+        if new[operation] != [inbox.WAKE] and (kept := _written_by_people(parts)):
+            new[operation].append(pack(kept))
     db.delete(RECEIPTS, [(row.born, row.operation) for row in rows if row.parts])
     return [row._replace(parts=0) for row in rows], new, more
+
+
+def _written_by_people(parts: list[bytes]) -> list[Receipt]:
+    try:
+        return [receipt for receipt in unpack_parts(parts) if receipt.event in (RESOLVED, "outcome_checked")]
+    except (msgspec.DecodeError, UnicodeDecodeError):  # The damaged receipts are about to be replaced.
+        return []
 
 
 def _read(trace_id: bytes, trace: Trace, arrived: list[Note], now: int) -> dict[str, list[bytes]]:

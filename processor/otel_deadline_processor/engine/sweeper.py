@@ -28,7 +28,7 @@ from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Recorder
-from otel_deadline_processor.store import gauges, inbox, meta, operations, search, totals
+from otel_deadline_processor.store import gauges, inbox, meta, operations
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state
 from otel_deadline_processor.store.repair import undo_partial_writes
@@ -114,11 +114,7 @@ class Sweeper:
                 except Exception as error:
                     _set_aside(publisher, row, [], error)
                     continue
-                for published in state.published_units.values():
-                    publisher.withdraw(published)
-                publisher.watch(row.operation, state, frozenset())
-                totals.count(publisher.writes.totals, state.summary, -1)
-                publisher.writes.removed_search_keys += search.rows_of(row.operation, row.born, state.search_keys)
+                publisher.retract(row, state)
                 newest = max(newest, state.newest)
                 gone.append(row)
             if gone:

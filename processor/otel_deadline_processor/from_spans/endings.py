@@ -9,8 +9,10 @@ from otel_deadline.spans import how_it_ended
 from otel_deadline_processor.from_spans.notes import Note
 from otel_deadline_processor.from_spans.runs import Agent
 
-_WINDING_UP = 2 * SECOND
+_WINDING_UP = SECOND
 """If an agent goes on for longer after its last known span, a later span may be missing."""
+_AT_ONCE = SECOND // 20
+"""Too short for a model call, so no reply can be missing after the last one that is known."""
 
 
 def last_span(agent: Agent) -> Note | None:
@@ -27,11 +29,16 @@ def ending_of(agent: Agent, own: Note, ended: Mapping[Agent, Ending], *, looping
     )
     call = own.as_call()
     ending = how_it_ended(call, last)
-    if own.end - max([end, *(tool.end for tool in agent.tools)]) > _WINDING_UP and not own.failed:
+    unexplained = own.end - max([end, *(tool.end for tool in agent.tools)])
+    if unexplained > _WINDING_UP and not own.failed:
         if ending != how_it_ended(call) and own.ending == UNKNOWN:
             return UNKNOWN
         ending = how_it_ended(call)
-    if ending.asks_for_tools and (looping or _ended_on_a_usual_tool(agent)):
+    # A limit, a done tool and an approval all end an agent whose model still asks for tools.
+    at_limit = (
+        (looping or _ended_on_a_usual_tool(agent)) if unexplained <= _AT_ONCE else looping and own.ending.asks_for_tools
+    )
+    if ending.asks_for_tools and at_limit:
         return Ending("step_limit")
     if ending.asks_for_tools and _handed_over(agent, own):
         return FINISHED

@@ -91,6 +91,8 @@ class _Writer:
         """For each, the turn in which it began, and how many model calls and handoffs had begun."""
         self._own_calls = {tool.call_id for tool in agent.tools}
         self._shown_calls = {result.call_id for model in agent.models.values() for result in model.results}
+        in_requests = self._shown_calls | {model.call_id for model in agent.models.values()}
+        self._ids_agree = bool((self._own_calls & in_requests) - {b""})
         self._reported_calls: set[bytes] = set()
         self._last_model: Note | None = None
         self._tools_since_model: list[Note] = []
@@ -208,8 +210,8 @@ class _Writer:
         self._last_model, self._tools_since_model = model, []
         results = [each for each in model.results if not each.call_id or each.call_id not in self._own_calls]
         is_retry = bool(previous and previous.failed)
-        # Where tool spans have no call IDs, only their number can be compared with that of the results.
-        unmatched = sum(not tool.call_id or tool.call_id not in self._shown_calls for tool in tools)
+        # Where tool spans lack the requests' call IDs, only their number can be compared with that of the results.
+        unmatched = sum(not (tool.call_id and self._ids_agree) for tool in tools)
         if previous and (
             model.start < previous.end - _ROUNDING
             or not (model.results or tools or is_retry)

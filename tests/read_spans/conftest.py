@@ -1,0 +1,1 @@
+from tests.stage.conftest import location, postgres, start, time  # noqa: F401
