@@ -63,7 +63,8 @@ def test_noise_in_the_results_hides_no_loop(judged):
 
 
 def test_a_made_up_tool_loops_in_the_requests_alone(tmp_path):
-    spans = Trace().agent([("SECRET_tool", "", "no such tool")] * 9, last=None)
+    wants_more = {"gen_ai.response.finish_reasons": ["tool_calls"]}
+    spans = Trace().agent([("SECRET_tool", "", "no such tool")] * 9, last=None, also=wants_more)
     units = replayed([span for span in spans if span["name"] != "execute_tool"], tmp_path)
     assert rulings(units) == [LOOPED] and "SECRET" not in json.dumps(units)
 
