@@ -1,4 +1,4 @@
-"""A graph stops for an approval, which is routed to its owner. The operation goes on from the ticket.
+"""A graph stops for an approval, which is routed to its owner. The ticket lets the resume check the outcome.
 
 Start `otel-deadline serve`. `python langgraph_approval.py` is `waiting` until you press Enter, and ends `complete`.
 """

@@ -5,6 +5,7 @@ As it begins, a call finds its run:
 | It begins | Its run is | Which ends |
 |---|---|---|
 | Outside any run | A new operation, or the paused one that it resumes | With the call |
+| Outside any run, in a `Job` | An inline handoff of the job's run | With the call |
 | Inside the application's run | That run, which it joins | When the application leaves it |
 | Inside another agent call | An inline handoff of that call's run | With the call |
 
@@ -14,7 +15,7 @@ context throughout, so the context holds the call itself, as a proxy that points
 As it ends, a call works out its stop and gives it to the run's `CallEndings`, which decide the run's own stop.
 """
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -22,18 +23,21 @@ from opentelemetry import context as otel
 from opentelemetry.sdk.trace import Span
 
 from otel_deadline._guard import contain
-from otel_deadline._runtime import pauses, scope, values
+from otel_deadline._runtime import pauses, references, scope, values
 from otel_deadline._runtime.agent_spans import AgentSpans
 from otel_deadline._runtime.agent_work import LOOP, AgentWork, contained
 from otel_deadline._runtime.blocks import Step
 from otel_deadline._runtime.causes import Stop, stop_shown_by
 from otel_deadline._runtime.context import RUN, Attachment, innermost, still_open
+from otel_deadline._runtime.jobs import Job
 from otel_deadline._runtime.options import Approval, Options, Route
-from otel_deadline._runtime.run import Run, current
+from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.terms import CheckedTerms
 from otel_deadline._runtime.tool_calls import ANY_TOOL
 from otel_deadline._runtime.tool_results import result_of
+from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.digest import digest
+from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import FINISHES, PAUSES, STOP_CAUSES
 
 
@@ -63,11 +67,17 @@ class AgentCall(AgentWork):
     """Set it to the framework's limit on steps."""
     pause_key: Hashable = None
     """Set it to what the call that continues this one, after a pause, will pass as `resumes`."""
+    continues: object = None
+    """Set it, before the call begins, to the `reference` that was kept with the paused state which it resumes."""
+    job: Job | None = None
+    """Set it, before the call begins, if the application has grouped this call with others."""
     in_background = False
     """Set it if the agent's loop is a task of the framework's, which goes on when the caller leaves."""
     suspended = False
     """Whether it is a stream that has yielded, and waits for its consumer."""
     _step: Step | None = None
+    _successor: UnitContext | None = None
+    """For a job's call, the handoff that takes its place if it pauses."""
 
     def __init__(self, agent: str, options: Options | None = None, *, resumes: Hashable = None) -> None:
         super().__init__(agent, options)
@@ -90,18 +100,14 @@ class AgentCall(AgentWork):
         run: Run | None = still_open(outer)
         self._joined = False
         if run is None:
-            paused, enforce = pauses.remembered.pop(self.resumes, None), self.options.enforce
-            if paused:
-                run = scope.resume(paused.ticket, enforce=enforce).open()
-            else:
-                terms = self.options.terms.copy()
-                terms["ref"] = values.ref_of_call(self.options.ref, self.arguments) or self.conversation_id
-                run = scope.run(self.agent, expect=None, detached=True, enforce=enforce, **terms).open()
+            run = self._find_run()
         elif isinstance(outer, AgentCall) and not outer.ended:
             self._outermost = outer._outermost
             run = self._open_handoff(run, self.agent)
         else:
             self._joined = True
+            if (paused := pauses.paused_unit(self.continues, self.agent)) and paused.operation != run.operation_id:
+                pauses.give_up(paused, self.resumes, "resumed_in_another_run")
         self.run = self._fallback = run
         with run._writer.lock:
             self._endings = run._call_endings()
@@ -112,6 +118,19 @@ class AgentCall(AgentWork):
             self._input_digest = digest(run._key, b"input", (self.agent, self.input))
             run._progress.report_input(self._input_digest)
         return self
+
+    def _find_run(self) -> Run:
+        if paused := pauses.paused_unit(self.continues, self.agent):
+            waiting = pauses.still_waiting(paused, self.resumes)
+            self._joined = waiting is not None
+            return waiting or pauses.resume(paused, self.options)
+        terms, enforce = self.options.terms.copy(), self.options.enforce
+        terms["ref"] = values.ref_of_call(self.options.ref, self.arguments) or self.conversation_id
+        if self.job:
+            run = self.job._begin_call(self.agent, terms, enforce)
+            self._successor = run._unit._replace(handoff=new_id(8))
+            return run
+        return scope.run(self.agent, expect=None, detached=True, enforce=enforce, **terms).open()
 
     def _open_handoff(self, parent: Run, agent: str) -> Run:
         resuming = self.resumes is not None or self._outermost.resumes is not None
@@ -190,42 +209,44 @@ class AgentCall(AgentWork):
         return bool(self._approvals)
 
     @property
-    def follows_pause(self) -> bool:
-        """Whether this process remembers a pause under `pause_key`, and no run is current."""
-        return self.pause_key in pauses.remembered and current() is None
+    def reference(self) -> str | None:
+        """Text to keep with the framework's state if the call pauses, and to give to the resume as `continues`.
 
-    def check_pause(self, open_approvals: Collection[str]) -> None:
-        """Before `begin`, compare the remembered pause with the framework's state, where a `pause_key` is used again.
+        It is no ticket, and end users may see it. It is None for a sub-agent, whose caller's state is what is resumed.
+        """
+        if self._outermost is not self:
+            return None
+        return references.write(self._successor or self.run._unit, self.run._writer.backend.secret())
 
-        If its approvals are no longer open, another process has answered them, and the pause is forgotten. If they are
-        open and this call does not resume, new input has dropped them, and the paused run is stopped as cancelled.
+    @contained
+    def drop_pause(self, reference: object) -> None:
+        """Once the call has begun, say that its input has dropped a pause. The paused run is stopped as cancelled.
 
         Args:
-            open_approvals: The IDs of the approvals that the framework still waits for.
+            reference: The `reference` that was kept with the paused state.
         """
-        if (paused := pauses.remembered.get(self.pause_key)) is None:
-            return
-        if paused.approvals.isdisjoint(open_approvals):
-            if self.resumes is not None:
-                pauses.remembered.pop(self.resumes, None)
-        elif self.resumes is None and pauses.remembered.pop(self.pause_key, None) is not None:
-            with scope.resume(paused.ticket, enforce=False) as dropped:
-                dropped.stop("cancelled", condition="new_input")
+        paused = pauses.paused_unit(reference, self.agent) if self._outermost is self else None
+        if paused and not (self._joined and paused.operation == self.run.operation_id):
+            pauses.give_up(paused, self.pause_key, "new_input")
 
     def _pause_runs(self, stop: Stop) -> None:
         outermost, routed = self._outermost, []
         for key, (name, request) in self._approvals.items():
-            ticket = outermost.run.ticket
+            ticket = (outermost._successor or outermost.run._unit).ticket()
             approval = Approval(agent=self._active_agent, name=name, id=key, request=request, ticket=ticket)
             if key not in outermost._routes:  # Each agent above the one that asked pauses too. Route it only once.
                 outermost._routes[key] = pauses.ask_route(self.options.route, approval)
             routed.append((approval, outermost._routes[key]))
         for run in dict.fromkeys([self._active_run, self.run]):
+            if run is self.run and self._successor:
+                successor = pauses.entrust(run, self._successor)
+                pauses.open_waits(successor, self, stop, routed)
+                successor.stop(stop.cause)
+                successor.close()
+                continue
             pauses.open_waits(run, self.pause_key or self, stop, routed)
             if run is not outermost.run:
                 pauses.await_replacement(run)
-        if outermost is self and not self._joined and self.pause_key is not None:
-            pauses.remember(self.pause_key, self.run, self._approvals)
 
     # Ending.
 
@@ -310,6 +331,8 @@ class AgentCall(AgentWork):
                 self._endings.end(self, stop, error)
             if not self._joined:
                 self.run.close(error)
+            if self.job and self._successor:
+                self.job._end_call(self.run._stated_stop(error) or stop)
 
     def _record_ending(self, stop: Stop) -> None:
         self._calls.stop_polling(TimeoutError() if stop.cause == "timeout" else None)

@@ -12,7 +12,7 @@ from opentelemetry import trace
 
 from otel_deadline._guard import warn_once
 from otel_deadline._runtime import backend as _backend
-from otel_deadline._runtime import values
+from otel_deadline._runtime import references, values
 from otel_deadline._runtime.base_run import backend_and_clock
 from otel_deadline._runtime.blocks import open_step
 from otel_deadline._runtime.caller import remote_caller
@@ -23,7 +23,6 @@ from otel_deadline._runtime.generators import EnclosingGenerator
 from otel_deadline._runtime.run import Run, current
 from otel_deadline._runtime.terms import CheckedTerms, TermArguments
 from otel_deadline._runtime.values import Attributes, Duration
-from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.ticket import Carrier, UnitContext, read
 from otel_deadline.loops.drafts import Draft
@@ -224,7 +223,7 @@ def _operation(task: str, key: object, backend: _backend.Backend) -> UnitContext
         if backend is not _backend.NOWHERE:
             # Without a secret, anyone who can guess the key could derive the ID and undo the digests.
             warn_once("key= needs OTEL_DEADLINE_SECRET. Until it is set, each restart is a new operation.")
-    return UnitContext(new_id(16), new_id(32), task)
+    return references.new_operation(task)
 
 
 def inline(terms: CheckedTerms, enforce: bool, parent: Run, replaces: str | None = None) -> Run:

@@ -2,12 +2,14 @@
 
 import re
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, exceptions, get_current_trace, trace
 from agents.result import RunResultBase
 from agents.run import DEFAULT_MAX_TURNS
 from agents.run_internal.agent_runner_helpers import resolve_trace_settings
+from agents.tracing.traces import TraceState
 
 from otel_deadline import register_cause
 from otel_deadline.adapters._replies import MALFORMED_OUTPUT, broken
@@ -25,6 +27,8 @@ _TERMINAL = ("Responses stream ended", "Chat Completions")
 _REASON = re.compile(r"reason='(\w+)'|code='?(\w+)")
 """The SDK puts a provider's reason or error code only in the text of errors that begin as in `_TERMINAL`."""
 _DEFAULTS = RunConfig()
+_REFERENCE = "otel_deadline_pause"
+"""Where a pause reference is kept: among the extra fields of a state's trace, which no model or exporter is sent."""
 
 register_cause(exceptions.MaxTurnsExceeded, "step_limit")
 for _tripwire in _TRIPWIRES:
@@ -89,6 +93,13 @@ class Call(AgentCall):
     def go_on_from(self, state: RunState[Any]) -> None:
         self.resumes = _pause_for(state.get_interruptions())
         self.steps, self.limit = state._current_turn, state._max_turns  # noqa: SLF001
+        if self.resumes and (traced := state._trace_state):  # noqa: SLF001
+            self.continues = traced.extra.get(_REFERENCE)
+
+    @contained
+    def mark_result(self, result: RunResultBase) -> None:
+        """Leave the pause reference on the result, for `keep_reference`."""
+        setattr(result, _REFERENCE, self.reference)
 
     def trace(self) -> AbstractContextManager[object]:
         """The trace that the SDK would open, grouped by operation.
@@ -167,6 +178,14 @@ class Call(AgentCall):
                 name, failure = next((done for done in self.tools_done if done not in self.tool_failures), name), None
             self.ending = Stop("tool_error" if failure else "done_tool", name, error=failure)
         self.stamp_ending()
+
+
+@contained
+def keep_reference(result: RunResultBase, state: RunState[Any]) -> None:
+    """Put a paused result's reference into the state that was made from it."""
+    if result.interruptions and (reference := getattr(result, _REFERENCE, None)):  # type: ignore[attr-defined]
+        traced = state._trace_state or TraceState()  # noqa: SLF001
+        state._trace_state = replace(traced, extra={**traced.extra, _REFERENCE: reference})  # noqa: SLF001
 
 
 def _is_rejection(result: RunResultBase) -> bool:

@@ -6,33 +6,62 @@ too. They find the runner's call in a context variable.
 
 import asyncio
 import contextvars
+import threading
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from otel_deadline import BudgetExhausted, Run
+from otel_deadline import BudgetExhausted, Run, current
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._replies import Tap
-from otel_deadline.integration import ModelCall, Options, contained, own_timeout
+from otel_deadline.integration import Job, ModelCall, Options, contained, own_timeout
+from otel_deadline.spans.names import distinct_name, label
 
 with extra("openai-agents"):
+    from agents import RunResult, RunResultStreaming, Trace, get_current_trace
     from agents.lifecycle import RunHooksBase
     from agents.run import AgentRunner
+    from agents.tracing.traces import NoOpTrace, ReattachedTrace, TraceImpl
 
     from otel_deadline.adapters._instrumentor import Instrumentor, LatePatch, Patch
-    from otel_deadline.adapters._openai_call import Call
+    from otel_deadline.adapters._openai_call import Call, keep_reference
     from otel_deadline.adapters._openai_hooks import Hooks
 
 __all__ = ["OpenAIAgentsInstrumentor"]
 
 _current: contextvars.ContextVar[Call | None] = contextvars.ContextVar("otel_deadline.openai_agents", default=None)
+_jobs: WeakKeyDictionary[Trace, Job | None] = WeakKeyDictionary()
+"""The job of each trace. A trace that has finished has None, since it stays current in tasks that outlive it."""
+_jobs_lock = threading.RLock()
+
+
+def _job_of(trace: Trace, agent: str) -> Job | None:
+    with _jobs_lock:
+        if (job := _jobs.get(trace)) and job.is_full:
+            job.end()
+            del _jobs[trace]
+        if trace not in _jobs:
+            name = "" if isinstance(trace, NoOpTrace) else label(str(trace.name))  # With tracing off, its name is lost.
+            _jobs[trace] = Job(distinct_name(name or "Agent workflow", [agent]))
+        return _jobs[trace]
+
+
+def _finish(options: Options, method: Any, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with _jobs_lock:
+        job, _jobs[trace] = _jobs.get(trace), None
+    if job:
+        job.end()
+    return method(*args, **kwargs)
 
 
 def _prepare(options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
     """Our call, and the runner's arguments by name, with our hooks among them."""
     kwargs = {**dict(zip(("starting_agent", "input"), args, strict=False)), **kwargs}
     call = Call(options, kwargs)
+    if current() is None and (trace := get_current_trace()):
+        call.job = _job_of(trace, call.agent)
     theirs = kwargs.get("hooks") or RunHooksBase()
     if isinstance(theirs, RunHooksBase):  # The SDK has its own error for anything else.
         kwargs["hooks"] = Hooks(call, theirs)
@@ -48,6 +77,8 @@ async def _run(options: Options, method: Any, runner: Any, args: tuple[Any, ...]
             opened = call.trace()
             opened.__enter__()
             call.result = await method(kwargs.pop("starting_agent"), kwargs.pop("input"), **kwargs)
+            if call.result.interruptions:
+                call.mark_result(call.result)
             return call.result
     finally:
         _current.set(outer)
@@ -75,6 +106,7 @@ def _run_streamed(options: Options, method: Any, runner: Any, args: tuple[Any, .
     except BaseException as error:
         context.run(end, error)
         raise
+    call.mark_result(result)  # Now, since the stream may end for its reader before the call does.
     if call.run.enforce:
         loop = result.run_loop_task
         result.run_loop_task = asyncio.create_task(_within_budget(call, loop), context=context.copy())
@@ -107,6 +139,12 @@ class _Events(AsyncGenerator[Any, None]):
 
     def athrow(self, *error: Any) -> Any:
         return self._events.athrow(*error)
+
+
+def _to_state(options: Options, method: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    state = method(*args, **kwargs)
+    keep_reference(result, state)
+    return state
 
 
 def _open_request() -> ModelCall | None:
@@ -167,7 +205,12 @@ class OpenAIAgentsInstrumentor(Instrumentor):
         return ("openai-agents >= 0.22",)
 
     def _patches(self) -> Iterable[Patch]:
-        return [(AgentRunner, "run", _run), (AgentRunner, "run_streamed", _run_streamed)]
+        return [
+            (AgentRunner, "run", _run),
+            (AgentRunner, "run_streamed", _run_streamed),
+            *((kind, "to_state", _to_state) for kind in (RunResult, RunResultStreaming)),
+            *((kind, "finish", _finish) for kind in (TraceImpl, NoOpTrace, ReattachedTrace)),
+        ]
 
     def _late_patches(self) -> Iterable[LatePatch]:
         return [

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -32,6 +33,8 @@ __all__ = ["PydanticAIInstrumentor"]
 
 _HAS_TIMEOUT = "timeout" in inspect.signature(Agent.iter).parameters
 """Whether this release can time a run out by itself."""
+_REFERENCE = "otel_deadline_pause"
+"""Where a pause reference is kept in a reply's `metadata`, which is never sent to a model."""
 _current: ContextVar["_Call | None"] = ContextVar("otel_deadline.pydantic_ai", default=None)
 
 register_cause(exceptions.UsageLimitExceeded, lambda error: endings.limit_in(error).cause)
@@ -56,6 +59,8 @@ class _Call(AgentCall):
     failed_attempt: int | None = None
     run_error: BaseException | None = None
     """What the agent's loop raised. If the agent returns all the same, a handler has made up its result."""
+    drops: object = None
+    """The reference of a pause that the call's prompt drops, if Pydantic AI accepts that prompt."""
 
     def __init__(self, agent: str, options: Options, resumes: tuple[str, str] | None) -> None:
         super().__init__(agent, options, resumes=resumes)
@@ -70,6 +75,20 @@ class _Call(AgentCall):
         request.input_tokens, request.output_tokens = reply.usage.input_tokens, reply.usage.output_tokens
         if attempt != self.failed_attempt:  # A retry or a fallback model has replied.
             self.request_error = None
+
+    @contained
+    def mark_paused(self, reply: ModelResponse | StreamedResponse | None) -> None:
+        if reply and (reference := self.reference):
+            reply.metadata = {**(reply.metadata or {}), _REFERENCE: reference}
+
+    @contained
+    def read_event(self, request: ModelCall, reply: StreamedResponse, event: Any) -> None:
+        """`run_stream` gives out its messages before the call ends, so a pause is marked as soon as it shows."""
+        request.streamed()
+        if event.event_kind != "part_start" or not isinstance(event.part, ToolCallPart):
+            return
+        if (tool := self.parameters.tool_defs.get(event.part.tool_name)) and tool.defer:
+            self.mark_paused(reply)
 
     @contained
     def report_calls_not_run(self, messages: Any) -> None:
@@ -138,6 +157,7 @@ class _Call(AgentCall):
             for call in output.approvals + output.calls:
                 self.pause(call.tool_call_id, call.tool_name, call)
             self.pause_key = _pause_in(result.all_messages())
+            self.mark_paused(_last_response(result.all_messages()))
             return Stop("approval_required")
         reply = _last_response(result.all_messages())
         if reply is None or self.parameters is None or self.run_error:
@@ -206,6 +226,9 @@ class Deadline(AbstractCapability[Any]):
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
         call = self.call
+        if call.drops:
+            call.drop_pause(call.drops)
+            call.drops = None
         if call.not_run:
             call.report_calls_not_run(request_context.messages)
         call.parameters = request_context.model_request_parameters
@@ -234,6 +257,7 @@ class Deadline(AbstractCapability[Any]):
                 tool.result = result = await handler(args)
             except (exceptions.ApprovalRequired, exceptions.CallDeferred):
                 tool.discard()
+                self.call.mark_paused(_last_response(ctx.messages))
                 raise
             if isinstance(result, ToolReturn):
                 tool.result = (result.return_value, result.content) if result.content else result.return_value
@@ -253,11 +277,17 @@ async def _watched(
     options: Options, method: Any, agent: Agent[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> AsyncIterator[AgentRun[Any, Any]]:
     history = kwargs.get("message_history") or getattr(kwargs.get("conversation"), "messages", None)
-    resumes = _pause_in(history) if kwargs.get("deferred_tool_results") else None
-    call = _Call(agent.name or "agent", options, resumes)
-    call.input = args[0] if args else kwargs.get("user_prompt")
-    call.arguments = {**kwargs, "user_prompt": call.input}
+    prompt, paused = args[0] if args else kwargs.get("user_prompt"), _last_response(history)
+    reference = (paused.metadata or {}).get(_REFERENCE) if paused else None
+    resuming = kwargs.get("deferred_tool_results") or (reference and prompt is None)
+    call = _Call(agent.name or "agent", options, _pause_in(history) if resuming else None)
+    call.input = prompt
+    call.arguments = {**kwargs, "user_prompt": prompt}
     call.conversation_id = _conversation_id(kwargs, history)
+    if resuming:
+        call.continues = reference
+    elif reference:
+        call.drops, call.pause_key = reference, _pause_in(history)
     call.limit = (kwargs.get("usage_limits") or UsageLimits()).request_limit
     kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), Deadline(call)]
     async with AsyncExitStack() as stack:
@@ -294,8 +324,7 @@ def _give_budget(call: _Call, kwargs: dict[str, Any]) -> None:
 def _stream(options: Options, method: Any, response: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Count a streamed reply's events. A capability that listened to them would make every request a streamed one."""
     events, call = method(*args, **kwargs), _current.get()
-    request = call and call.request
-    return Tap(events, lambda event: request.streamed()) if request else events
+    return Tap(events, partial(call.read_event, call.request, response)) if call and call.request else events
 
 
 class PydanticAIInstrumentor(Instrumentor):

@@ -140,7 +140,4 @@ def task_name(call: Call, hints: Iterable[str] = ()) -> str:
     `hints` are names that a programmer chose and that are the same in every run: `members_of` its span or its first
     model span, its first agent, the function that started it, or the service. Raises nothing.
     """
-    name = call.name or call.role.value
-    if name in names.DEFAULT_NAMES and (known := ", ".join(filter(None, map(names.label, hints)))):
-        return f"{name}({known[: LABEL_LIMIT - len(name) - 2]})"
-    return name
+    return names.distinct_name(call.name or call.role.value, hints)

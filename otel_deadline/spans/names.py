@@ -1,7 +1,7 @@
 """The names that a programmer chose. They leave the process, so they hold no ID, and nothing of a model or a user."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
 from otel_deadline.spans import keys
@@ -27,6 +27,13 @@ DEFAULT_NAMES = frozenset(
 def label(text: str) -> str:
     """`text` without IDs, cut to the length of a label."""
     return _ID.sub("", text[: 2 * LABEL_LIMIT]).strip(" -_")[:LABEL_LIMIT]
+
+
+def distinct_name(name: str, hints: Iterable[str]) -> str:
+    """`name` or, if it is only a framework's default, that name with the `hints` in brackets and without their IDs."""
+    if name in DEFAULT_NAMES and (known := ", ".join(filter(None, map(label, hints)))):
+        return f"{name}({known[: LABEL_LIMIT - len(name) - 2]})"
+    return name
 
 
 def agent_name(span: SpanView, role: Role, parent: SpanView | None) -> str:

@@ -11,7 +11,16 @@ from tests.servers import ROOT, environment
 
 from .drivers import driver
 
-TESTS = ["calls", "openai_agents", "openai_agents_endings", "pydantic_ai", "pydantic_ai_endings", "stuck_agents"]
+TESTS = [
+    "approvals",
+    "openai_agents_traces",
+    "calls",
+    "openai_agents",
+    "openai_agents_endings",
+    "pydantic_ai",
+    "pydantic_ai_endings",
+    "stuck_agents",
+]
 CLOUDS = "gemini_and_bedrock.py"
 LEFT_OUT = [
     "graph",  # These two need LangGraph.

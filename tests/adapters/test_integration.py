@@ -51,12 +51,12 @@ class Agent:
 
 @pytest.fixture
 def documented(seen):
-    names = {}
+    names, saved = {}, {}
     (example,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
     exec(example, names)
 
     def call(turns, tools=(), approved=False, **options):
-        session = SimpleNamespace(id="1", approved=approved)
+        session = SimpleNamespace(id="1", approved=approved, saved=saved)
         return names["watch"](Agent(iter(turns), dict(tools)), **options)(session)
 
     return call

@@ -317,3 +317,15 @@ def test_timings_are_left_out_of_a_result_that_is_not_json(kind, seen, mode):
     verdicts = []
     kind(Spec([SEARCH] * 6 + [SECRET], {"search": search})).call(mode)
     assert verdicts[-1] == "stalled"
+
+
+def test_unnamed_graphs_are_told_apart_by_their_nodes_and_tools(kind, seen):
+    def search(query: str):
+        """Search."""
+
+    chain(send=lambda _: {}, draft_0f8e2a7c91b4=lambda _: {}).compile().invoke({})
+    chain(plan=lambda _: {}).compile().invoke({})
+    chain(plan=lambda _: {}).compile(name="planner").invoke({})
+    create_agent(Scripted(turn=lambda: SECRET), [search]).invoke({"messages": [SECRET]})
+    tasks = ["LangGraph(draft, send)", "LangGraph(plan)", "planner", "LangGraph(search)"]
+    assert [unit.task for unit in seen.units()] == tasks

@@ -3,7 +3,8 @@
 Every way to run a graph goes through `Pregel.stream` or `Pregel.astream`. Both are wrapped, so that each graph call
 is an agent call (`_call`), and gets our callback handler (`_handler`). The handler finds that call in a context
 variable, and tells it of each node, model call, tool call and interrupt. `_endings` works out how a graph that returned
-as usual really ended. The chat models' methods are wrapped too, to hold them to the budget.
+as usual really ended, and `_checkpoints` keeps its pauses. The chat models' methods are wrapped too, to
+hold them to the budget.
 """
 
 from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
@@ -22,11 +23,12 @@ with extra("langgraph"):
     from langchain_core.tools import base as tools
     from langgraph.errors import GraphBubbleUp, GraphRecursionError, ParentCommand
     from langgraph.pregel import Pregel
-    from langgraph.types import StateSnapshot
+    from langgraph.pregel._loop import PregelLoop
 
     from otel_deadline.adapters._instrumentor import Instrumentor, Patch
 
     from ._call import GraphCall, current_call
+    from ._checkpoints import afind_pause, find_pause, save_pause_on_exit
     from ._handler import HANDLER, tries
     from ._retries import limit_retries
 
@@ -59,34 +61,21 @@ def _prepare(options: Options, graph: Any, args: tuple[Any, ...], kwargs: dict[s
     return call
 
 
-def _before_edit(state: StateSnapshot) -> Any:
-    """`update_state` writes a checkpoint of its own, and the pause stays with the one before."""
-    return state.parent_config if (state.metadata or {}).get("source") == "update" else None
-
-
-def _open_approvals(state: StateSnapshot) -> list[str]:
-    return [state.config.get("configurable", {}).get("checkpoint_id", ""), *(asked.id for asked in state.interrupts)]
+def _first_step(options: Options, method: Any, loop: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if call := current_call.get():
+        save_pause_on_exit(call, loop)
+    return method(*args, **kwargs)
 
 
 def _stream(options: Options, method: Any, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
     call = _prepare(options, graph, args, kwargs)
-    if call.needs_checkpoint():
-        with suppress(Exception):  # The graph is about to read the same checkpoint, and will say what is wrong.
-            state = graph.get_state(kwargs["config"])
-            while edited := _before_edit(state):
-                state = graph.get_state(edited)
-            call.check_pause(_open_approvals(state))
+    find_pause(call)
     yield from watch_stream(call, lambda: method(**kwargs))
 
 
 async def _aprepare(options: Options, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphCall:
     call = _prepare(options, graph, args, kwargs)
-    if call.needs_checkpoint():
-        with suppress(Exception):
-            state = await graph.aget_state(kwargs["config"])
-            while edited := _before_edit(state):
-                state = await graph.aget_state(edited)
-            call.check_pause(_open_approvals(state))
+    await afind_pause(call)
     return call
 
 
@@ -155,6 +144,7 @@ class LangGraphInstrumentor(Instrumentor):
             (Pregel, "stream", _stream),
             (Pregel, "astream", _astream),
             (Pregel, "ainvoke", _ainvoke),
+            (PregelLoop, "_first", _first_step),
             (BaseChatModel, "generate", _limit_timeout),
             (BaseChatModel, "stream", _limit_timeout),
             (BaseChatModel, "agenerate", _admit),

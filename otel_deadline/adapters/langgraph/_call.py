@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -14,6 +15,7 @@ from langgraph.types import Command
 
 from otel_deadline import BudgetExhausted
 from otel_deadline.integration import AgentCall, ModelCall, Options, StepCall, Stop, ToolCall
+from otel_deadline.spans.names import distinct_name, label
 
 from ._endings import Endings, known_stop
 from ._messages import content, last_message, last_turn
@@ -51,9 +53,10 @@ class GraphCall(AgentCall):
         around = var_child_runnable_config.get() or {}
         configs = [config or {}, graph.config or {}, around]
         thread = _first("thread_id", [each.get("configurable") or {} for each in configs])
+        self.is_agent = (configs[1].get("metadata") or {}).get("ls_integration") == "langchain_create_agent"
         name = graph.get_name()
         if name == "LangGraph":  # A subgraph with no name of its own goes by its node's.
-            name = (around.get("metadata") or {}).get("langgraph_node", name)
+            name = (around.get("metadata") or {}).get("langgraph_node") or _task_of(_members(graph, self.is_agent))
         pause = None if thread is None else ("langgraph", name, str(thread))
         resuming = given is None or isinstance(given, Command)
         super().__init__(name, options, resumes=pause if resuming else None)
@@ -61,7 +64,11 @@ class GraphCall(AgentCall):
         self.arguments = {"input": given, "config": config or {}}
         self.pause_key = pause
         self.graph = graph
-        self.is_agent = (configs[1].get("metadata") or {}).get("ls_integration") == "langchain_create_agent"
+        self._settings = {**(configs[1].get("configurable") or {}), **(configs[0].get("configurable") or {})}
+        self._settings["thread_id"] = str(thread)
+        self.saver: Any = self._settings.get("__pregel_checkpointer", graph.checkpointer)
+        self.pause_is_saved = False
+        self._drops: object = None
         self.recursion_limit = _first("recursion_limit", configs)
         self.endings = Endings(graph, self.is_agent)
         self.outer = current_call.get()
@@ -82,21 +89,30 @@ class GraphCall(AgentCall):
         self._pending_calls: dict[str | None, Mapping[str, Any]] = {}
         """By ID, the tool calls that were asked for and that no tool has begun."""
 
-    def needs_checkpoint(self) -> bool:
-        """Whether the checkpoint must be read, to see if a pause that this process remembers is still open."""
-        if self.pause_key is None or (self.outer and self.outer.is_open):
-            return False
-        before, _on_thread[self.pause_key] = _on_thread.get(self.pause_key), self
+    def checkpoint_to_read(self) -> Any:
+        """The configuration of the checkpoint that may hold a pause which this call ends, or None if there is none."""
+        if self.pause_key is None or not self.saver or (self.outer and self.outer.is_open):
+            return None
+        key = self.pause_key, id(self.saver)
+        before, _on_thread[key] = _on_thread.get(key), self
         # The call before may be a stream that stopped at an interrupt and is still open, as when the interrupt is
         # answered inside the loop that reads it. End that call now, so that its pause is recorded first.
-        if before and before.suspended and before.pausing and not before.ended:
+        if before and before.suspended and before.pausing and not before.pause_is_saved:
             before.end(GeneratorExit())
-            if self.resumes is not None:
-                return False
-        return self.follows_pause
+            self.follow_pause(before.reference)
+            return None
+        # New input drops the thread's latest pause, even if it branches off an earlier checkpoint.
+        return {"configurable": self._settings if self.resumes else {**self._settings, "checkpoint_id": None}}
+
+    def follow_pause(self, reference: object) -> None:
+        if self.resumes:
+            self.continues = reference
+        else:
+            self._drops = reference
 
     def __enter__(self) -> Self:
         super().__enter__()
+        self.drop_pause(self._drops)
         current_call.set(self)  # A stream has a context of its own, and `ainvoke` sets the variable back.
         return self
 
@@ -191,6 +207,17 @@ class GraphCall(AgentCall):
             steps = len(self.supersteps)
             return Stop("step_limit", "recursion_limit", steps, self.recursion_limit or steps)
         return known_stop(error) if error else self.ending
+
+
+def _members(graph: Pregel[Any, Any, Any, Any], is_agent: bool) -> tuple[str, ...]:
+    """The names of a graph's tools and nodes. An agent's nodes are left out, since every agent has the same."""
+    tools = [name for node in graph.nodes.values() for name in getattr(node.bound, "tools_by_name", ())]
+    return (*tools, *(() if is_agent else graph.nodes))
+
+
+@lru_cache(maxsize=256)
+def _task_of(members: tuple[str, ...]) -> str:
+    return distinct_name("LangGraph", sorted({label(name) for name in members if not name.startswith("__")}))
 
 
 def _first(key: str, mappings: Iterable[Mapping[str, Any]]) -> Any:
