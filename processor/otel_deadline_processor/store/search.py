@@ -26,6 +26,8 @@ MOST_KEYS: Final = 100_000
 
 Row = tuple[int, int, str]
 
+_INDEXED = frozenset(("started", "delegated", "accepted", "rejected", "resumed", "outcome_checked"))
+"""The events that can bring a new trace or handoff. A worker's other receipts are in the trace where it began."""
 _PERIOD_BITS = 38
 _PRIME = 2**63 - 25
 _AROUND = " \t\r\n\xa0\u200b\ufeff\"'`\u2018\u2019\u201c\u201d<>"
@@ -61,16 +63,17 @@ def caller_key(digits: str) -> int:
 def new_rows(operation: str, born: int, state: State, receipts: Iterable[Receipt]) -> list[Row]:
     """The rows for those keys of `receipts` that `state` does not list yet. They are added to `state`."""
     keys = set()
-    for _, _, _, event, handoff, facts, _, context, _, trusted, _ in receipts:
-        if event == "progress" or not trusted:
+    for receipt in receipts:
+        if receipt.event not in _INDEXED or not receipt.trusted:
             continue
-        if trace := int.from_bytes(context[:16]):
+        facts = receipt.facts
+        if trace := int.from_bytes(receipt.context[:16]):
             keys.add(trace % _PRIME)
-        if handoff:
-            keys.add(id_key(handoff))
+        if receipt.handoff:
+            keys.add(id_key(receipt.handoff))
         if "ref" in facts:
             keys.add(ref_key(facts["ref"]))
-        if event == "started" and (caller := facts.get("caller.operation.id") or facts.get("caller.trace.id")):
+        if caller := facts.get("caller.operation.id") or facts.get("caller.trace.id"):
             keys.add(caller_key(caller))
     if keys:
         keys.difference_update(state.search_keys)

@@ -80,7 +80,7 @@ def assess(operation: Operation) -> Standing:
         cause = _cause(operation, units[key], problems[key], run)
     settled = all(unit.settled_at is not None for unit in units.values())
     run["resolved"] = cause is None and any(unit.resolved_at is not None for unit in units.values())
-    return Standing(cause, run, settled or run["resolved"], wait)
+    return Standing(cause, run, settled or bool(run["resolved"]), wait)
 
 
 def _absorbed(unit: Unit, parent: Unit | None, parents_problem: str | None, problems: list[str]) -> bool:
