@@ -5,16 +5,18 @@ It imports no framework itself. Import hooks install each adapter when the progr
 
 import importlib
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
+from opentelemetry import trace
 from opentelemetry.trace import TracerProvider
 
+from otel_deadline import shared_processor
 from otel_deadline._guard import contain
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._instrumentor import Instrumentor
-from otel_deadline.integration import OptionArguments
+from otel_deadline.adapters._instrumentor import Instrumentor, Patch
+from otel_deadline.integration import OptionArguments, Options
 
 with extra("instrumentation"):
     from wrapt import register_post_import_hook
@@ -51,6 +53,12 @@ _ADAPTERS = [
 ]
 
 
+def _set_provider(options: Options, method: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Join a provider that the program sets up later, since an agent without an adapter shows only in its spans."""
+    method(*args, **kwargs)
+    shared_processor.attach()
+
+
 class DeadlineInstrumentor(Instrumentor):
     """Installs the processor, and each framework's adapter when the program imports that framework."""
 
@@ -61,6 +69,9 @@ class DeadlineInstrumentor(Instrumentor):
 
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()
+
+    def _patches(self) -> Iterable[Patch]:
+        return [(trace, "set_tracer_provider", _set_provider)]
 
     def instrument(self, *, tracer_provider: TracerProvider | None = None, **given: Unpack[OptionArguments]) -> None:  # type: ignore[override]
         """Install the processor and the adapters. The arguments and errors are those of an adapter's `instrument`."""

@@ -1,4 +1,4 @@
-"""The span processor: it stamps the spans of a run, and exports receipts."""
+"""The span processor: it reads agent spans, stamps the spans of a run, and exports receipts."""
 
 import inspect
 import os
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
-from opentelemetry.sdk.trace import Span, SpanProcessor, SynchronousMultiSpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.trace import TracerProvider
 
@@ -19,9 +19,12 @@ from otel_deadline._guard import contain
 from otel_deadline._runtime import backend as _backend
 from otel_deadline._runtime.caller import ids_in_baggage, remember_caller
 from otel_deadline._runtime.clock import Clock
-from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open
+from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open, watched_spans
+from otel_deadline._runtime.options import reads_spans
 from otel_deadline._runtime.span import OPERATION
 from otel_deadline._runtime.writer import release_held
+from otel_deadline._span_reader import CALL_NAMES, SpanReader, scope_is_known
+from otel_deadline.spans import MARKER_KEYS
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace.export import SpanExporter
@@ -33,6 +36,14 @@ _PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
 
 
 class Stamper(SpanProcessor):
+    """Stamps spans and, given a `_reader`, hands it those that may be an agent's.
+
+    Every span of the host passes through here. So the tests for an agent's span read the span's private fields, which
+    is several times faster than its properties.
+    """
+
+    _reader: SpanReader | None = None
+
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         # A parent that was extracted from headers lacks the values of the current context, so we look in both.
         try:
@@ -41,6 +52,15 @@ class Stamper(SpanProcessor):
             if parent_context is not None:
                 run = parent_context.get(RUN) or run
                 context = parent_context if _BAGGAGE in parent_context else context
+            if reader := self._reader:
+                fields: Any = span
+                may_be_call = (
+                    scope_is_known[(scope := fields._instrumentation_scope) and scope._name]
+                    or fields._name.startswith(CALL_NAMES)
+                    or ((names := fields._attributes._dict) and not MARKER_KEYS.isdisjoint(names))
+                )
+                if may_be_call or watched_spans:
+                    run = reader.start(span, parent_context, run, bool(may_be_call))
             if run and (run._closed or run._generator):
                 if isinstance(run, RunProxy):
                     run.on_span_start(span)
@@ -51,6 +71,17 @@ class Stamper(SpanProcessor):
                 _stamp_from_baggage(span, context)
         except Exception as error:
             contain("stamp a span", error)
+
+    def _on_ending(self, span: Span) -> None:
+        """SDKs from 1.39 on call this before any processor exports the span, so that it can still be stamped."""
+        if watched_spans and self._reader:
+            self._reader.end(span, only_if_watched=True)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if reader := self._reader:
+            names = getattr(span._attributes, "_dict", None)
+            if watched_spans or (names and not MARKER_KEYS.isdisjoint(names)):
+                reader.end(span, only_if_watched=not names or MARKER_KEYS.isdisjoint(names))
 
 
 def _stamp_from_baggage(span: Span, context: Context) -> None:
@@ -93,7 +124,7 @@ def _called_by_provider() -> bool:
 
 
 class DeadlineSpanProcessor(Stamper):
-    """Stamps the spans of runs, and exports their receipts. Add it to a tracer provider.
+    """Watches agents through their spans, stamps the spans of runs, and exports receipts. Add it to a tracer provider.
 
     Runs write receipts from the moment that it is built until it is shut down.
 
@@ -102,6 +133,8 @@ class DeadlineSpanProcessor(Stamper):
             else where the standard OTLP variables point.
         tracer_provider: The provider in which runs open their spans. By default, the global one.
         secret: Used in place of `OTEL_DEADLINE_SECRET`.
+        read_spans: False to make nothing of agent, tool and model spans. By default `OTEL_DEADLINE_READ_SPANS`, or
+            else True.
 
     Raises:
         TypeError: If `exporter` is not a span exporter.
@@ -113,13 +146,16 @@ class DeadlineSpanProcessor(Stamper):
         *,
         tracer_provider: TracerProvider | None = None,
         secret: str | bytes | None = None,
+        read_spans: bool | None = None,
     ) -> None:
         if exporter is not None and not hasattr(exporter, "export"):
             raise TypeError(f"exporter must be a SpanExporter, not {type(exporter).__name__}")
-        _phoenix.keep_default_exporter(DeadlineSpanProcessor)
+        _phoenix.keep_default_exporter(Stamper)
         self._backend: _ExportingBackend | None = None
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
             self._backend = _ExportingBackend(exporter, tracer_provider, secret)
+            self._backend.reads_spans = reads_spans(read_spans)
+            self._reader = SpanReader() if self._backend.reads_spans else None
             _backend.installed.append(self._backend)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
@@ -140,6 +176,8 @@ class DeadlineSpanProcessor(Stamper):
         if backend is not None:
             # A provider cannot drop a processor, so one that is shut down must stop stamping by itself.
             self.on_start = SpanProcessor().on_start  # type: ignore[method-assign]
+            if self._reader:
+                self._reader.is_shut_down = True
             with suppress(ValueError):
                 _backend.installed.remove(backend)
             backend.pipeline.close()

@@ -12,7 +12,7 @@ from opentelemetry.trace import TracerProvider
 from otel_deadline import _phoenix
 from otel_deadline._guard import contain
 from otel_deadline._runtime import backend as _backend
-from otel_deadline.processor import DeadlineSpanProcessor
+from otel_deadline.processor import DeadlineSpanProcessor, Stamper
 
 __all__ = ["acquire", "attach", "release", "use_provider"]
 
@@ -76,7 +76,7 @@ def attach() -> None:
         try:
             if provider not in _attached_to:
                 _attached_to.append(provider)
-                _phoenix.keep_default_exporter(DeadlineSpanProcessor)
+                _phoenix.keep_default_exporter(Stamper)
                 add(processor)
         except Exception as error:
             contain("add its processor to the tracer provider", error)

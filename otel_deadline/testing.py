@@ -7,25 +7,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 from opentelemetry.trace import TracerProvider
 
+from otel_deadline import _phoenix
 from otel_deadline._export import Record
 from otel_deadline._runtime import backend as _backend
 from otel_deadline._runtime import values
 from otel_deadline._runtime.base_run import BaseRun, Handoff, open_runs
 from otel_deadline._runtime.clock import Cancel, Clock
+from otel_deadline._runtime.options import reads_spans
 from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.stacks import Stacks
 from otel_deadline._runtime.values import Duration
 from otel_deadline._runtime.watcher import Watcher
 from otel_deadline._runtime.writer import release_held
+from otel_deadline._span_reader import SpanReader
 from otel_deadline.contract.reading import read_receipt
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.ticket import Ticket, read
 from otel_deadline.contract.vocabulary import SECOND, WORKER_LOST_AFTER
 from otel_deadline.judge import Queues, Unit, WorkerStatus, judge
+from otel_deadline.processor import Stamper
 
 __all__ = ["Capture", "capture"]
 
@@ -99,6 +104,31 @@ class _Recorder(_backend.Backend):
             # While the clock stands still, a nanosecond between receipts keeps them in the order that they were made.
             self.records.append(record._replace(time=record.time + self._made_at[record.time]))
             self._made_at[record.time] += 1
+
+
+class _SpansInCaptures(Stamper):
+    """Reads spans for a test that has installed no processor. It stays in the provider, idle outside captures."""
+
+    _providers: ClassVar[WeakSet[Any]] = WeakSet()
+
+    @classmethod
+    def add_to(cls, provider: Any) -> None:
+        if hasattr(provider, "add_span_processor") and provider not in cls._providers:
+            cls._providers.add(provider)
+            _phoenix.keep_default_exporter(Stamper)
+            provider.add_span_processor(cls())
+
+    def __init__(self) -> None:
+        self._own_reader = SpanReader()
+
+    @property
+    def _reader(self) -> SpanReader | None:  # type: ignore[override]
+        is_on = _backend.captures and all(backend.reads_spans for backend in _backend.installed[-1:])
+        return self._own_reader if is_on and reads_spans(None) else None
+
+    def on_start(self, span: Any, parent_context: Any = None) -> None:
+        if self._reader:
+            super().on_start(span, parent_context)
 
 
 class _Surroundings:
@@ -253,6 +283,8 @@ def capture(
 ) -> Iterator[Capture]:
     """Keep the receipts of the runs that begin in this block, in any thread, and give those runs a fake clock.
 
+    That includes the runs that are read from the tracer provider's agent spans, with or without a span processor.
+
     Args:
         start: Where the clock stands until it is moved. By default the present.
         tracer_provider: Where runs open their spans. By default where they otherwise would.
@@ -263,6 +295,7 @@ def capture(
     """
     began = values.instant("start", start) or Clock().now() // 1000 * 1000
     recorder = _Recorder(began, tracer_provider or _backend.active().provider(), secret)
+    _SpansInCaptures.add_to(recorder.provider())
     captured, before = Capture(recorder), _backend.own_capture.get()
     _backend.captures.append(recorder)
     _backend.own_capture.set(recorder)

@@ -8,6 +8,8 @@ As it begins, a call finds its run:
 | Outside any run, in a `Job` | An inline handoff of the job's run | With the call |
 | Inside the application's run | That run, which it joins | When the application leaves it |
 | Inside another agent call | An inline handoff of that call's run | With the call |
+| Inside the framework's span for this same call | As if there were no such span | As above |
+| Inside the span of a workflow or of another agent | An inline handoff, with the adapter's terms | With the call |
 
 When the agent hands over to another, the next agent's work is a handoff of the call's run. The framework keeps one
 context throughout, so the context holds the call itself, as a proxy that points at the run that is at work.
@@ -16,8 +18,10 @@ As it ends, a call works out its stop and gives it to the run's `CallEndings`, w
 """
 
 from collections.abc import Hashable, Mapping
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Self
+from weakref import ref as weak
 
 from opentelemetry import context as otel
 from opentelemetry.sdk.trace import Span
@@ -28,8 +32,8 @@ from otel_deadline._runtime.agent_spans import AgentSpans
 from otel_deadline._runtime.agent_work import LOOP, AgentWork, contained
 from otel_deadline._runtime.blocks import Step
 from otel_deadline._runtime.causes import Stop, stop_shown_by
-from otel_deadline._runtime.context import RUN, Attachment, innermost, still_open
-from otel_deadline._runtime.jobs import Job
+from otel_deadline._runtime.context import RUN, Attachment, SpanEntry, innermost, still_open
+from otel_deadline._runtime.jobs import Job, JobOfRun
 from otel_deadline._runtime.options import Approval, Options, Route
 from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.terms import CheckedTerms
@@ -39,6 +43,9 @@ from otel_deadline._runtime.writer import new_id
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import FINISHES, PAUSES, STOP_CAUSES
+
+last_begun: ContextVar["weak[AgentCall] | None"] = ContextVar("otel_deadline.call", default=None)
+"""The latest call that began here. If it was not made current, this is how the framework's span for it is known."""
 
 
 class AgentCall(AgentWork):
@@ -78,6 +85,8 @@ class AgentCall(AgentWork):
     _step: Step | None = None
     _successor: UnitContext | None = None
     """For a job's call, the handoff that takes its place if it pauses."""
+    _span_scopes: frozenset[str] = frozenset()
+    """The instrumentation scopes that trace this same call, and whose spans are therefore not read."""
 
     def __init__(self, agent: str, options: Options | None = None, *, resumes: Hashable = None) -> None:
         super().__init__(agent, options)
@@ -97,10 +106,17 @@ class AgentCall(AgentWork):
             parent: The agent call or run that this call is part of. By default the current one, if any.
         """
         outer = parent or innermost()
+        takes_over = isinstance(outer, SpanEntry) and outer.make_way(self, self.agent)
         run: Run | None = still_open(outer)
+        in_span = run is not None and isinstance(outer, SpanEntry) and (run._span.is_adopted or outer.is_working)
         self._joined = False
+        last_begun.set(weak(self))
+        if run and in_span and not takes_over:
+            self.job, run = JobOfRun(run), None
         if run is None:
             run = self._find_run()
+        elif takes_over:
+            pass
         elif isinstance(outer, AgentCall) and not outer.ended:
             self._outermost = outer._outermost
             run = self._open_handoff(run, self.agent)
@@ -342,4 +358,6 @@ class AgentCall(AgentWork):
             if self.run._parent and not self._joined:
                 self.run._progress.report_output(digest(self.run._key, b"output", result_of(ANY_TOOL, self.output)))
             elif self._joined:  # Else a batch of agents that use no tool would seem to hang.
-                self.run.progress((self.agent, self._input_digest, self.output))
+                self.run._record_progress(
+                    digest(self.run._key, b"progress", (self.agent, self._input_digest, self.output))
+                )

@@ -19,6 +19,8 @@ TRACER = "otel_deadline.run"
 class Backend:
     """This base class drops receipts. It serves when no processor is installed, so that budgets still work."""
 
+    reads_spans = True
+
     def __init__(self, provider: trace.TracerProvider | None = None, secret: str | bytes | None = None) -> None:
         self._provider = provider
         self._secret = secret

@@ -7,7 +7,8 @@ Closing a run writes one `stopped`. Its cause is the first of these that there i
 
 1. What the application stated with `Run.stop`. A stated finish does not count if an exception then leaves the block.
 2. How the agent calls in the run ended, if an adapter watched any (see `endings`).
-3. What the exception that leaves the block shows (see `causes`), or else a natural finish.
+3. What the spans in the run showed last, unless the application has gone on from there.
+4. What the exception that leaves the block shows (see `causes`), or else a natural finish.
 
 The writer's lock guards a run's state.
 """
@@ -15,7 +16,7 @@ The writer's lock guards a run's state.
 import asyncio
 from collections.abc import Callable
 from datetime import datetime
-from typing import cast
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from otel_deadline._runtime import values
@@ -23,7 +24,7 @@ from otel_deadline._runtime.backend import Backend, active
 from otel_deadline._runtime.causes import Stop, stop_shown_by
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.context import ContextEntry, innermost, still_open
-from otel_deadline._runtime.endings import CallEndings
+from otel_deadline._runtime.endings import CallEndings, with_observed
 from otel_deadline._runtime.long_calls import LongCalls
 from otel_deadline._runtime.span import FINGERPRINT, RunSpan
 from otel_deadline._runtime.terms import CheckedTerms
@@ -58,6 +59,16 @@ class BaseRun(ContextEntry):
 
     _was_handed_over = False
     """Whether it is the work of an agent that another handed over to. Its parent counts the hand-overs themselves."""
+    _observed: Stop | None = None
+    """How the latest agent or model call ended that spans showed, if the application has reported nothing since."""
+    _last_handoff: Stop | None = None
+    """How its latest inline handoff ended."""
+    _own_tool_calls = _own_reports = 0
+    """How often the application has called `Run.tool`, and that or `Run.progress`. Spans must not count those again."""
+    _own_report_repeats = False
+    """Whether the application's latest progress was a repeat, which spans must not hide."""
+    _bare_calls: Any = None
+    """Reads the model and tool spans that are in this run, but in no agent's span."""
 
     def __init__(
         self,
@@ -96,7 +107,7 @@ class BaseRun(ContextEntry):
         self._cancelled_handoffs: set[str] = set()
         self._generator = None
         self._input_tokens = self._output_tokens = 0
-        """Of the model calls that adapters reported for this run itself, without its handoffs."""
+        """Of the model calls that adapters or spans reported for this run itself, without its handoffs."""
         self._on_cancel: set[Callable[[], None]] = set()
 
         self._span = RunSpan(unit, clock)
@@ -108,7 +119,10 @@ class BaseRun(ContextEntry):
             self._writer, unit, opening.time, fresh, self._parent._progress if self._parent else None
         )
         self._calls: LongCalls = LongCalls(self, self._writer, unit, own.span_id, self._progress)
-        self._opening_id = span_id = self._writer.open(opening)
+        if self._span.is_adopted and not inline:  # An adapter may yet begin inside the span, and watch it better.
+            self._opening_id = span_id = self._writer.open_soon(opening)
+        else:
+            self._opening_id = span_id = self._writer.open(opening)
         self._unit = unit if unit.origin else unit.created_by(trace_id, span_id)
         open_runs[unit.operation, unit.handoff] = self
         if self._parent and unit.handoff:
@@ -118,6 +132,7 @@ class BaseRun(ContextEntry):
 
     def _delegate(self, terms: CheckedTerms, more: Attributes, parent: UnitContext | None = None) -> UnitContext:
         parent = parent or self._unit
+        self._calls.wake()
         if not more.get("handoff.inline"):
             self._progress.has_remote_handoffs = True
         unit, facts = terms.start_at(self._clock.now(), parent, new_id(8))
@@ -133,6 +148,7 @@ class BaseRun(ContextEntry):
         done: float | None = None,
         total: float | None = None,
     ) -> bool:
+        self._calls.wake()
         if fingerprint:
             self._stamp_fingerprint(fingerprint)
         return self._progress.report(fingerprint, estimate, done, total)
@@ -222,6 +238,7 @@ class BaseRun(ContextEntry):
                 self._fallback = None  # A task that outlives this run must not join the run around it.
             self._closed, self._generator = True, None
             self._calls.close()
+            self._bare_calls = None
         if open_runs.get((unit.operation, unit.handoff)) is self:
             open_runs.pop((unit.operation, unit.handoff), None)
         shown = self._shown_by(error)
@@ -232,6 +249,8 @@ class BaseRun(ContextEntry):
         endings, self._endings = self._endings, None
         if endings and not stated:
             stop = endings.stop(error, shown, writer.verified)
+        elif self._observed and not stated:
+            stop = with_observed(self._observed, shown, writer.verified)
         if stop.error is None and stop.cause not in (*FINISHES, *PAUSES):
             stop = stop._replace(error=shown.error)
         # A forked child that has written nothing is only leaving its parent's block, and must not report a stop.
@@ -246,8 +265,12 @@ class BaseRun(ContextEntry):
                     "steps.count": stop.steps,
                     "steps.limit": stop.limit,
                     "steps.done_at": stop.done_at,
+                    "tokens.input": self._input_tokens or None,
+                    "tokens.output": self._output_tokens or None,
                 },
             )
+        if self._parent:
+            self._parent._last_handoff = stop
         if self._parent and stop.cause not in PAUSES:
             self._parent._handoffs.pop(cast(str, unit.handoff), None)
         if not writer.inherited:

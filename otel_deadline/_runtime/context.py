@@ -5,6 +5,9 @@ variable of our own keeps it when instrumentation replaces that context with one
 
 A context can outlive its run, as in a task that the run started. So a lookup starts at the stored entry, and follows
 each entry's `_fallback` until it reaches a run that is still open.
+
+An agent that is watched through its spans is in no context, because a span processor cannot safely change one. It is
+found through the current span instead.
 """
 
 import contextvars
@@ -14,6 +17,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from opentelemetry import context as otel
+from opentelemetry import trace
 from opentelemetry.sdk.trace import Span
 
 from otel_deadline._runtime.generators import EnclosingGenerator
@@ -38,18 +42,58 @@ class RunProxy(ContextEntry):
     It is always closed, so a lookup goes on to its `_fallback`, which it points at the run that is at work.
     """
 
+    ended = False
+
     def on_span_start(self, span: Span) -> None:
         """The span processor calls this for each span that starts while the proxy is in the context."""
 
 
+class SpanEntry(RunProxy):
+    """Stands for an agent or a workflow that is watched through its spans, until a better source begins inside it."""
+
+    adapter: RunProxy | None = None
+    """The adapter's call to which it has given way."""
+    is_working = False
+    """Whether it is an agent that has begun calls of its own."""
+
+    def make_way(self, call: RunProxy | None, agent: str | None) -> bool:
+        """An adapter's `call` of `agent` is about to begin here or, if both are None, the application's own run.
+
+        If that is the very work that the span stands for, the span is no longer read. Returns True if its run could
+        not be withdrawn, so that `call` must take it over and close it.
+        """
+        raise NotImplementedError
+
+
+class WatchedSpan:
+    """An open span in an agent that is watched through its spans."""
+
+    around: ContextEntry | None = None
+    """The entry that the context held when the span started. Any other has been entered inside the span."""
+    entry: ContextEntry | None = None
+    """What is current inside the span."""
+
+
+watched_spans: dict[int, Any] = {}
+"""Each `WatchedSpan`, by its span's ID."""
 RUN = otel.create_key("otel_deadline.run")
 ambient: contextvars.ContextVar[ContextEntry | None] = contextvars.ContextVar("otel_deadline.run", default=None)
 
 
 def innermost() -> ContextEntry | None:
     """The entry that the calling code's context holds, open or not."""
-    found: Any = otel.get_current().get(RUN)
-    return found or ambient.get()
+    context: Any = otel.get_current()
+    found: ContextEntry | None = context.get(RUN) or ambient.get()
+    if watched_spans:
+        span: WatchedSpan | None = watched_spans.get(trace.get_current_span(context).get_span_context().span_id)
+        if span and (found is None or found is span.around):
+            return source_of(span.entry)
+    return found
+
+
+def source_of(entry: ContextEntry | None) -> ContextEntry | None:
+    """Who watches what is in `entry`: the adapter's call to which a span has given way, or else `entry` itself."""
+    return entry.adapter if isinstance(entry, SpanEntry) and entry.adapter and not entry.adapter.ended else entry
 
 
 def still_open(run: ContextEntry | None) -> Any:

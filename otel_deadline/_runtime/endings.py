@@ -81,3 +81,12 @@ class CallEndings:
         if any(call.in_background or not self._any_ended for call in self.calls):
             return Stop("cancelled")
         return shown
+
+
+def with_observed(observed: Stop, shown: Stop, verified: bool) -> Stop:
+    """The stop of the application's run, given how its spans last ended and what its own exception shows."""
+    if shown.cause == "natural_finish":
+        return shown._replace(steps=observed.steps) if verified else observed
+    # A framework's limit is an exception like any other, which only its span tells from an error.
+    is_the_same = observed.error == shown.error or (observed.error is None and observed.cause == "step_limit")
+    return observed if shown.cause == "error" and is_the_same else shown._replace(steps=observed.steps)

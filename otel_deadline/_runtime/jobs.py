@@ -106,3 +106,17 @@ class Job:
                 self._end_wait()
                 self._run._stop = self._last
                 self._run.close()
+
+
+class JobOfRun(Job):
+    """The job of a run that is read from a workflow's or an agent's span, and that ends with that span."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.task)
+        self._of_span = run
+
+    def _begin_call(self, agent: str, terms: TermArguments, enforce: bool) -> Run:
+        return scope.inline(CheckedTerms.check(agent, None, terms), enforce or self._of_span.enforce, self._of_span)
+
+    def _end_call(self, stop: Stop) -> None:
+        pass

@@ -8,13 +8,14 @@ Beginning and ending a call only changes a dict. The watcher looks at the run wh
 | Tokens since the last report | `streaming`, dated at the last token |
 | Another function than the last report's | `open` again. The more often that changes, the less often it is checked |
 | A silence outside any call, wait or inline handoff | `open` with only a function, and `finished` once it moves |
+| Such a silence in a workflow that `may_idle` | A wait named `idle`, which ends when it moves |
 
 A call that was reported also reports its end. Each of these receipts is an execution of its own, with sequence 0,
 because the first release of the stage refuses the event and must see no gap.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from otel_deadline._runtime import values
@@ -51,6 +52,9 @@ class OpenCall:
     function: str | None = None
     check_function_at = 0
     checks = changes = 0
+    is_own_tool = False
+    find_name: Callable[[], str | None] | None = None
+    """For a call that is named only after it has begun, as on most spans."""
 
     def __init__(self, kind: str | None, name: str | None, timeout: int | None, began: int, place: Place) -> None:
         self.kind = kind
@@ -64,6 +68,9 @@ class LongCalls:
     """The open calls of one run."""
 
     _silence: OpenCall | None = None
+    may_idle = False
+    """Whether a silence outside any call is a wait for work, as in a workflow around a server."""
+    _idle_wait: str | None = None
 
     def __init__(self, run: object, writer: Writer, unit: UnitContext, span_id: int, progress: Progress) -> None:
         self._run: object = run
@@ -75,6 +82,8 @@ class LongCalls:
         self._open: dict[OpenCall, bool] = {}
         quarter = (unit.stall_after or LONGEST) // 4
         self._patience = max(min(_PATIENCE, quarter), _SHORTEST_PATIENCE)
+        if parent := getattr(run, "_parent", None):  # Its long calls explain its parent's silence too.
+            self._patience = min(self._patience, parent._calls._patience)
         self._place: Place | None = None
         """Where the run began. None if its silences are not to be reported."""
         self._due: float = 0
@@ -89,6 +98,8 @@ class LongCalls:
 
     def begin(self, kind: str, name: str | None, timeout: int | None, now: int, *, is_work: bool = True) -> OpenCall:
         call, turns = OpenCall(kind, name, timeout, now, here()), self._progress.turns
+        if self._idle_wait:
+            self.wake()
         if is_work:
             call.turn, call.agents_before = turns.number, turns.agents
             turns.enter(call, now, is_agent=kind == "model")
@@ -121,8 +132,22 @@ class LongCalls:
     def in_tool(self) -> bool:
         return any(call.kind == "tool" for call in self._open.copy())
 
+    def in_own_tool(self, name: str) -> bool:
+        """Whether the application has a `Run.tool` block of this name open."""
+        return any(call.is_own_tool and call.name == name for call in self._open.copy())
+
+    def wake(self) -> None:
+        """Work begins, so the run is no longer idle."""
+        if self._idle_wait:
+            with self._writer.lock:
+                wait_id, self._idle_wait = self._idle_wait, None
+                if wait_id:
+                    self._progress.close_wait(wait_id)
+                    self._writer.write("resumed", {"wait.id": wait_id})
+
     def close(self) -> None:
         """Stop reporting. The judge ends a run's calls with the run."""
+        self.wake()
         self._is_watched, self._place, self._silence, self._run = False, None, None, None
         self._clock.watcher.remove(self)
 
@@ -159,6 +184,9 @@ class LongCalls:
             if due > now:
                 self._due = min(self._due, due)
                 continue
+            if call.kind is None and self.may_idle:
+                self._begin_idling(due)
+                continue
             if call.kind is None:
                 self._silence = call
             self._look_at(call, due, now, stacks)
@@ -167,13 +195,27 @@ class LongCalls:
         """Write to `backend` what would have been reported by `until` if nothing more happened, and change nothing."""
         now = self._clock.now()
         for call, due in self._candidates(now):
-            if due <= until and (until > now or call.streamed_at > call.reported_stream):
+            if call.kind is None and self.may_idle:
+                if due <= until:
+                    self._writer.preview(_idling(due), backend)
+            elif due <= until and (until > now or call.streamed_at > call.reported_stream):
+                if call.find_name:
+                    call.name = call.name or call.find_name()
                 function = stacks.function_at(call.place, self._run, call.name)
                 state = "streaming" if call.streamed_at > call.reported_stream else "open"
                 if call.kind or function:
                     draft = self._report(call, state, call.streamed_at if state == "streaming" else max(due, now))
                     draft.facts["call.function"] = values.label("function", function)
                     self._write(draft, backend)
+
+    def _begin_idling(self, since: int) -> None:
+        writer, draft = self._writer, _idling(since)
+        with writer.lock:
+            if self._is_watched and not (self._open or self._progress.children):
+                self._idle_wait = str(draft.facts["wait.id"])
+                self._progress.waits.open(self._idle_wait, since, None)
+                writer.held.append(draft)
+                writer.release()
 
     def _quiet_since(self) -> int:
         return max(self._progress.reported_at, self._progress.turns.idle_since)
@@ -190,6 +232,8 @@ class LongCalls:
             yield silence, since + min(_PATIENCE_OUTSIDE_CALLS, max((self._unit.stall_after or LONGEST) // 4, 1))
 
     def _look_at(self, call: OpenCall, due: int, now: int, stacks: Stacks) -> None:
+        if call.find_name:
+            call.name = call.name or call.find_name()
         call.id = call.id or new_id(8)  # Before the test below, so that `end` knows to take the lock.
         streamed_at, has_moved = call.streamed_at, False
         is_streaming = streamed_at > call.reported_stream
@@ -229,3 +273,7 @@ class LongCalls:
         writer = Writer(backend or self._writer.backend, self._clock, self._unit, self._writer.trace_id, self._span_id)
         writer.held = [draft]
         writer.release()
+
+
+def _idling(since: int) -> Draft:
+    return Draft("waiting", since, {"wait.id": new_id(8), "wait.kind": "dependency", "wait.name": "idle"})

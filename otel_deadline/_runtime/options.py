@@ -140,10 +140,15 @@ def _timeout_from_environment() -> float | None:
     return None
 
 
-def _switch(given: bool | None, variable: str, when_off: str) -> bool:
+def reads_spans(given: bool | None) -> bool:
+    return _switch(given, "OTEL_DEADLINE_READ_SPANS", "Spans are read.", default=True)
+
+
+def _switch(given: bool | None, variable: str, otherwise: str, *, default: bool = False) -> bool:
+    """An option that is `given` in code, or else in `variable`. `otherwise` says what a wrong value leads to."""
     if given is not None:
         return given
     text = os.environ.get(variable, "").strip().lower()
     if text not in ("", "true", "false"):
-        warn_once(f"{variable} must be true or false, and is {text!r}. {when_off}")
-    return text == "true"
+        warn_once(f"{variable} must be true or false, and is {text!r}. {otherwise}")
+    return text != "false" if default else text == "true"

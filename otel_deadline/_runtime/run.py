@@ -142,6 +142,9 @@ class Run(BaseRun):
         """
         step = self._step(ToolStep, name, timeout, needs, attempts, backoff, margin, enforce)
         step._arguments = arguments
+        self._own_tool_calls += 1
+        self._own_reports += 1
+        self._observed = None
         return step
 
     def _step(
@@ -200,7 +203,11 @@ class Run(BaseRun):
             fingerprint = digest(self._key, b"progress", state)
         elif stated is None:
             raise TypeError("progress needs a state, done or estimate")
-        return self._record_progress(fingerprint, stated, done, total)
+        is_new = self._record_progress(fingerprint, stated, done, total)
+        if fingerprint:
+            self._own_reports += 1
+            self._own_report_repeats, self._observed = not is_new, None
+        return is_new
 
     def delegate(
         self,

@@ -17,10 +17,10 @@ from otel_deadline._runtime.base_run import backend_and_clock
 from otel_deadline._runtime.blocks import open_step
 from otel_deadline._runtime.caller import remote_caller
 from otel_deadline._runtime.cancel_timer import CancelTimer
-from otel_deadline._runtime.context import Attachment
+from otel_deadline._runtime.context import Attachment, SpanEntry, innermost, still_open
 from otel_deadline._runtime.decorate import decorate
 from otel_deadline._runtime.generators import EnclosingGenerator
-from otel_deadline._runtime.run import Run, current
+from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.terms import CheckedTerms, TermArguments
 from otel_deadline._runtime.values import Attributes, Duration
 from otel_deadline.contract.digest import digest
@@ -151,9 +151,9 @@ def run(
     checked = CheckedTerms.check(task, expect, terms)
 
     def begin() -> Run:
-        outer = current()
+        outer = _outer_run(joins=not detached and key is None)
         if outer is None or detached or key is not None:
-            return _start(checked, key, enforce is not False, outer)
+            return start(checked, key, enforce is not False, outer)
         return inline(checked, outer._enforce_nested if enforce is None else enforce, outer)
 
     return Scope(begin)
@@ -199,7 +199,17 @@ def enforce_nested_runs(outer: Run) -> None:
     outer._enforce_nested = True
 
 
-def _start(terms: CheckedTerms, key: object, enforce: bool, outer: Run | None) -> Run:
+def _outer_run(*, joins: bool) -> Run | None:
+    """The run around one that is about to begin, which `joins` it as a handoff or else has an operation of its own."""
+    entry = innermost()
+    if isinstance(entry, SpanEntry):
+        entry.make_way(None, None)
+    outer: Run | None = still_open(entry)
+    # A run that was only read from spans is no reason to begin a new trace.
+    return None if outer and outer._span.is_adopted and not joins else outer
+
+
+def start(terms: CheckedTerms, key: object, enforce: bool, outer: Run | None) -> Run:
     backend = _backend.active()
     clock = backend.clock()
     now = clock.now()
@@ -245,9 +255,9 @@ def _continue(
     stated = read(ticket)
 
     def begin() -> Run:
-        outer = current()
+        outer = _outer_run(joins=False)
         if stated is None:
-            return _start(fallback, None, enforce, outer)
+            return start(fallback, None, enforce, outer)
         backend, clock = backend_and_clock(stated)
         now = clock.now()
         unit = stated

@@ -20,10 +20,15 @@ DEADLINE = PREFIX + "deadline"
 REMAINING = PREFIX + "budget.remaining"
 FINGERPRINT = PREFIX + "progress.fingerprint"
 CAUSE = PREFIX + "stop.cause"
+ADOPT = otel.create_key("otel_deadline.adopt")
+"""Set in the context, it makes a run that begins take the current span for its own, and open none."""
 _NO_RUN = ContextEntry()
 
 
 class RunSpan:
+    is_adopted = False
+    """Whether the run was made from a framework's span."""
+
     def __init__(self, unit: UnitContext, clock: Clock) -> None:
         self.deadline = unit.deadline
         self.now = clock.now
@@ -46,6 +51,9 @@ class RunSpan:
         return stamp
 
     def start(self, backend: Backend, link: tuple[int, int] | None, new_trace: bool) -> None:
+        if otel.get_value(ADOPT):
+            self.span_context, self.is_adopted = trace.get_current_span().get_span_context(), True
+            return
         # The span gets its own stamp below. Hide the outer run, or the processor would overwrite that.
         parent = otel.set_value(RUN, _NO_RUN)
         try:

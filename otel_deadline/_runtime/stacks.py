@@ -167,6 +167,14 @@ class Stacks:
         return self._tasks[loop].get(id(run), [])
 
 
+def calling_function() -> str | None:
+    """The innermost function of the application on this thread's stack."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not _is_the_applications(frame):
+        frame = frame.f_back
+    return frame.f_code.co_name.strip("<>") if frame else None
+
+
 def _await_chain(awaited: Any) -> tuple[list[FrameType], object]:
     frames = []
     for _ in range(_LONGEST_CHAIN):

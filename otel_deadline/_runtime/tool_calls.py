@@ -1,5 +1,7 @@
 """Turns a tool call that has ended into progress, for `Run.tool` and for adapters alike."""
 
+from typing import Self
+
 from otel_deadline._guard import contain
 from otel_deadline._runtime.base_run import BaseRun
 from otel_deadline._runtime.blocks import Step
@@ -60,6 +62,12 @@ class ToolStep(Step):
     _arguments: object = None
     result: object = None
     """Set it to what the tool returned."""
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self._call:
+            self._call.is_own_tool = True
+        return self
 
     def _end_call(self, call: OpenCall, error: BaseException | None) -> None:
         result = self.result if error is None else error

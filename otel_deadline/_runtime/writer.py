@@ -1,13 +1,15 @@
 """One execution's receipts: their identity, their order and their place in a trace."""
 
+import copy
 import os
 import threading
+import time
 
 from opentelemetry import trace
 
 from otel_deadline._export import Record, lifecycle
 from otel_deadline._guard import contain
-from otel_deadline._runtime.backend import Backend
+from otel_deadline._runtime.backend import NOWHERE, Backend
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.values import Attributes
 from otel_deadline.contract.ticket import UnitContext
@@ -27,6 +29,10 @@ def new_number(size: int) -> int:
 
 
 class Writer:
+    deferred: tuple[Draft, int] | None = None
+    """An opening receipt that can still be amended or withdrawn, with its span ID. It goes out before any other."""
+    deferred_at = 0.0
+
     def __init__(self, backend: Backend, clock: Clock, unit: UnitContext, trace_id: int, parent_id: int) -> None:
         lifecycle.check_for_fork()
         self.backend = backend
@@ -68,7 +74,7 @@ class Writer:
         if self._process is not _process:
             with _process.lock:
                 if self._process is not _process:
-                    self.held = []
+                    self.held, self.deferred = [], None
                     self._begin()
         return self._lock
 
@@ -78,10 +84,26 @@ class Writer:
         self._opened = True
         return self._send(opening)
 
+    def open_soon(self, opening: Draft) -> int:
+        """As `open`, but the receipt waits for the next one, or for about `HOLD_SECONDS`."""
+        self._opening, self._opened, span_id = opening, True, new_number(8)
+        self.deferred, self.deferred_at = (opening, span_id), time.monotonic()
+        _process.watch(self)
+        return span_id
+
+    def withdraw(self) -> bool:
+        """Write nothing for this execution, if nothing has gone out yet. Returns whether that was so."""
+        with self.lock:
+            if self.deferred is None or self.held:
+                return False
+            self.deferred, self._opened, self.backend = None, False, NOWHERE
+            _process.holding.discard(self)
+            return True
+
     def write(self, event: str, facts: Attributes, link: tuple[int, int] | None = None) -> int:
         """Write a receipt dated now, and return its span ID."""
         with self.lock:
-            if self.held:
+            if self.held or self.deferred:
                 self.release()
             return self._send(Draft(event, self.clock.now(), facts, link))
 
@@ -95,11 +117,20 @@ class Writer:
         with self.lock:
             drafts, self.held = self.held, []
             _process.holding.discard(self)
+            deferred, self.deferred = self.deferred, None
+            if deferred:
+                self._send(*deferred)
             for draft in drafts:
                 self._send(draft)
 
-    def _send(self, draft: Draft) -> int:
-        event, time, facts, link = draft
+    def preview(self, draft: Draft, backend: Backend) -> None:
+        """Send `backend` what would be the next receipt, and change nothing."""
+        twin = copy.copy(self)
+        twin.backend = backend
+        twin._send(draft)
+
+    def _send(self, draft: Draft, span_id: int = 0) -> int:
+        event, at, facts, link = draft
         if not self._opened and self._opening and event in _NEEDS_OPENING:
             self._opened = True
             # A forked child is a new execution, so it needs an opening receipt of its own. That is dated 1 ns before
@@ -110,13 +141,13 @@ class Writer:
         for name, value in facts.items():
             if value is not None:
                 attributes[name] = value
-        span_id = new_number(8)
+        span_id = span_id or new_number(8)
         try:
             if event in _OPENINGS and (worker_id := self.backend.promise_heartbeats()):
                 attributes["worker.id"] = worker_id
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
-            self.backend.send(Record(event, time, self.trace_id, span_id, parent_id, link, attributes))
+            self.backend.send(Record(event, at, self.trace_id, span_id, parent_id, link, attributes))
         except Exception as error:
             contain("write a receipt", error)
         return span_id
@@ -147,7 +178,11 @@ class _Process:
     def _on_timer(self) -> None:
         with self.lock:
             self._timer = None
-        release_held()
+        for writer in self.holding.copy():
+            if writer.deferred and not writer.held and time.monotonic() - writer.deferred_at < HOLD_SECONDS / 2:
+                self.watch(writer)
+            else:
+                writer.release()
 
 
 def release_held(backend: Backend | None = None) -> None:

@@ -11,6 +11,17 @@ from .verdicts import MAX_DEPTH, checkable_since, steps_in_conflict
 
 
 def explain(unit: Facts) -> str:
+    sentence = _verdict(unit)
+    return f"{sentence}; its spans have no content, so a loop cannot be seen" if _loops_unseen(unit) else sentence
+
+
+def _loops_unseen(unit: Facts) -> bool:
+    """Whether its latest report, or that of one of its inline handoffs, was of a call without content."""
+    units = [unit, *(handoff for handoff in unit.current_handoffs if handoff.inline)]
+    return not unit.loop and any(each.last_report and each.last_report.facts.get("loops.unseen") for each in units)
+
+
+def _verdict(unit: Facts) -> str:
     now, terms = unit.timers.now, unit.terms
     deadline = now if unit.deadline is None else unit.deadline
 

@@ -146,6 +146,14 @@ class Progress:
             self._write_repeat(now, facts)
             return False
 
+    def report_unseen(self) -> None:
+        """A call has ended whose content is not known. It is movement, and can be no part of a loop."""
+        with self._writer.lock:
+            now = self._writer.clock.now()
+            self.turns.end(now)
+            self._advance(now, {"progress.repeats": 0, "loops.unseen": True})
+            self._tell_ancestors(None)
+
     def report_input(self, fingerprint: str) -> None:
         """What an agent call was asked. A new question ends the streak, but costs no receipt by itself."""
         with self._writer.lock:

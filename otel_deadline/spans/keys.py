@@ -94,6 +94,10 @@ INPUT_MESSAGES: Final = _gen_ai("gen_ai.input.messages")
 OUTPUT_MESSAGES: Final = _gen_ai("gen_ai.output.messages")
 VERCEL_MESSAGES: Final = _key("ai.prompt.messages")
 PYDANTIC_MESSAGES: Final = _key("pydantic_ai.all_messages")
+REPLY_TEXT: Final = (
+    _key("llm.output_messages.0.message.content"),
+    _key("llm.output_messages.0.message.contents.0.message_content.text"),
+)
 FIRST_TOOL_CALL: Final = _key("llm.output_messages.0.message.tool_calls.0.tool_call.function.name")
 
 # OpenInference spreads a list over numbered keys that begin like this.

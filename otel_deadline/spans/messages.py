@@ -37,9 +37,14 @@ def tool_results_in(span: SpanView) -> list[ToolResult]:
     that is sent again carries the same call IDs. This parses the whole request, so call it only for an agent whose
     tools have no spans of their own.
     """
+    return results_among(request_of(span))
+
+
+def results_among(request: Sequence[Message]) -> list[ToolResult]:
+    """As `tool_results_in`, for a request that has been parsed."""
     calls: dict[str, Part] = {}
     results: list[ToolResult] = []
-    for role, parts in request_of(span):
+    for role, parts in request:
         if role == "assistant":
             results = []
         for part in parts:
@@ -52,6 +57,31 @@ def tool_results_in(span: SpanView) -> list[ToolResult]:
                 arguments, result = content(call.get("arguments")), content(part.get("response"), part.get("result"))
                 results.append(ToolResult(call_id or None, str(name) if name else None, arguments, result))
     return results
+
+
+def question_in(messages: Sequence[Message]) -> object:
+    """What a request asks: its last message, after the one before. `Missing` if the span does not show it."""
+    texts = [part.get("content") for _, parts in messages[-2:] for part in parts]
+    if not texts or any(isinstance(content(text), Missing) for text in texts):
+        return Missing.ABSENT
+    return texts
+
+
+def answer_in(span: SpanView) -> object:
+    """The text of a model's reply, or `Missing`."""
+    return content(
+        *map(span.attributes.get, keys.REPLY_TEXT),
+        span.in_event(keys.CHOICE_EVENT, "message"),
+        last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "text", "content"),
+    )
+
+
+def tool_asked_for(span: SpanView) -> str:
+    """The name of a tool that a model's reply calls, or the empty string. It is content."""
+    name = span.text(keys.FIRST_TOOL_CALL) or last_value(
+        conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call", "name"
+    )
+    return name if isinstance(name, str) else ""
 
 
 def request_of(span: SpanView) -> list[Message]:
