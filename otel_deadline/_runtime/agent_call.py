@@ -76,6 +76,8 @@ class AgentCall(AgentWork):
     """Set it to what the call that continues this one, after a pause, will pass as `resumes`."""
     continues: object = None
     """Set it, before the call begins, to the `reference` that was kept with the paused state which it resumes."""
+    remembers_pause = True
+    """Whether this process keeps `reference` under `pause_key`. Unset it if the adapter keeps it with the state."""
     job: Job | None = None
     """Set it, before the call begins, if the application has grouped this call with others."""
     in_background = False
@@ -105,6 +107,8 @@ class AgentCall(AgentWork):
         Args:
             parent: The agent call or run that this call is part of. By default the current one, if any.
         """
+        if self.remembers_pause and self.continues is None:
+            self.continues = pauses.remembered.pop(self.resumes, None)
         outer = parent or innermost()
         takes_over = isinstance(outer, SpanEntry) and outer.make_way(self, self.agent)
         run: Run | None = still_open(outer)
@@ -263,6 +267,8 @@ class AgentCall(AgentWork):
             pauses.open_waits(run, self.pause_key or self, stop, routed)
             if run is not outermost.run:
                 pauses.await_replacement(run)
+        if self.remembers_pause and self.pause_key is not None and (reference := self.reference):
+            pauses.remember(self.pause_key, reference)
 
     # Ending.
 

@@ -13,6 +13,7 @@ A pause opens one wait for each approval. The adapter keeps a reference to the r
 A sub-agent's handoff cannot be resumed, because the framework calls the sub-agent afresh. A new handoff replaces it.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextvars import Context
 from typing import cast
@@ -28,6 +29,16 @@ from otel_deadline._runtime.terms import CheckedTerms
 from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import NOTHING_EXPECTED
 from otel_deadline.loops.drafts import Draft
+
+_REMEMBERED = 10_000
+remembered: OrderedDict[Hashable, str] = OrderedDict()
+"""By their keys, the references of the latest pauses whose adapters have no saved state to keep them in."""
+
+
+def remember(key: Hashable, reference: str) -> None:
+    remembered[key] = reference
+    if len(remembered) > _REMEMBERED:
+        remembered.popitem(last=False)
 
 
 def paused_unit(reference: object, agent: str) -> UnitContext | None:

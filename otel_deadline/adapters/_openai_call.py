@@ -38,6 +38,8 @@ for _tripwire in _TRIPWIRES:
 class Call(AgentCall):
     """One call of `Runner`."""
 
+    remembers_pause = False
+
     def __init__(self, options: Options, kwargs: dict[str, Any]) -> None:
         """Takes the runner's arguments, and wraps the error handlers among them."""
         self.state = state = kwargs["input"] if isinstance(kwargs["input"], RunState) else None

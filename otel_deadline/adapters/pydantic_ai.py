@@ -46,6 +46,7 @@ register_cause(exceptions.CallDeferred, "cancelled")
 
 
 class _Call(AgentCall):
+    remembers_pause = False
     result: AgentRunResult[Any] | None = None
     context: RunContext[Any] | None = None
     request: ModelCall | None = None
@@ -77,7 +78,7 @@ class _Call(AgentCall):
             self.request_error = None
 
     @contained
-    def mark_paused(self, reply: ModelResponse | StreamedResponse | None) -> None:
+    def mark_paused(self, reply: ModelResponse | None) -> None:
         if reply and (reference := self.reference):
             reply.metadata = {**(reply.metadata or {}), _REFERENCE: reference}
 
@@ -87,8 +88,14 @@ class _Call(AgentCall):
         request.streamed()
         if event.event_kind != "part_start" or not isinstance(event.part, ToolCallPart):
             return
-        if (tool := self.parameters.tool_defs.get(event.part.tool_name)) and tool.defer:
-            self.mark_paused(reply)
+        if (tool := self.parameters.tool_defs.get(event.part.tool_name)) and tool.defer and "get" not in vars(reply):
+            get = reply.get  # It builds a new message at each call.
+
+            def marked() -> ModelResponse:
+                self.mark_paused(message := get())
+                return message
+
+            reply.get = marked  # type: ignore[method-assign]
 
     @contained
     def report_calls_not_run(self, messages: Any) -> None:

@@ -148,9 +148,10 @@ def test_a_state_with_no_reference_begins_an_operation_that_its_next_resume_cont
     kind.instrumentor().uninstrument()
     agent = build(kind, "second pause", str)
     paused = agent.call("async")
+    before = len(seen.units())  # Its spans may have made a run.
     kind.instrumentor().instrument()
     agent.call("async", agent.call("async", paused))
-    assert [(unit.verdict, unit.executions) for unit in seen.units()] == [("unverified", 2)]
+    assert [(unit.verdict, unit.executions) for unit in seen.units()[before:]] == [("unverified", 2)]
 
 
 def test_a_resume_in_another_run_leaves_nothing_waiting(framework, seen, install):

@@ -159,3 +159,11 @@ def test_each_adapter_keeps_its_calls_open_while_they_run(framework, seen, insta
         assert f"{SECRET}-1" in str(tool.arguments)
         assert model.result is not None
         assert not any(call.is_open for call in begun)
+
+
+def test_an_adapter_that_keeps_no_reference_resumes_in_the_same_process(seen):
+    with AgentCall("clerk") as call:
+        call.pause_key = "session-1"
+        call.pause("call-1", "pay")
+    AgentCall("clerk", resumes="session-1").begin().end()
+    assert [(unit.verdict, unit.executions) for unit in seen.units()] == [("unverified", 2)]

@@ -49,6 +49,8 @@ class Request(NamedTuple):
 
 
 class GraphCall(AgentCall):
+    remembers_pause = False
+
     def __init__(self, options: Options, graph: Pregel[Any, Any, Any, Any], given: object, config: Any) -> None:
         around = var_child_runnable_config.get() or {}
         configs = [config or {}, graph.config or {}, around]
