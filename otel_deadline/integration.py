@@ -14,7 +14,7 @@ from otel_deadline._runtime.agent_call import AgentCall
 from otel_deadline._runtime.agent_work import contained
 from otel_deadline._runtime.calls import ModelCall, StepCall, ToolCall
 from otel_deadline._runtime.causes import Stop, stop_shown_by
-from otel_deadline._runtime.jobs import Job
+from otel_deadline._runtime.jobs import Job, job_scopes
 from otel_deadline._runtime.options import Approval, OptionArguments, Options, Route, Tool
 from otel_deadline._runtime.queues import begin_wait, delegate, end_wait, fail_unless_resumable, now
 from otel_deadline._runtime.scope import enforce_nested_runs
@@ -40,6 +40,7 @@ __all__ = [
     "end_wait",
     "enforce_nested_runs",
     "fail_unless_resumable",
+    "job_scopes",
     "now",
     "own_timeout",
     "ref_of_call",

@@ -26,6 +26,8 @@ from otel_deadline.contract.vocabulary import PAUSES
 _IDLE_SECONDS = 10.0
 _MOST_CALLS = 200
 _idle: set["Job"] = set()
+job_scopes: set[str] = set()
+"""The instrumentation scopes whose workflow spans stand for an installed adapter's jobs, and so make no run."""
 
 
 @functools.cache

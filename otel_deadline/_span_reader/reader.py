@@ -26,6 +26,7 @@ from otel_deadline._guard import contain
 from otel_deadline._runtime.agent_call import AgentCall, last_begun
 from otel_deadline._runtime.causes import Stop
 from otel_deadline._runtime.context import ContextEntry, innermost, source_of, still_open, watched_spans
+from otel_deadline._runtime.jobs import job_scopes
 from otel_deadline._runtime.options import Options
 from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.span import CAUSE, OPERATION
@@ -173,6 +174,8 @@ class SpanReader:
         if call := _adapter_that_began(source, node, found):
             call._span_scopes |= {node.scope}
             node.entry = call
+            return
+        if found.role is Role.WORKFLOW and node.scope in job_scopes:
             return
         joins = True
         if isinstance(source, AgentCall) and node.scope in source._span_scopes:

@@ -16,7 +16,8 @@ from weakref import WeakKeyDictionary
 from otel_deadline import BudgetExhausted, Run, current
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._replies import Tap
-from otel_deadline.integration import Job, ModelCall, Options, contained, own_timeout
+from otel_deadline.integration import Job, ModelCall, Options, contained, job_scopes, own_timeout
+from otel_deadline.spans import keys
 from otel_deadline.spans.names import distinct_name, label
 
 with extra("openai-agents"):
@@ -203,6 +204,14 @@ class OpenAIAgentsInstrumentor(Instrumentor):
 
     def instrumentation_dependencies(self) -> Collection[str]:
         return ("openai-agents >= 0.22",)
+
+    def _instrument(self, **kwargs: Any) -> None:
+        super()._instrument(**kwargs)
+        job_scopes.add(keys.OPENAI_AGENTS)
+
+    def _uninstrument(self, **kwargs: Any) -> None:
+        job_scopes.discard(keys.OPENAI_AGENTS)
+        super()._uninstrument(**kwargs)
 
     def _patches(self) -> Iterable[Patch]:
         return [

@@ -44,7 +44,8 @@ def test_the_tokens_of_each_model_call_are_added_up(framework, seen, install):
     install(framework)
     with (
         serve(chat(None, "tool_calls", ("weather", "{}")), chat(SECRET)) as url,
-        od.run("job", expect=None) as run,
+        od.run("job", expect=None),
     ):
         ASK[framework](url)
-    assert (run._input_tokens, run._output_tokens) == (14, 10)
+    (stop,) = [receipt for receipt in seen.receipts if receipt["event"] == "stopped"]
+    assert (stop["tokens.input"], stop["tokens.output"]) == (14, 10)
