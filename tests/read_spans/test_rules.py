@@ -182,6 +182,15 @@ def test_odd_spans_spoil_no_others(tmp_path):
     assert decode_protobuf(as_protobuf(spans), 1, None, bytes(32)).notes
 
 
+def test_numbers_with_a_point_are_read_and_a_malformed_span_is_counted():
+    request = as_json(Trace().agent(SAME, error="KeyError"))
+    first, *_, agent = request["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    first["spanId"], agent["status"]["code"], agent["endTimeUnixNano"] = "", 2.0, agent["endTimeUnixNano"] + ".0"
+    batch = decode_json(json.dumps(request).encode(), 1, None, bytes(32))
+    assert [note.failed for notes in batch.notes.values() for note in notes] == [False, False, True]
+    assert batch.refused == {"an agent span is malformed, or lacks its IDs or its times": 1}
+
+
 def command(*arguments):
     program = [sys.executable, "-m", "otel_deadline_processor"]
     return subprocess.run([*program, *arguments], cwd=ROOT, capture_output=True, text=True, check=True)

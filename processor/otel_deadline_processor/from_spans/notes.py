@@ -13,7 +13,7 @@ from otel_deadline.contract.receipt import Deployment
 from otel_deadline.loops.polling import says_it_waits
 from otel_deadline.loops.results import failure_of, without_noise
 from otel_deadline.spans import Call, Missing, Role, SpanView, keys, outcomes
-from otel_deadline_processor.from_spans.requests import latest_turn
+from otel_deadline_processor.from_spans.requests import call_ids_in, latest_turn, results_in
 
 WATCHED: Final = b""
 """In place of a span's ID: the note says only that the trace has receipts of its own."""
@@ -99,10 +99,14 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
             note.outcome = digest(key, b"failure", (call.raw_name, result)) if call.failed else None
     elif call.role is Role.MODEL:
         note.input_tokens, note.output_tokens = call.input_tokens, call.output_tokens
-        earlier, results = latest_turn(span)
+        earlier, turn = latest_turn(span)
         note.call_id = _call_id(key, earlier)
-        note.results = tuple([_result(key, result, traced_calls) for result in results])
-        if not results:  # As in a run's first request. Parsing the tools of every later one would take long.
+        call_ids = [_call_id(key, each) for each in call_ids_in(turn)]
+        if traced_calls.issuperset(call_ids):
+            note.results = tuple([Result(each, None, False) for each in call_ids])
+        else:
+            note.results = tuple([_result(key, result, traced_calls) for result in results_in(turn)])
+        if not call_ids:  # As in a run's first request. Parsing the tools of every later one would take long.
             note.members = tuple(spans.members_of(span))
         if keys.INPUT_VALUE in span.attributes and not call.failed:
             note.at_limit = outcomes.of_model(span, _A_CREW) == outcomes.STEP_LIMIT

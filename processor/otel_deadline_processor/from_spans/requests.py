@@ -18,15 +18,26 @@ _split = msgspec.json.Decoder(list[Raw] | _Body).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-def latest_turn(span: SpanView) -> tuple[str | None, list[ToolResult]]:
-    """The call ID of the last result before the model's last reply, and the results that have come since that reply."""
+def latest_turn(span: SpanView) -> tuple[str | None, list[Message]]:
+    """The call ID of the last result before the model's last reply, and the messages from that reply on."""
     messages = _last_messages(span)
     reply = _start_of_last_reply(messages)
     if reply is None:
         return None, []
     earlier = last_value(messages[:reply], None, "tool_call_response", "id")
-    turn = [{"role": role, "parts": parts} for role, parts in messages[reply:]]
-    return str(earlier) if earlier else None, tool_results_in(SpanView("", "", {keys.INPUT_MESSAGES: turn}))
+    return str(earlier) if earlier else None, messages[reply:]
+
+
+def call_ids_in(turn: list[Message]) -> list[str]:
+    """The call IDs of a turn's results, which is quicker to find than the results."""
+    return [
+        str(part.get("id") or "") for _, parts in turn for part in parts if part.get("type") == "tool_call_response"
+    ]
+
+
+def results_in(turn: list[Message]) -> list[ToolResult]:
+    messages = [{"role": role, "parts": parts} for role, parts in turn]
+    return tool_results_in(SpanView("", "", {keys.INPUT_MESSAGES: messages}))
 
 
 def _last_messages(span: SpanView) -> list[Message]:

@@ -1,7 +1,7 @@
 """Agent spans from a request that is already split into scopes, for `--read-spans`.
 
 Only the attributes that the mapping reads are decoded. Each span is reduced to a `Note` at once, so no content outlives
-its request. A span that cannot be read is passed over, as it is without the flag: it is someone else's telemetry.
+its request.
 """
 
 import re
@@ -32,6 +32,9 @@ class Finished(NamedTuple):
     start: int
     end: int
     view: spans.SpanView
+
+    def is_whole(self) -> bool:
+        return len(self.trace) == 16 and len(self.span) == 8 and 0 < self.start < LATEST and 0 < self.end < LATEST
 
 
 def is_wanted(key: str) -> bool:
@@ -73,11 +76,12 @@ class SpanReader:
             self._count += 1
             if self._count > MAX_RECEIPTS and not self._saved:
                 raise BadRequest(f"the request holds more than {MAX_RECEIPTS:,} agent spans; send smaller batches")
-            if (found := self._parse(each, scope)) is None:
+            found = self._parse(each, scope)
+            if found is None or not found.is_whole():
+                if _MARKERS.search(each):
+                    self._batch.refused["an agent span is malformed, or lacks its IDs or its times"] += 1
                 continue
             trace, span, parent, start, end, view = found
-            if len(trace) != 16 or len(span) != 8 or not 0 < start < LATEST or not 0 < end < LATEST:
-                continue
             if STAMP in view.attributes:
                 notes[trace] = [Note(WATCHED)]
             elif not spans.MARKER_KEYS.isdisjoint(view.attributes):

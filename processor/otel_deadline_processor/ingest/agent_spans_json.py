@@ -8,24 +8,21 @@ from msgspec import Raw
 
 from otel_deadline.spans import EVENT_NAMES, SpanView
 from otel_deadline_processor.ingest.agent_spans import Finished, is_wanted
+from otel_deadline_processor.ingest.json_forms import Message, whole_number
 
 
-class _Message(msgspec.Struct, rename="camel", gc=False):
-    """In protobuf's JSON, any field may be left out or null."""
-
-
-class _KeyValue(_Message):
+class _KeyValue(Message):
     key: str | None = None
     value: Raw = Raw(b"null")
 
 
-class _Event(_Message):
+class _Event(Message):
     name: str | None = None
     attributes: list[_KeyValue] | None = None
 
 
-class _Status(_Message):
-    code: int | str | None = None
+class _Status(Message):
+    code: int | float | str | None = None
     message: str | None = None
 
 
@@ -52,10 +49,10 @@ def parse_json_span(encoded: Raw, scope: str) -> Finished | None:
             scope,
             _attributes([pair for pair in span.attributes or () if is_wanted(pair.key or "")]),
             [(each.name, _attributes(each.attributes or [])) for each in span.events or () if each.name in EVENT_NAMES],
-            status.code in (2, "STATUS_CODE_ERROR"),
+            status.code in (2, "2", "STATUS_CODE_ERROR"),
             status.message or "",
         )
-        start, end = int(span.start_time_unix_nano or 0), int(span.end_time_unix_nano or 0)
+        start, end = (whole_number(time or 0) or 0 for time in (span.start_time_unix_nano, span.end_time_unix_nano))
         return Finished(_id(span.trace_id), _id(span.span_id), _id(span.parent_span_id), start, end, view)
     except (ValueError, OverflowError, RecursionError, msgspec.DecodeError):
         return None
@@ -75,7 +72,7 @@ def _plain(value: Any) -> object:
         case {"stringValue": str(text)} | {"bytesValue": str(text)}:
             return text
         case {"intValue": str(number)}:
-            return int(number)
+            return whole_number(number)
         case {"intValue": int(found) | float(found)} | {"doubleValue": found} | {"boolValue": found}:
             return found
         case {"arrayValue": {"values": list(items)}}:

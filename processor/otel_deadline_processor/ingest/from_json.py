@@ -8,37 +8,33 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from decimal import Decimal
 from typing import TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from otel_deadline.contract.vocabulary import SCOPE
 from otel_deadline_processor.ingest.agent_spans import SpanReader
 from otel_deadline_processor.ingest.agent_spans_json import parse_json_span
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_RECEIPTS, BadRequest, Batch, NotJson, limit_fields
+from otel_deadline_processor.ingest.json_forms import Message, whole_number
 from otel_deadline_processor.ingest.keys import Keys
 from otel_deadline_processor.ingest.spans import NOT_A_SCALAR, BatchBuilder, Encoding, Pair, Service, Span
 
 _T = TypeVar("_T")
 
 
-class _Message(Struct, rename="camel", gc=False):
-    """In protobuf's JSON, any field may be left out or null, and unknown ones are ignored."""
-
-
-class _AnyValue(_Message):
+class _AnyValue(Message):
     string_value: str | None = None
     bool_value: bool | None = None
     int_value: int | float | str | None = None
     double_value: float | str | None = None
-    array_value: _Message | None = None
-    kvlist_value: _Message | None = None
+    array_value: Message | None = None
+    kvlist_value: Message | None = None
     bytes_value: str | None = None
 
 
-class _Key(_Message):
+class _Key(Message):
     key: str | None = None
 
 
@@ -46,7 +42,7 @@ class _KeyValue(_Key):
     value: _AnyValue | None = None
 
 
-class _Span(_Message):
+class _Span(Message):
     trace_id: str | None = None
     span_id: str | None = None
     parent_span_id: str | None = None
@@ -55,34 +51,34 @@ class _Span(_Message):
     attributes: list[Raw] | None = None
 
 
-class _Scope(_Message):
+class _Scope(Message):
     name: str | None = None
 
 
-class _ScopeSpans(_Message):
+class _ScopeSpans(Message):
     scope: _Scope | None = None
     spans: list[Raw] | None = None
 
 
-class _Resource(_Message):
+class _Resource(Message):
     attributes: list[Raw] | None = None
 
 
-class _ResourceSpans(_Message):
+class _ResourceSpans(Message):
     resource: _Resource | None = None
     scope_spans: list[_ScopeSpans] | None = None
 
 
-class _Request(_Message):
+class _Request(Message):
     resource_spans: list[_ResourceSpans] | None = None
 
 
 class _SavedRequest(_Request):
     """One file exporter may serve the pipelines of every signal."""
 
-    resource_metrics: list[_Message] | None = None
-    resource_logs: list[_Message] | None = None
-    resource_profiles: list[_Message] | None = None
+    resource_metrics: list[Message] | None = None
+    resource_logs: list[Message] | None = None
+    resource_profiles: list[Message] | None = None
 
 
 _saved_requests = msgspec.json.Decoder(_SavedRequest | list[_SavedRequest]).decode_lines
@@ -96,7 +92,6 @@ _EMPTY = re.compile(rb"[\s\[\]{},]*")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
-_NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 
 
 def decode_json(body: bytes, arrived: int | None, keys: Keys | None = None, span_secret: bytes | None = None) -> Batch:
@@ -185,7 +180,7 @@ def _parse_spans(spans: list[Raw], refused: Counter[str]) -> Iterator[Span]:
         except _UNREADABLE:
             refused["the span is not an OTLP/JSON span: a field has the wrong type"] += 1
             continue
-        time = _integer(span.start_time_unix_nano or 0)
+        time = whole_number(span.start_time_unix_nano or 0)
         if time is None or time < 0:
             refused["the span's startTimeUnixNano must be a whole number, not negative"] += 1
             continue
@@ -217,7 +212,7 @@ def _scalar(value: _AnyValue) -> object:
     if value.bool_value is not None:
         return value.bool_value
     if value.int_value is not None:
-        number = _integer(value.int_value)
+        number = whole_number(value.int_value)
         return NOT_A_SCALAR if number is None else number
     if value.double_value is not None:
         try:
@@ -225,20 +220,6 @@ def _scalar(value: _AnyValue) -> object:
         except ValueError:
             return NOT_A_SCALAR
     return None if value == _AnyValue() else NOT_A_SCALAR
-
-
-def _integer(value: int | float | str) -> int | None:
-    """A 64-bit integer comes as a number or a string, and either may have a point or an exponent."""
-    number: int | float | Decimal
-    if not isinstance(value, str):
-        number = value
-    elif value.isdecimal() and len(value) <= 20:
-        number = int(value)
-    elif _NUMBER.fullmatch(value):
-        number = Decimal(value)
-    else:
-        return None
-    return int(number) if -(2**63) <= number < 2**64 and number == int(number) else None
 
 
 _ENCODING = Encoding(_parse_attribute)
