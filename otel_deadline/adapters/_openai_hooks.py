@@ -7,7 +7,6 @@ from agents import exceptions
 from agents.lifecycle import RunHooksBase
 from agents.models import get_default_model
 from agents.tool import default_tool_timeout_error_message
-from openai.types.responses import ResponseFunctionToolCall
 
 from otel_deadline.adapters._openai_call import Call
 from otel_deadline.adapters._replies import time_for_request
@@ -57,7 +56,8 @@ class Hooks(RunHooksBase[Any, Any]):
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: str | None, input_items: Any) -> None:
         call = self._call
         call.hand_over(agent.name)
-        self._end_turn(agent)
+        if self._not_run or call.tools_open or self._tools or (call.request and call.request.is_open):
+            self._end_turn(agent)
         call.admit()
         await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
         timeout = time_for_request(getattr(agent.model_settings, "timeout", None))
@@ -84,9 +84,9 @@ class Hooks(RunHooksBase[Any, Any]):
 
     @contained
     def _read_reply(self, response: Any) -> None:
-        self._not_run = {item.call_id: item for item in response.output if isinstance(item, ResponseFunctionToolCall)}
+        self._not_run = {item.call_id: item for item in response.output if getattr(item, "type", "") == "function_call"}
         if request := self._call.request:
-            if request.finish_reason is None and any(_is_incomplete(item) for item in response.output[-1:]):
+            if request.finish_reason is None and response.output and _is_incomplete(response.output[-1]):
                 request.finish_reason = "length"  # From a model class whose finish reasons are not read.
             request.input_tokens, request.output_tokens = response.usage.input_tokens, response.usage.output_tokens
             request.end(response)
@@ -109,8 +109,10 @@ class Hooks(RunHooksBase[Any, Any]):
         failure = call.swallowed.pop(getattr(context, "tool_call_id", ""), None) or _timeout_in(tool, result)
         if failure:
             call.tool_failures[tool.name] = type(failure).__name__
-        if begun := self._tools.get(_tool_key(context, tool)):
-            begun.pop(0).end(result, error=failure)
+        if begun := self._tools.pop(key := _tool_key(context, tool), None):
+            if begun[1:]:
+                self._tools[key] = begun[1:]
+            begun[0].end(result, error=failure)
         await self._theirs.on_tool_end(context, agent, tool, result)
 
     async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
