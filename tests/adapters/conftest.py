@@ -101,6 +101,12 @@ def processor(provider):
 
 
 @pytest.fixture
+def spans_unread(monkeypatch):
+    """Ask for it before `seen`, so that an agent with no adapter makes no run."""
+    monkeypatch.setenv("OTEL_DEADLINE_READ_SPANS", "false")
+
+
+@pytest.fixture
 def seen(processor):
     """The receipts and the judge's verdicts, under a fake clock."""
     with testing.capture() as seen:

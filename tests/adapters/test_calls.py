@@ -287,7 +287,7 @@ def test_spans_in_a_handoff_carry_its_id(framework, seen, install, spans):
     ] * 2  # Theirs and ours.
 
 
-def test_uninstrument_undoes_it(framework, seen, install):
+def test_uninstrument_undoes_it(spans_unread, framework, seen, install):
     kind = install(framework)
     kind.instrumentor().uninstrument()
     kind(Spec([SEARCH, SECRET], TOOLS)).call("sync")

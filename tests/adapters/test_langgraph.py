@@ -127,7 +127,7 @@ def test_a_long_node_and_one_that_repeats_a_lookup_are_no_loop(kind, seen, by):
 
 
 @pytest.mark.parametrize("awaited", [False, True])
-def test_a_pause_that_was_answered_elsewhere_is_not_resumed_again(kind, seen, awaited):
+def test_a_pause_that_was_answered_elsewhere_is_not_resumed_again(spans_unread, kind, seen, awaited):
     graph = chain(ask=lambda _: {"value": interrupt(SECRET)}).compile(InMemorySaver())
     graph.invoke({}, THREAD)
     kind.instrumentor().uninstrument()  # What follows stands for another worker.
