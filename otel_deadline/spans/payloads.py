@@ -7,16 +7,16 @@ from otel_deadline.spans.view import Missing, SpanView, content
 
 def of_tool(span: SpanView) -> tuple[object, object]:
     """The arguments and the result."""
-    arguments = content(
-        *map(span.attributes.get, keys.INPUT),
-        span.in_event(keys.TOOL_EVENT, "content"),
-        last_value(conventional(span, keys.INPUT_MESSAGES), None, "tool_call", "arguments"),
-    )
-    result = content(
-        *map(span.attributes.get, keys.OUTPUT),
-        span.in_event(keys.CHOICE_EVENT, "message"),
-        last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call_response", "response"),
-    )
+    if (arguments := content(*map(span.attributes.get, keys.INPUT))) is Missing.ABSENT:
+        arguments = content(
+            span.in_event(keys.TOOL_EVENT, "content"),
+            last_value(conventional(span, keys.INPUT_MESSAGES), None, "tool_call", "arguments"),
+        )
+    if (result := content(*map(span.attributes.get, keys.OUTPUT))) is Missing.ABSENT:
+        result = content(
+            span.in_event(keys.CHOICE_EVENT, "message"),
+            last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call_response", "response"),
+        )
     match span.scope, arguments:
         case keys.LLAMAINDEX, {"kwargs": dict(named), **rest}:  # `ctx` is the workflow's context, with its address.
             arguments = {**rest, "kwargs": {name: value for name, value in named.items() if name != "ctx"}}

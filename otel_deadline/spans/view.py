@@ -51,7 +51,10 @@ class SpanView(NamedTuple):
 
     def in_event(self, name: str, key: str) -> object:
         """An attribute of the last event of this name that has it, or None."""
-        return next((found[key] for event, found in reversed(self.events) if event == name and key in found), None)
+        for event, found in reversed(self.events):
+            if event == name and key in found:
+                return found[key]
+        return None
 
 
 def view_of(span: "ReadableSpan") -> SpanView:

@@ -19,6 +19,7 @@ WATCHED: Final = b""
 """In place of a span's ID: the note says only that the trace has receipts of its own."""
 
 _A_CREW: Final = SpanView("", keys.CREWAI, {})
+_canonical = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 class Result(msgspec.Struct, array_like=True, gc=False):
@@ -95,8 +96,8 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
             traced_calls.add(note.call_id)
         if call.has_content:
             result = failure_of(call.output) if call.failed else without_noise(call.output)
-            note.fingerprint = digest(key, b"progress", (call.raw_name, call.input, result))
-            note.outcome = digest(key, b"failure", (call.raw_name, result)) if call.failed else None
+            note.fingerprint = _digest(key, b"progress", (call.raw_name, call.input, result))
+            note.outcome = _digest(key, b"failure", (call.raw_name, result)) if call.failed else None
     elif call.role is Role.MODEL:
         note.input_tokens, note.output_tokens = call.input_tokens, call.output_tokens
         earlier, turn = latest_turn(span)
@@ -116,16 +117,24 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
         note.at_limit = outcomes.of_model(SpanView("", "", {}), span) == outcomes.STEP_LIMIT
         note.may_be_model_call = not span.scope.startswith(spans.SCOPE_PREFIXES) and bool(span.text(*keys.MODEL_NAME))
         if not isinstance(call.input, Missing):
-            note.fingerprint = digest(key, b"input", (call.name, call.input))
+            note.fingerprint = _digest(key, b"input", (call.name, call.input))
         if not isinstance(call.output, Missing):
-            note.outcome = digest(key, b"output", without_noise(call.output))
+            note.outcome = _digest(key, b"output", without_noise(call.output))
 
 
 def _result(key: bytes, result: spans.ToolResult, traced_calls: set[bytes]) -> Result:
     call_id, fingerprint = _call_id(key, result.call_id), None
     if result.has_content and call_id not in traced_calls:
-        fingerprint = digest(key, b"progress", (result.raw_name, result.input, without_noise(result.output)))
+        fingerprint = _digest(key, b"progress", (result.raw_name, result.input, without_noise(result.output)))
     return Result(call_id, fingerprint, says_it_waits((result.raw_name or "")[:128]))
+
+
+def _digest(key: bytes, purpose: bytes, value: object) -> str:
+    """A span holds only plain data, so it needs none of the care that `digest` takes over a program's objects."""
+    try:
+        return blake2b(_canonical(value), digest_size=16, key=key, person=purpose).hexdigest()
+    except (TypeError, ValueError, OverflowError, RecursionError):  # Such as for half of a surrogate pair.
+        return digest(key, purpose, value)
 
 
 def _call_id(key: bytes, call_id: str | None) -> bytes:

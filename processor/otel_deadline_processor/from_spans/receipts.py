@@ -35,6 +35,10 @@ _Moment = tuple[int, int, int, Callable[[Note], None], Note]
 
 def receipts_of(run: Run, arrived: int | None = None) -> list[Receipt]:
     """All the receipts of `run`, dated as having `arrived` then. There are none if it has nothing to tell yet."""
+    top = run.agents[0]
+    # Calls whose parent is missing may be no agent's. They are a run once they loop, fail for good or delegate.
+    if not (last_span(top) or top.handoffs or _may_loop(top)):
+        return []
     play = _Play(run, arrived)
     moments: list[_Moment] = []
     for agent in run.agents:
@@ -43,9 +47,14 @@ def receipts_of(run: Run, arrived: int | None = None) -> list[Receipt]:
             moments += writer.moments()
     for play.time, _, _, act, note in sorted(moments, key=itemgetter(0, 1, 2)):
         act(note)
-    top = run.agents[0]
-    # Calls whose parent is missing may be no agent's. They are a run once they loop, fail for good or delegate.
     return play.receipts if last_span(top) or len(play.writers) > 1 or play.has_looped else []
+
+
+def _may_loop(agent: Agent) -> bool:
+    """Whether any call comes twice, without which there is no need to play the calls."""
+    calls = [tool.fingerprint for tool in agent.tools if tool.fingerprint]
+    calls += [each.fingerprint for model in agent.models.values() for each in model.results if each.fingerprint]
+    return len(calls) >= LOOP_REPEATS and len(set(calls)) < len(calls)
 
 
 def _is_lone_model_call(agent: Agent) -> bool:
