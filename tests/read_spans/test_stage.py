@@ -17,6 +17,7 @@ from tests.servers.stage import Stage
 
 from .made import SAME, Trace, different
 from .otlp import as_json, as_protobuf, replayed
+from .test_rules import command
 
 LOOPED = ("researcher", False, "bounded_stop", "step_limit", "looped")
 
@@ -148,5 +149,7 @@ def test_a_real_stage_over_each_transport(tmp_path):
         return {a["value"]["stringValue"] for s in spans for a in s["attributes"] if a["key"].endswith("fingerprint")}
 
     assert fingerprints(exports[0]) and fingerprints(exports[0]).isdisjoint(fingerprints(exports[1]))
+    (tmp_path / "export.jsonl").write_text(exports[0])
+    assert "findings: looped" in command("replay", tmp_path / "export.jsonl").stdout
     saved = replayed([span for trace in traces for span in trace], tmp_path)
     assert {unit["operation_id"] for unit in saved} == {unit["operation_id"] for unit in found}
