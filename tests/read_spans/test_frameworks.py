@@ -5,7 +5,6 @@ import json
 import pytest
 
 from otel_deadline import spans
-from tests.spans.recordings import SOURCES, record
 from tests.spans.test_frameworks import CLIENT_ONLY, LIMIT_LOOKS_FINISHED, NO_FINISH_REASON, NO_SUB_AGENT
 
 from .otlp import from_recording, replayed, rulings
@@ -15,17 +14,6 @@ pytestmark = pytest.mark.integration
 FINE = "unverified/nothing_expected"
 
 
-@pytest.fixture(scope="module", params=SOURCES)
-def source(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def plays(source, tmp_path_factory):
-    return record(source, tmp_path_factory.mktemp(source))
-
-
-@pytest.mark.parametrize("mode", ["content", "bare"])
 def test_finished_runs(source, plays, mode, tmp_path):
     units = {scenario: replayed(from_recording(play), tmp_path) for scenario, play in plays[mode].items()}
     assert "secret" not in json.dumps(units).lower()
@@ -44,7 +32,6 @@ def test_finished_runs(source, plays, mode, tmp_path):
         assert "helper" in [unit["task"] for unit in units["sub_agent"] if unit["handoff_id"]]
 
 
-@pytest.mark.parametrize("mode", ["content", "bare"])
 def test_a_loop_shows_while_the_run_is_going(source, plays, mode, tmp_path):
     finished = from_recording(plays[mode]["loop"])
     views = [(spans.SpanView(each["name"], each["scope"], each["attributes"]), each) for each in finished]
