@@ -26,12 +26,12 @@ ROUNDS = 40
 PEERS = {"pydantic": "its own instrumentation"}
 
 
-class _Nowhere(SpanExporter):
+class Nowhere(SpanExporter):
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         return SpanExportResult.SUCCESS
 
 
-def _step(kind: Any, loop: asyncio.AbstractEventLoop) -> float:
+def one_step(kind: Any, loop: asyncio.AbstractEventLoop) -> float:
     """CPU microseconds on every thread, with a tenth of the cost of opening and closing the call."""
     script = itertools.chain(([("search", n)] for n in range(STEPS - 1)), ["The answer"])
     agent = kind(Spec(script, {"search": lambda item: {"item": item, "text": "A line of the result. " * 10}}))
@@ -44,8 +44,8 @@ def _step(kind: Any, loop: asyncio.AbstractEventLoop) -> float:
 def _compare(kind: Any, loop: asyncio.AbstractEventLoop) -> tuple[float, float]:
     theirs, ours = TracerProvider(), TracerProvider()
     for provider in (theirs, ours):
-        provider.add_span_processor(SimpleSpanProcessor(_Nowhere()))
-    ours.add_span_processor(od.DeadlineSpanProcessor(_Nowhere(), tracer_provider=ours))
+        provider.add_span_processor(SimpleSpanProcessor(Nowhere()))
+    ours.add_span_processor(od.DeadlineSpanProcessor(Nowhere(), tracer_provider=ours))
 
     def adapter() -> Callable[[], object]:
         kind.instrumentor().instrument(timeout=3600, enforce=True, skip_dep_check=True)
@@ -57,7 +57,7 @@ def _compare(kind: Any, loop: asyncio.AbstractEventLoop) -> tuple[float, float]:
         times = []
         for install in contenders:
             undo = install()
-            times.append(_step(kind, loop))
+            times.append(one_step(kind, loop))
             undo()
         rounds.append(times)
     ours.shutdown()

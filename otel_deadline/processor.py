@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
+from opentelemetry import context as otel
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.version import __version__ as sdk_version
@@ -33,6 +34,10 @@ _PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
 """Before SDK 1.42, a provider flushes no further processor once one has returned False."""
 # Most spans have no baggage, and asking the context for its key is far cheaper than asking the baggage API.
 (_BAGGAGE,) = baggage.set_baggage(OPERATION, "", Context())
+# `get_current` is two calls in Python around this variable's own `get`.
+_current_context = getattr(
+    getattr(getattr(otel, "_RUNTIME_CONTEXT", None), "_current_context", None), "get", get_current
+)
 
 
 class Stamper(SpanProcessor):
@@ -47,20 +52,22 @@ class Stamper(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         # A parent that was extracted from headers lacks the values of the current context, so we look in both.
         try:
-            context: Any = get_current()
+            context: Any = _current_context()
             run: Any = context.get(RUN) or ambient.get()
             if parent_context is not None:
                 run = parent_context.get(RUN) or run
                 context = parent_context if _BAGGAGE in parent_context else context
             if reader := self._reader:
-                fields: Any = span
-                may_be_call = (
-                    scope_is_known[(scope := fields._instrumentation_scope) and scope._name]
-                    or fields._name.startswith(CALL_NAMES)
-                    or ((names := fields._attributes._dict) and not MARKER_KEYS.isdisjoint(names))
-                )
-                if may_be_call or watched_spans:
-                    run = reader.start(span, parent_context, run, bool(may_be_call))
+                try:
+                    may_be_call = (
+                        scope_is_known[span._instrumentation_scope._name]  # type: ignore[union-attr]
+                        or span._name.startswith(CALL_NAMES)
+                        or ((names := span._attributes._dict) and not MARKER_KEYS.isdisjoint(names))  # type: ignore[union-attr]
+                    )
+                    if may_be_call or watched_spans:
+                        run = reader.start(span, parent_context, run, bool(may_be_call))
+                except Exception as error:
+                    contain("read a span", error)
             if run and (run._closed or run._generator):
                 if isinstance(run, RunProxy):
                     run.on_span_start(span)
@@ -78,10 +85,13 @@ class Stamper(SpanProcessor):
             self._reader.end(span, only_if_watched=True)
 
     def on_end(self, span: ReadableSpan) -> None:
-        if reader := self._reader:
-            names = getattr(span._attributes, "_dict", None)
-            if watched_spans or (names and not MARKER_KEYS.isdisjoint(names)):
-                reader.end(span, only_if_watched=not names or MARKER_KEYS.isdisjoint(names))
+        try:
+            names = span._attributes._dict  # type: ignore[union-attr]
+        except AttributeError:  # Another library has rebuilt the span.
+            names = span.attributes
+        is_call = names and not MARKER_KEYS.isdisjoint(names)
+        if (is_call or watched_spans) and self._reader:
+            self._reader.end(span, only_if_watched=not is_call)
 
 
 def _stamp_from_baggage(span: Span, context: Context) -> None:

@@ -244,6 +244,7 @@ class Capture:
     def _judge(self, after: Duration) -> dict[tuple[str, str | None], Unit]:
         operations: dict[str, list[Receipt]] = {}
         now = self._clock.time + (values.duration("after", after) or 0)
+        release_held(self._recorder)
         killed, preview, stacks = self._recorder.killed, _Recorder(now, None, ""), Stacks()
         for run in self._clock.watcher.runs():
             run.preview(now, stacks, preview)

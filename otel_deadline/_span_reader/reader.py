@@ -122,8 +122,8 @@ class SpanReader:
         return node
 
     def _begin(self, node: Node, span: Span) -> None:
-        view, parent = view_of(span), node.parent
-        depends_on_parent = node.scope in (keys.LANGCHAIN, keys.OPENAI_AGENTS)
+        view, parent = SpanView(node.name, node.scope, span.attributes.copy(), ended=False), node.parent  # type: ignore[union-attr]
+        depends_on_parent = node.scope == keys.LANGCHAIN or view.attributes.get(keys.OPENINFERENCE_KIND) == "AGENT"
         role = node.role = role_of(view, node.parent_view() if depends_on_parent else None)
         if role is Role.AGENT and view.text(keys.VERCEL_OPERATION):  # Without a tool it is a lone model call.
             role = node.role = Role.PENDING
@@ -228,7 +228,7 @@ class SpanReader:
 
     def _end(self, node: Node, span: ReadableSpan) -> None:
         stop = None
-        if node.agent or node.calls or node.role in (Role.PENDING, Role.OTHER) or node.scope == keys.LANGCHAIN:
+        if _may_say_more(node):
             view = view_of(span)
             if node.scope == keys.LANGCHAIN and node.calls is None and node.entry is None:
                 self._find_graph(node, view)
@@ -282,6 +282,17 @@ def _adapter_that_began(source: ContextEntry | None, node: Node, found: Call) ->
     if not call or call is source or not call.is_open or call.steps or call._span_scopes or call._calls.open:
         return None
     return call if found.name == call.agent or scope_is_known[node.scope] else None
+
+
+def _may_say_more(node: Node) -> bool:
+    """Whether a span that has ended is worth reading. Most of those that stand between calls are not."""
+    if node.agent or node.call:
+        return True
+    if node.scope == keys.LANGCHAIN:
+        return node.calls is not None or node.entry is None
+    if node.role is Role.OTHER and scope_is_known[node.scope]:
+        return node.calls is not None and node.scope in (keys.SMOLAGENTS, keys.TRACELOOP)
+    return node.calls is not None or node.role not in _CALLS
 
 
 def _is_step(node: Node, agent: SpanAgent) -> bool:

@@ -10,7 +10,7 @@ from otel_deadline.spans.roles import Role, role_of
 from otel_deadline.spans.view import Missing, SpanView
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     """What a span says of a workflow, an agent, a tool call or a model call."""
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -58,17 +58,22 @@ class SpanView(NamedTuple):
 
 
 def view_of(span: "ReadableSpan") -> SpanView:
-    """A view of a span of the OpenTelemetry SDK, open or ended. It copies no attributes. Raises nothing."""
+    """A view of a span of the OpenTelemetry SDK, open or ended. Raises nothing."""
     scope, status = span.instrumentation_scope, span.status
     return SpanView(
         span.name,
         scope.name if scope else "",
-        span.attributes or {},
-        [(event.name, event.attributes or {}) for event in span.events],
+        _plain(span.attributes),
+        [(event.name, _plain(event.attributes)) for event in span.events],
         not status.is_ok,
         status.description or "",
         span.end_time is not None,
     )
+
+
+def _plain(attributes: Any) -> Mapping[str, object]:
+    """A shallow copy. Looking up an absent key is ten times slower in the SDK's own mapping than in a dict."""
+    return {} if attributes is None else attributes.copy() if hasattr(attributes, "copy") else attributes
 
 
 def parsed(value: object) -> object:

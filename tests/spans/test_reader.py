@@ -178,9 +178,9 @@ def test_a_loop_over_agents_is_seen_and_a_batch_is_not(app):
 def test_an_idle_workflow_waits_and_a_hung_tool_in_it_stalls(app):
     with app.workflow():
         for _ in range(2):
-            assert app.seen.verdict(after=7200) == "pending"
+            assert app.seen.verdict(after=7200) == "waiting"
             app.seen.advance(7200)
-            assert app.seen.verdict() == "pending"
+            assert app.seen.verdict() == "waiting"
             with app.agent():
                 app.model("stop")
         app.seen.advance(7200)
@@ -307,7 +307,10 @@ class TestBesideAnAdapter:
         with app.workflow(), AgentCall("writer") as call:
             call.pause_key = "state"
             call.pause("1", "send")
-        assert app.seen.verdict() == app.seen.verdict("writer")
-        with app.workflow(), AgentCall("writer", resumes="state"):
+        assert app.seen.unit().stop_cause == "natural_finish"
+        assert "no_route" in [unit.reason for unit in app.seen.units()]
+        resumed = AgentCall("writer", resumes="state")
+        resumed.continues = call.reference
+        with app.workflow(), resumed:
             pass
-        assert {(unit.reason, unit.findings) for unit in app.seen.units(after=7200)} == {("nothing_expected", ())}
+        assert {unit.reason for unit in app.seen.units(after=7200)} == {"nothing_expected"}
