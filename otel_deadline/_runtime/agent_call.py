@@ -117,6 +117,8 @@ class AgentCall(AgentWork):
         last_begun.set(weak(self))
         if run and in_span and not takes_over:
             self.job, run = JobOfRun(run), None
+        elif run:
+            self.job = None
         if run is None:
             run = self._find_run()
         elif takes_over:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from otel_deadline import BudgetExhausted, Run, current
+from otel_deadline import BudgetExhausted, Run
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._replies import Tap
 from otel_deadline.integration import Job, ModelCall, Options, contained, job_scopes, own_timeout
@@ -61,7 +61,7 @@ def _prepare(options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """Our call, and the runner's arguments by name, with our hooks among them."""
     kwargs = {**dict(zip(("starting_agent", "input"), args, strict=False)), **kwargs}
     call = Call(options, kwargs)
-    if current() is None and (trace := get_current_trace()):
+    if trace := get_current_trace():
         call.job = _job_of(trace, call.agent)
     theirs = kwargs.get("hooks") or RunHooksBase()
     if isinstance(theirs, RunHooksBase):  # The SDK has its own error for anything else.

@@ -24,7 +24,6 @@ DEFAULT_NAMES = frozenset(
 """What frameworks call an agent or workflow that was given no name."""
 
 
-@lru_cache(maxsize=1024)
 def label(text: str) -> str:
     """`text` without IDs, cut to the length of a label."""
     return _ID.sub("", text[: 2 * LABEL_LIMIT]).strip(" -_")[:LABEL_LIMIT]
