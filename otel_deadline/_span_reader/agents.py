@@ -156,7 +156,7 @@ class SpanAgent(SpanEntry):
             if read and not run._closed:
                 self._report_exchange(read, stop)
         finally:
-            calls.ended = True
+            calls.ended, self._twin_ending = True, None
             calls._calls.discard_open()
             if self._joined:
                 run._observed = stop
@@ -185,7 +185,7 @@ class SpanAgent(SpanEntry):
         ending = how_it_ended(read, last)
         if read.failed and ending.cause == "error" and last.cause == "step_limit" and error and error == read.error:
             ending = last
-        if ending.cause is None and isinstance(read.output, Missing):
+        if ending.cause is None and (read.output is None or isinstance(read.output, Missing)):
             ending = calls.ending()
         cause, condition = ending.cause or "natural_finish", ending.condition
         if cause in PAUSES:  # Only an adapter can tie the resume to this run, which would else wait for ever.

@@ -305,7 +305,8 @@ def _is_step(node: Node, agent: SpanAgent) -> bool:
 def _restamp(span: Span | None, node: Node, stop: Stop | None = None) -> None:
     """Stamp a span that was not in its run at first or whose stamp was evicted, or add the cause of its agent's stop.
 
-    Up to SDK 1.45 a span with too many attributes loses its oldest, and no public method writes to one that is ending.
+    A span with too many attributes loses its oldest up to SDK 1.45, and refuses new ones after that. No public method
+    writes to a span that is full, or before 1.46 to one that is ending.
     """
     run = still_open(source_of(node.entry))
     if agent := node.agent:
@@ -316,6 +317,8 @@ def _restamp(span: Span | None, node: Node, stop: Stop | None = None) -> None:
     attributes: Any = span._attributes
     if not getattr(attributes, "_immutable", False):
         span.set_attributes(stamp)
+        if OPERATION not in attributes:
+            attributes._dict.update(stamp)
     elif node.agent or OPERATION not in attributes:
         attributes._dict.update(stamp)
 

@@ -17,15 +17,15 @@ from .frameworks.script import SCENARIOS
 SOURCES = [*DRIVERS, "vercel", "vercel_legacy"]
 
 
-def record(source, folder):
-    """The plays of one of `SOURCES`, as `frameworks/record.py` describes them. `folder` is for scratch files."""
+def record(source, folder, module="record"):
+    """The plays of one of `SOURCES`, as `frameworks/record.py` or another `module` there describes them."""
     if source not in DRIVERS:
         shutil.copy(Path(__file__).parent / "frameworks" / "vercel.mjs", folder)
         return json.loads(App(folder).run("vercel.mjs", json.dumps(SCENARIOS), source.partition("_")[2]).stdout)
     python = environment(DRIVERS[source]) if DRIVERS[source] else sys.executable
     env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     env["XDG_DATA_HOME"] = str(folder)  # CrewAI keeps a database there.
-    command = [python, "-m", "tests.spans.frameworks.record", source, folder / "spans.json"]
+    command = [python, "-m", f"tests.spans.frameworks.{module}", source, folder / "spans.json"]
     done = subprocess.run(command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     (folder / "log.txt").write_text(done.stdout + done.stderr)
     assert done.returncode == 0, done.stderr

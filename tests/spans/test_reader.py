@@ -217,8 +217,9 @@ def test_the_applications_run_directly_in_its_agent_span_is_the_only_one(app):
     assert app.tasks() == [("job", False)]
 
 
-def test_a_stamp_survives_too_many_attributes(app):
-    with app.agent(), app.span("chat", "gpt") as model:
+@pytest.mark.parametrize("at_start", [0, 200])
+def test_a_stamp_survives_too_many_attributes(app, at_start):
+    with app.agent(), app.span("chat", "gpt", **{f"sent__{number}": "" for number in range(at_start)}) as model:
         model.set_attributes({f"message.{number}": "" for number in range(200)})
     assert OPERATION in app.exported.get_finished_spans()[0].attributes
 
@@ -313,4 +314,4 @@ class TestBesideAnAdapter:
         resumed.continues = call.reference
         with app.workflow(), resumed:
             pass
-        assert {unit.reason for unit in app.seen.units(after=7200)} == {"nothing_expected"}
+        assert {(unit.verdict, unit.findings) for unit in app.seen.units(after=7200)} == {("unverified", ())}

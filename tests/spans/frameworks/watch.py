@@ -1,6 +1,7 @@
 """`python -m tests.spans.frameworks.watch DRIVER FILE` plays every scenario with nothing but the span processor.
 
-FILE gets `{"content" | "bare" | "in_run": {scenario: {"units": [...], "blocked": [...], "receipts": [...]}}}`. In the
+FILE gets `{"content" | "bare" | "in_run": {scenario: {"units": [...], "receipts": [...], ...}}}`. `blocked` has the
+units after a long silence in the blocked tool, and `reasons` the run's reason before each reply. In the
 mode `in_run` the spans have content, and the agent runs inside the application's own run.
 """
 
@@ -31,14 +32,19 @@ def summary(seen, after=0):
 
 
 def play(driver, scenario, in_run, exported):
-    blocked = []
+    blocked, reasons = [], []
     exported.clear()
     with capture() as seen:
-        script = Script(scenario, while_blocked=lambda: blocked.extend(summary(seen, after=700)))
+        script = Script(
+            scenario,
+            while_blocked=lambda: blocked.extend(summary(seen, after=700)),
+            each_turn=lambda: reasons.extend(unit.reason for unit in seen.units()[:1]),
+        )
         with suppress(Exception), od.run("job", expect=None) if in_run else nullcontext():
             driver.play(script)
         stamps = [span.attributes.get("agent_run.operation.id") for span in exported.get_finished_spans()]
-        return {"units": summary(seen), "blocked": blocked, "receipts": seen.receipts, "stamps": stamps}
+        seen_meanwhile = {"blocked": blocked, "reasons": reasons}
+        return {"units": summary(seen), **seen_meanwhile, "receipts": seen.receipts, "stamps": stamps}
 
 
 def main(name, file):
