@@ -232,7 +232,8 @@ class SpanReader:
             view = view_of(span)
             if node.scope == keys.LANGCHAIN and node.calls is None and node.entry is None:
                 self._find_graph(node, view)
-            found = read(view, node.parent_view() if node.scope in (keys.SMOLAGENTS, keys.CREWAI) else None)
+            parent_matters = node.parent and node.parent.scope in (keys.SMOLAGENTS, keys.CREWAI)
+            found = read(view, node.parent_view() if parent_matters else None)
             if found.role in _AGENTS and node.role not in _AGENTS and not view.text(keys.VERCEL_OPERATION):
                 if node.call:
                     node.call.discard()
