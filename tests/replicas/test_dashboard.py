@@ -33,20 +33,20 @@ def one_of_each(number):
             done.worker("waiting", 130, wait__id="w", wait__kind="dependency"),
             done.worker("resumed", 129 - 10 * number, wait__id="w"),
             *done.verify(70, done.worker),
-            done.run("stopped", 60, **FINISHED),
+            done.run("stopped", 60, tokens__input=900, tokens__output=100, **FINISHED),
         ],
         [empty.start(200, outcome__expected="report"), empty.run("stopped", 100, **FINISHED)],
         [late.start(200, deadline=-100)],
         [unclaimed.start(200), unclaimed.delegate(190, accept_within=1)],
         [hung.start(200, stall_after=1)],
-        [unrouted.start(200), unrouted.run("waiting", 100, wait__id="w", wait__kind="approval")],
+        [unrouted.start(800), unrouted.run("waiting", 700, wait__id="w", wait__kind="approval")],
         [short.start(200, estimate=9000)],
         [repeated.start(200), *(repeated.run("effect", ago, **effect) for ago in (90, 80))],
         [repeated.run("stopped", 70, stop__cause="tool_error")],
         [
             looped.start(200),
             looped.run("progress", 190, progress__changed=False, progress__repeats=10),
-            looped.run("stopped", 189, stop__cause="step_limit"),
+            looped.run("stopped", 189, stop__cause="step_limit", tokens__input=5000, tokens__output=300),
         ],
     ]
     return [request(*story, service=f"service-{number % 2}") for story in stories]
@@ -85,6 +85,7 @@ def test_three_replicas_show_the_numbers_of_one(postgres):
             assert [name for name, rows in panels.items() if not rows] == []
             assert panels["Verdicts", "A"][frozenset({("verdict", "complete")})] == 2 * ROUNDS
             about_runs = {name for name, rule in RULES.items() if "service" in rule["expr"]}
+            about_runs.remove("AgentRunFailuresJumped")  # It needs hours of history, which promtool's tests give it.
             assert {dict(labels)["alertname"] for labels in alerts} == about_runs
             assert shown(three) == (panels, alerts)
             return True
