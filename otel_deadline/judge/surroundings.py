@@ -1,6 +1,6 @@
 """What an operation's own receipts cannot tell: whether its workers are alive, and whether its queues are moving."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
@@ -28,9 +28,10 @@ class Surroundings(Protocol):
         """The status of the process that a `started` or `accepted` names, or None if nothing is known of it."""
 
     def queue_moved_at(self, handoff_id: str, task: str, delegated_at: int) -> int | None:
-        """The latest first acceptance, in any operation, of a queued handoff of this task that was delegated no later.
+        """The latest first acceptance, in any operation, of a queued handoff of this task that was delegated earlier.
 
-        Only those ahead of it count, so a lost message is still found out while later ones are served.
+        Only those ahead of it count, so a lost message is still found out while later ones are served. Of siblings
+        with one date, the judge takes their sender's order.
         """
 
 
@@ -65,6 +66,6 @@ class Queues:
         self._latest_taken[task] = list(accumulate((taken for _, taken in handoffs), max))
 
     def moved_at(self, task: str, delegated_at: int) -> int | None:
-        """When a handoff of `task` that was delegated by `delegated_at` was last accepted, if one was."""
-        ahead = bisect_right(self._delegated.get(task, ()), delegated_at)
+        """When a handoff of `task` that was delegated before `delegated_at` was last accepted, if one was."""
+        ahead = bisect_left(self._delegated.get(task, ()), delegated_at)
         return self._latest_taken[task][ahead - 1] if ahead else None

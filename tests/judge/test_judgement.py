@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from otel_deadline.contract.vocabulary import SECOND
-from otel_deadline.judge import VERDICTS, Judgement, Wait, judge
+from otel_deadline.judge import VERDICTS, Judgement, Queues, Wait, judge
 
 from .cases import at, hex_id, load_cases, receipts_of
 
@@ -192,3 +192,9 @@ class TestTime:
 )
 def test_explanations(name, sentence):
     assert judged(name).units[CASES[name].handoff_id].explain() == sentence
+
+
+def test_a_later_sibling_with_the_same_date_is_not_ahead_in_the_queue():
+    sent = [{"at": 1, "event": "delegated", "handoff": name, "task": "item"} for name in ("lost", "later")]
+    queues = Queues([receipts_of([*sent, {"at": 100, "event": "accepted", "handoff": "later"}])])
+    assert [queues.moved_at("item", at(time)) for time in (1, 1.001)] == [None, at(100)]
