@@ -249,15 +249,37 @@ export function digest(key: string, purpose: string, value: any): string {
 // Loops. A tool call brings nothing new if it was made before with the same result, once the noise is masked.
 
 const NOISY_FIELD = String.raw`(?:(?:tool_?call|tool_?use|call|request|correlation|trace|span)[_-]?id|pid|timestamp` +
-  String.raw`|(?:duration|elapsed(?:_?time)?|latency|took|(?:execution|response)_?time)_?(?:n?s|ms|secs?|seconds)?)`;
+  String.raw`|(?:duration|elapsed(?:_?time)?|latency|took|time_?taken|(?:execution|response|query|processing)_?time)` +
+  String.raw`_?(?:n?s|ms|secs?|seconds)?)`;
 /** Each begins a word, or a line of JSON text. */
 const NOISE = new RegExp(String.raw`(?:\b|(?<=\\n))(?:${[
-  String.raw`(?:${NOISY_FIELD}|process)\\?"?[:= ] ?\\?"?[\w.:+-]{0,64}\d[\w.:+-]*`, // A field, with its value
+  String.raw`(?:${NOISY_FIELD}|(?<!to )process)\\?["']?[:= ] ?\\?"?[\w.:+-]{0,64}\d[\w.:+-]*`, // A field, with its value
   String.raw`[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b|(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{8,64}\b`, // UUIDs and hex IDs
   String.raw`0x[\da-f]{6,}|req_\w{8,}`, // Addresses and request IDs
   String.raw`(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?|(?:1[5-9]|20)\d{8}(?:\d{3}|\.\d+)?\b`, // Times
-  String.raw`\d+(?:\.\d+)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?)\b`, // Durations
+  String.raw`\d\d?:\d\d ?[ap]m\b|(?=\d)(?<!coded |cessed )\d+(?:\.\d+)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?)\b(?! of )`,
+  String.raw`(?=\d{3})(?:(?<=\(node:|: line \d{1,5}: )\d+|(?<=[a-z]\[)(?<!(?:row|item)s?\[)\d{3,7}(?=\]))`, // Process IDs
 ].join("|")})`, "gi");
+/** The name of a field whose ID or time says what was done, or how far. */
+const ANSWER_FIELD = new RegExp(
+  String.raw`"(?!\w*(?:request|call|trace|span|correlation|query|session|run)_?[iI][dD]\\?")` +
+  String.raw`(?:(?:\w*_)?(?:id|cursor|token|offset|up_to)|\w+(?:Id|Cursor|Token)|upTo|bytes\w*)\\?": ?\\?"?$`);
+const FAILURE = /"(?:errors?|isError)\\?": ?(?!null|false|\[\]|\\?"\\?")/;
+
+/** Arguments without what is made up for each try, unless that may be what the call is about. */
+export function withoutFreshIds(tool: string, input: any): unknown {
+  if (input?.constructor !== Object) return input;
+  const isFresh = ([name, value]: [string, unknown]) => /^(nonce|idempotency_?key)$/i.test(name) ||
+    (/^request_?id$/i.test(name) && !/request/i.test(tool) && /^(req_\w+|[\da-f-]{16,})$/i.test(String(value)));
+  const kept = Object.entries(input).filter((entry) => !isFresh(entry));
+  return kept.length ? Object.fromEntries(kept) : input;
+}
+
+/** Whether a tool's arguments hold that word, as `sleep 3` does. */
+export function asksTo(word: string, input: unknown): boolean {
+  const pattern = new RegExp(String.raw`\b${word}\b`);
+  return Object.values(input ?? {}).flat().some((value) => typeof value === "string" && pattern.test(value));
+}
 
 /** A value as text, to be compared. No other language has to match it, so it can be quicker than `digest`. */
 export function textOf(value: unknown, json = ""): string {
@@ -266,12 +288,16 @@ export function textOf(value: unknown, json = ""): string {
   return json.length < 2000 || json.includes("{}") ? canonical(value, new Map()) : json;
 }
 
-/** Mask IDs, durations, process IDs and timestamps, unless they are the answer: all of it, or a value in a list. */
+/** Mask IDs, durations, process IDs and timestamps, unless they are the answer: all of it, a value in a list, or a
+ * field such as `order_id` or `cursor`. In an error they never are. */
 export function masked(text: string): string {
   const [listFrom, listTo] = [text.search(/(^|[^\\]":)\[/), text.lastIndexOf("]")];
   const isListed = (from: number, to: number) => listFrom >= 0 && listFrom < from && to <= listTo &&
     '":[,'.includes(text[from - 1]!) && /^(Z|[+-]\d\d:\d\d)?[",}\]]/.test(text.slice(to, to + 7));
-  const rest = text.replace(NOISE, (noise, at) => (isListed(at, at + noise.length) ? noise : "\0"));
+  const isError = FAILURE.test(text.slice(0, listFrom < 0 ? undefined : listFrom + 4));
+  const isAnswer = (from: number, to: number) =>
+    !isError && (isListed(from, to) || ANSWER_FIELD.test(text.slice(Math.max(from - 48, 0), from)));
+  const rest = text.replace(NOISE, (noise, at) => (isAnswer(at, at + noise.length) ? noise : "\0"));
   const onlyNoise = rest.length < 200 && /^[\s\0"{}[\],.:+Z0]*$/.test(rest.replace(/"\w+":/g, ""));
   return onlyNoise ? text : rest;
 }

@@ -6,8 +6,8 @@
 import { hash } from "node:crypto";
 import { type Attributes, isSpanContextValid, type Link } from "@opentelemetry/api";
 import * as ai from "ai";
-import { digest, hex, isLabel, label, masked, readTicket, runClosed, runOpened, send, textOf, type Unit, warn,
-  writeTicket } from "./otel-deadline-core.ts";
+import { asksTo, digest, hex, isLabel, label, masked, readTicket, runClosed, runOpened, send, textOf, type Unit, warn,
+  withoutFreshIds, writeTicket } from "./otel-deadline-core.ts";
 
 export { digest, flush, readTicket, setup } from "./otel-deadline-core.ts";
 
@@ -132,9 +132,13 @@ function endingOfError(thrown: any, otherwise: Cause): Ending {
 const LOOP_REPEATS = 6;
 /** A call that lasts this long is reported. */
 const LONG_MS = 10_000;
-/** A real pause: this long outside any call, or in a tool that asks no model. A repeat after one is polling. */
-const [PAUSE_BETWEEN_CALLS_MS, PAUSE_IN_TOOL_MS] = [9000, 5000];
-const saysItWaits = (tool: string) => /(^|[^A-Za-z])(sleep|wait)(?![a-z])|(Sleep|Wait)(?![a-z])/.test(tool);
+/** Calls that one reply of the model asked for are one round, which counts as one call until there have been this many. */
+const FEWEST_ROUNDS = 5;
+/** A real pause: this long outside any call, in a tool that says it waits, or in any tool. A repeat after one is polling. */
+const [PAUSE_BETWEEN_CALLS_MS, PAUSE_IN_WAIT_MS, PAUSE_IN_TOOL_MS] = [4500, 900, 15_000];
+const saysItWaits = (tool: string) =>
+  /(^|[^A-Za-z])(sleep|wait|poll|status)(?![a-z])|(Sleep|Wait|Poll|Status)(?![a-z])/.test(tool);
+const newStreak = (round: number) => ({ calls: 0, rounds: 0, round, returns: 0, tool: undefined as string | undefined });
 
 /** What the AI SDK's call is aborted with, when `stopLoops` ends a run. */
 export class LoopStopped extends Error {
@@ -196,8 +200,8 @@ export class Run {
   #sequence = 0;
   #recent = new Map<string, number>(); // Each fingerprint, with the number of pauses before it was last seen.
   #largeResults = new Map<string, string>(); // By call: its first result, or "" once that has been masked.
-  #repeats = 0;
-  #repeatedTool?: string;
+  #streak = newStreak(0); // The repeats since the last new thing. `returns` counts those of older failed calls.
+  #lastFailed?: string;
   #calls = new Set<OpenCall>();
   #idleSince = performance.now();
   #pauses = 0;
@@ -252,6 +256,10 @@ export class Run {
     return writeTicket(this.#unit);
   }
 
+  get #repeats(): number {
+    return this.#streak.rounds >= FEWEST_ROUNDS ? this.#streak.calls : this.#streak.rounds;
+  }
+
   /** Whether its last six tool calls or more brought nothing new. */
   get looping(): boolean {
     return this.#repeats >= LOOP_REPEATS;
@@ -272,7 +280,7 @@ export class Run {
   /** Report the state that the work has reached. Only a keyed digest leaves the process. */
   progress(state: unknown): void {
     const fingerprint = digest(this.#unit.key, "progress", state), changed = this.#isNew(fingerprint);
-    if (changed) [this.#repeats, this.#repeatedTool] = [0, undefined];
+    if (changed) this.#streak = newStreak(this.#modelCalls);
     this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint });
   }
 
@@ -291,18 +299,24 @@ export class Run {
       if (invalid) fingerprint = this.#hash(`${tool} invalid`);
       else if (type === "tool-error") {
         const failure = this.#hash(`${tool}! ${masked(textOf(error?.message ?? error))}`);
-        const call = this.#hash(`${failure} ${textOf(input)}`);
-        // Other arguments hide no loop that has begun. But a batch of items that all fail alike begins none.
-        fingerprint = this.#repeats && this.#recent.has(failure) ? failure : call;
+        const call = this.#hash(`${failure} ${textOf(withoutFreshIds(toolName, input))}`);
+        // Other arguments hide no loop once the run keeps going back to older failures. A batch retries at once.
+        if (this.#recent.has(call) && call !== this.#lastFailed) this.#streak.returns++;
+        this.#lastFailed = call;
+        fingerprint = this.#streak.returns >= 2 && this.#recent.has(failure) ? failure : call;
         this.#isNew(fingerprint === call ? failure : call); // Remember the other one too.
       } else if (chosen != null) fingerprint = this.#hash(`${tool} ${textOf(chosen)}`);
-      else fingerprint = this.#hashResult(`${tool} ${textOf(input)}`, textOf(output));
+      else fingerprint = this.#hashResult(`${tool} ${textOf(withoutFreshIds(toolName, input))}`, textOf(output));
     } catch {}
     const afterPause = this.#recent.get(fingerprint) !== this.#pauses, changed = this.#isNew(fingerprint);
-    if (changed) [this.#repeats, this.#repeatedTool] = [0, undefined];
-    else if (!afterPause) this.#repeatedTool = this.#repeats++ && tool !== this.#repeatedTool ? undefined : tool;
-    const streak = { "progress.repeats": this.#repeats, "progress.tool": label(this.#repeatedTool) };
-    this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint, ...streak });
+    if (changed) this.#streak = newStreak(this.#modelCalls);
+    const streak = this.#streak;
+    if (!afterPause && !changed) {
+      if (streak.round !== this.#modelCalls) [streak.rounds, streak.round] = [streak.rounds + 1, this.#modelCalls];
+      if (streak.rounds) streak.tool = streak.calls++ && tool !== streak.tool ? undefined : tool;
+    }
+    const count = { "progress.repeats": this.#repeats, "progress.tool": label(streak.tool) };
+    this.#write("progress", { "progress.changed": changed, "progress.fingerprint": fingerprint, ...count });
   }
 
   #hash(text: string): string {
@@ -325,7 +339,7 @@ export class Run {
   }
 
   /** Watch a tool or model call. One that ends quickly costs no receipt. */
-  #beginCall(kind: "tool" | "model", name: string, timeoutMs?: number): OpenCall {
+  #beginCall(kind: "tool" | "model", name: string, timeoutMs?: number, input?: unknown): OpenCall {
     const [since, began] = [Date.now(), performance.now()];
     if (!this.#calls.size && began - this.#idleSince >= PAUSE_BETWEEN_CALLS_MS) this.#pauses++;
     const modelCalls = kind === "model" ? ++this.#modelCalls : this.#modelCalls;
@@ -342,8 +356,11 @@ export class Run {
       if (!this.#calls.delete(call)) return;
       clearInterval(timer);
       this.#idleSince = performance.now();
-      const waited = this.#idleSince - began >= PAUSE_IN_TOOL_MS && modelCalls === this.#modelCalls;
-      if (kind === "tool" && (waited || saysItWaits(name))) this.#pauses++;
+      const took = this.#idleSince - began;
+      if (kind === "tool" && took >= PAUSE_IN_WAIT_MS && modelCalls === this.#modelCalls) {
+        const waited = took > PAUSE_IN_TOOL_MS || saysItWaits(name) || asksTo("wait", input);
+        if (asksTo("sleep", input) || (waited && state !== "failed")) this.#pauses++;
+      }
       if (id) report(state);
     } };
     this.#calls.add(call);
@@ -402,10 +419,10 @@ export class Run {
       }, given.onLanguageModelCallStart ?? given.experimental_onLanguageModelCallStart),
       onLanguageModelCallEnd: before(() => model?.end("finished"),
         given.onLanguageModelCallEnd ?? given.experimental_onLanguageModelCallEnd),
-      onToolExecutionStart: before(({ toolCall: { toolCallId, toolName } }) => {
+      onToolExecutionStart: before(({ toolCall: { toolCallId, toolName, input } }) => {
         tools.get(toolCallId)?.end("failed"); // A model may give two calls one ID.
         const allowed = timeout?.tools?.[`${toolName}Ms`] ?? timeout?.toolMs;
-        if (!ended) tools.set(toolCallId, this.#beginCall("tool", toolName, allowed));
+        if (!ended) tools.set(toolCallId, this.#beginCall("tool", toolName, allowed, input));
       }, given.onToolExecutionStart ?? given.experimental_onToolCallStart),
       onToolExecutionEnd: before(({ toolCall: { toolCallId }, toolOutput }) => {
         tools.get(toolCallId)?.end(toolOutput.type === "tool-error" ? "failed" : "finished");

@@ -31,6 +31,7 @@ from otel_deadline._runtime.terms import CheckedTerms
 from otel_deadline._runtime.values import Attributes, Duration, earliest
 from otel_deadline._runtime.writer import Writer, new_id, new_number
 from otel_deadline.contract.digest import digest
+from otel_deadline.contract.names import shortest_turn
 from otel_deadline.contract.ticket import Ticket, UnitContext
 from otel_deadline.contract.vocabulary import FINISHES, PAUSES, SECOND
 from otel_deadline.loops.drafts import Draft
@@ -177,7 +178,8 @@ class BaseRun(ContextEntry):
         wait_id, until = new_id(8), facts["wait.until"]
         self._writer.write("waiting", {"wait.id": wait_id, **facts})
         runs_out = datetime.fromisoformat(str(until)) if until and facts["wait.kind"] == "dependency" else None
-        self._progress.open_wait(wait_id, values.instant("until", runs_out))
+        turn = shortest_turn(facts["wait.kind"], facts["wait.name"], bool(facts["wait.owner"]))
+        self._progress.open_wait(wait_id, values.instant("until", runs_out), turn)
         return wait_id
 
     def _close_wait(self, wait_id: str) -> None:
@@ -267,6 +269,7 @@ class BaseRun(ContextEntry):
                     "steps.done_at": stop.done_at,
                     "tokens.input": self._input_tokens or None,
                     "tokens.output": self._output_tokens or None,
+                    "progress.fingerprint": self._digest_of_work(),
                 },
             )
         if self._parent:
@@ -279,6 +282,11 @@ class BaseRun(ContextEntry):
                 inside_tool=bool(self._parent and self._parent._calls.in_tool()),
             )
             self._span.end(stop, error)
+
+    def _digest_of_work(self) -> str | None:
+        """Lets the judge see a remote handoff repeat an earlier one. Its coalesced progress shows too little."""
+        reported = self._unit.handoff and not self._parent and self._progress.everything_reported()
+        return digest(self._key, b"work", " ".join(reported)) if reported else None
 
     def _stated_stop(self, error: BaseException | None) -> Stop | None:
         """What the application said with `Run.stop`, unless it said that it had finished and then raised."""

@@ -10,6 +10,9 @@ Beginning and ending a call only changes a dict. The watcher looks at the run wh
 | A silence outside any call, wait or inline handoff | `open` with only a function, and `finished` once it moves |
 | Such a silence in a workflow that `may_idle` | A wait named `idle`, which ends when it moves |
 
+Short steps that stream, or that succeed within a timeout, are movement too. A run that reports nothing else reports
+one of them every 30 s.
+
 A call that was reported also reports its end. Each of these receipts is an execution of its own, with sequence 0,
 because the first release of the stage refuses the event and must see no gap.
 """
@@ -23,17 +26,18 @@ from otel_deadline._runtime.backend import NOWHERE
 from otel_deadline._runtime.stacks import Place, Stacks, here
 from otel_deadline._runtime.values import Attributes
 from otel_deadline._runtime.writer import Writer, new_id
+from otel_deadline.contract.names import SHORTEST_PAUSE
 from otel_deadline.contract.reading import LONGEST
 from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.loops.drafts import Draft
-from otel_deadline.loops.polling import says_it_waits
 from otel_deadline.loops.progress import Progress
 
 _PATIENCE = 10 * SECOND
 """Shorter than the judge's grace, so a call is reported before it can be overdue, whatever its timeout."""
 _SHORTEST_PATIENCE = SECOND // 100
 _PATIENCE_OUTSIDE_CALLS = 30 * SECOND
+_LOOK_FOR_A_SLEEP_AFTER = SECOND // 2
 
 
 class OpenCall:
@@ -71,6 +75,8 @@ class LongCalls:
     may_idle = False
     """Whether a silence outside any call is a wait for work, as in a workflow around a server."""
     _idle_wait: str | None = None
+    _sleeper: Place | None = None
+    """Where to look for a sleep between two checks."""
 
     def __init__(self, run: object, writer: Writer, unit: UnitContext, span_id: int, progress: Progress) -> None:
         self._run: object = run
@@ -87,6 +93,7 @@ class LongCalls:
         self._place: Place | None = None
         """Where the run began. None if its silences are not to be reported."""
         self._due: float = 0
+        self._outside_patience = min(_PATIENCE_OUTSIDE_CALLS, max(quarter, 1))
         self._is_watched = writer.backend is not NOWHERE
         if self._is_watched:
             self._place = here()
@@ -100,34 +107,55 @@ class LongCalls:
         call, turns = OpenCall(kind, name, timeout, now, here()), self._progress.turns
         if self._idle_wait:
             self.wake()
-        if is_work:
+        if not is_work:
+            call.is_work = False
+        elif kind == "step":
+            turns.enter_step(call, name, now)
+        else:
             call.turn, call.agents_before = turns.number, turns.agents
             turns.enter(call, now, is_agent=kind == "model")
-        else:
-            call.is_work = False
         self._open[call] = True
         if now + self._patience < self._due and self._is_watched:
             self._due = now + self._patience
             self._clock.watcher.wake_within(self._patience)
         return call
 
-    def end(self, call: OpenCall, state: str, *, has_result: bool = False) -> None:
+    def end(self, call: OpenCall, state: str, *, has_result: bool = False, arguments: object = None) -> None:
         """End a call as `finished` or `failed`. `has_result` says that it is a tool call which ran to its end."""
         now, turns = self._clock.now(), self._progress.turns
         was_open = self._open.pop(call, False)
-        if call.is_work:
+        if call.is_work and call.kind == "step":
+            turns.leave_step(call, call.name, call.began, now)
+        elif call.is_work:
             turns.leave(call, now)
+        else:
+            turns.ran_step(call.name, now - call.began)
         if has_result and call.name:
-            turns.used_tool(call.name, call.began, now, call.agents_before)
-            self._clock.watcher.note_tool(call.name, now - call.began)
-        elif call.kind == "step" and call.name and says_it_waits(call.name):
-            turns.waited(call.began, now)
+            if (took := now - call.began) >= SHORTEST_PAUSE:
+                turns.used_tool(call.name, took, call.agents_before, failed=state == "failed", arguments=arguments)
+            self._clock.watcher.note_tool(call.name, took)
+        elif now - self._progress.reported_at >= self._outside_patience and was_open and state == "finished":
+            self._report_movement(call, now)
         if call.id and was_open:
             with self._writer.lock:
                 if call.reported and self._is_watched:
                     if call.streamed_at > call.reported_stream:
                         self._write(self._report(call, "streaming", call.streamed_at))
                     self._write(self._report(call, state, now))
+
+    def _report_movement(self, call: OpenCall, now: int) -> None:
+        """Have `end` report a call that shows the run to be moving, however short it was."""
+        if call.streamed_at or call.timeout not in (None, LONGEST):
+            with self._writer.lock:
+                call.id, call.reported = call.id or new_id(8), True
+                self._progress.reported_at = self._progress.moved_at = now
+
+    def look_for_a_sleep(self) -> None:
+        """Have the watcher see shortly whether the calling thread or task sleeps."""
+        if self._is_watched and self._clock.watcher.sees_real_time:
+            self._sleeper = here()
+            self._due = min(self._due, self._clock.now() + _LOOK_FOR_A_SLEEP_AFTER)
+            self._clock.watcher.wake_within(_LOOK_FOR_A_SLEEP_AFTER)
 
     def in_tool(self) -> bool:
         return any(call.kind == "tool" for call in self._open.copy())
@@ -176,6 +204,10 @@ class LongCalls:
     def look(self, stacks: Stacks) -> None:
         now = self._clock.now()
         self._due = now + self._patience  # Any call that begins from here on is due later.
+        if sleeper := self._sleeper:
+            self._sleeper = None
+            if self._progress.turns.is_between_calls() and stacks.is_asleep(sleeper):
+                self._progress.turns.seen_asleep = True
         if self._silence and self._silence.began < self._quiet_since():
             ended, self._silence = self._silence, None
             if ended.reported:
@@ -229,7 +261,7 @@ class LongCalls:
             since, silence = self._quiet_since(), self._silence
             if silence is None or silence.began < since:
                 silence = OpenCall(None, None, None, since, self._place)
-            yield silence, since + min(_PATIENCE_OUTSIDE_CALLS, max((self._unit.stall_after or LONGEST) // 4, 1))
+            yield silence, since + self._outside_patience
 
     def _look_at(self, call: OpenCall, due: int, now: int, stacks: Stacks) -> None:
         if call.find_name:

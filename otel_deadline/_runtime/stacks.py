@@ -15,6 +15,7 @@ application's is run, and only a module's and a function's name are taken.
 
 import asyncio
 import concurrent.futures
+import dis
 import gc
 import os
 import sys
@@ -23,7 +24,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextvars import Context
 from functools import cached_property, lru_cache
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
+from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any
 
 from otel_deadline._runtime.context import RunProxy, ambient
@@ -88,6 +89,14 @@ class Stacks:
                 if len(branches) < _MOST_FOLLOWED:
                     branches.append((inner, depth + 1, is_named))
         return max(found)[2] if found else None
+
+    def is_asleep(self, place: Place) -> bool:
+        """Whether the thread or task is in a function named `sleep`, or on a line that calls one."""
+        thread, task = place
+        frames = self._frames(task or thread, thread)[0]
+        return any(frame.f_code.co_name == "sleep" for frame in frames[-3:]) or (
+            bool(frames) and frames[-1].f_lineno in _lines_that_sleep(frames[-1].f_code)
+        )
 
     def _frames(self, work: Any, thread: int) -> tuple[list[FrameType], object]:
         """A thread's or a task's frames, outermost first, and the future that a task awaits."""
@@ -173,6 +182,13 @@ def calling_function() -> str | None:
     while frame and not _is_the_applications(frame):
         frame = frame.f_back
     return frame.f_code.co_name.strip("<>") if frame else None
+
+
+@lru_cache(maxsize=256)
+def _lines_that_sleep(code: CodeType) -> frozenset[int | None]:
+    """`time.sleep` has no frame of its own."""
+    named = (each for each in dis.get_instructions(code) if each.opcode in dis.hasname and each.argval == "sleep")
+    return frozenset(each.positions.lineno for each in named if each.positions)
 
 
 def _await_chain(awaited: Any) -> tuple[list[FrameType], object]:

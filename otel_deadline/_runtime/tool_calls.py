@@ -34,25 +34,29 @@ def record_call(
     kind = type(result)
     is_cancel = issubclass(kind, BaseException) and not issubclass(kind, Exception)
     if call:
-        run._calls.end(call, "failed" if failed else "finished", has_result=not is_cancel)
+        run._calls.end(call, "failed" if failed else "finished", has_result=not is_cancel, arguments=arguments)
     if run._closed or is_cancel:
         return False
     failed = failed or issubclass(kind, Exception)
     try:
-        arguments, result = arguments_of(tool, arguments), failure_of(result) if failed else result_of(tool, result)
+        arguments = arguments_of(tool, name, arguments)
+        result = failure_of(result) if failed else result_of(tool, result)
     except Exception as error:  # Report it whole: with no report at all, a working agent would seem to hang.
         contain("choose a tool's fields", error)
     fingerprint = digest(run._key, b"progress", (name, arguments, result))
     if not counted:
         return run._record_progress(fingerprint)
     run._stamp_fingerprint(fingerprint)
-    return run._progress.report_call(
+    is_new = run._progress.report_call(
         fingerprint,
         call.name if call else label("name", name),
         failure=digest(run._key, b"failure", (name, result)) if failed else None,
         began_in=call.turn if call else None,
         is_node=call is None,
     )
+    if not is_new and run._progress.may_be_polling():
+        run._calls.look_for_a_sleep()
+    return is_new
 
 
 class ToolStep(Step):

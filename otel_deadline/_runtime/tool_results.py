@@ -5,12 +5,12 @@ from typing import Any
 
 from otel_deadline._runtime.options import Fields, Tool
 from otel_deadline.contract.digest import fields_of
-from otel_deadline.loops.results import as_data, without_noise
+from otel_deadline.loops.results import as_data, without_fresh_ids, without_noise
 
 
-def arguments_of(tool: Tool, arguments: object) -> object:
+def arguments_of(tool: Tool, name: str, arguments: object) -> object:
     arguments = as_data(arguments)
-    return arguments if tool.arguments is None else _chosen(tool.arguments, arguments)
+    return without_fresh_ids(name, arguments) if tool.arguments is None else _chosen(tool.arguments, arguments)
 
 
 def result_of(tool: Tool, result: object) -> object:

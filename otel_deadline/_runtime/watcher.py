@@ -41,6 +41,8 @@ class Watched(Protocol):
 class Watcher:
     """The open runs on one kind of clock. This base class has no thread: a fake clock calls `look` as it moves."""
 
+    sees_real_time = False
+
     def __init__(self) -> None:
         self._runs: set[weakref.ref[Watched]] = set()
         self._tools: dict[str, tuple[int, int]] = {}
@@ -103,6 +105,8 @@ class _Times(NamedTuple):
 
 
 class ThreadWatcher(Watcher):
+    sees_real_time = True
+
     def __init__(self) -> None:
         super().__init__()
         self._reset()

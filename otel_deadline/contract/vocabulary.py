@@ -90,7 +90,9 @@ ATTRIBUTES: Final = {
     "handoff.inline": Attribute("flag", "The sender runs it itself and takes its result"),
     "reason": Attribute("label", "Why the handoff was rejected, or the check failed"),
     "progress.changed": Attribute("flag", "False for a fingerprint seen before"),
-    "progress.fingerprint": Attribute("digest", "Of the state that the work has reached"),
+    "progress.fingerprint": Attribute(
+        "digest", "Of the state that the work has reached. On `stopped`, of all a handoff's states"
+    ),
     "progress.thinned": Attribute("flag", "Set by the stage: it dropped earlier progress at its cap, which is no gap"),
     "wait.id": Attribute("label", "Names one wait; never reused"),
     "wait.kind": Attribute("choice", "What is waited for", ("approval", "dependency")),
@@ -204,6 +206,7 @@ EVENTS: Final = {
             "stop.cause",
             "stop.condition",
             "stop.error",
+            "progress.fingerprint",
             "steps.count",
             "steps.limit",
             "steps.done_at",

@@ -18,6 +18,9 @@ TOOL_TIMEOUTS: Final = "tool_timeouts"
 """The term in which a policy gives timeouts: a mapping from a tool's name to nanoseconds."""
 QUICK_TOOL_WINDOW: Final = DEFAULT_TERMS["stall_after"] // 2
 """The silence allowed in a tool whose earlier calls all took at most half as long as this."""
+_MOST_FAILURES: Final = 3
+_BEFORE_A_RETRY: Final = 2 * GRACE
+"""Allowed after a failure, for the backoff and for the retry's first report."""
 
 
 class Call(NamedTuple):
@@ -83,10 +86,23 @@ def _cut_off_at(unit: Facts, reported_at: int) -> int | None:
 
 
 def excused_until(unit: Facts) -> int:
-    """Until when its open calls excuse its silence. One that began after the unit had stalled excuses nothing."""
-    stalls_at = unit.still_since + unit.terms["stall_after"]
-    allowed = (call.due_at for call in unit.open_calls if call.due_at is not None and call.began_at <= stalls_at)
-    return max((due_at + GRACE for due_at in allowed), default=0)
+    """Until when its calls excuse its silence: one that is within its timeout, or one that has just failed.
+
+    Retries must not excuse it for ever. After `_MOST_FAILURES`, only a call that began before its window ended does.
+    """
+    stall_after = unit.terms["stall_after"]
+    stalls_at, pause = unit.still_since + stall_after, min(_BEFORE_A_RETRY, stall_after)
+    # A call with a timeout that succeeds is movement, so those that have ended since then have failed.
+    failures = sorted(
+        call.ended_at
+        for call in unit.calls
+        if call.due_at is not None and call.ended_at is not None and call.ended_at + pause > stalls_at
+    )
+    excuses = [failed_at + pause for failed_at in failures[:_MOST_FAILURES]]
+    for call in unit.open_calls:
+        if call.due_at is not None and (len(failures) <= _MOST_FAILURES or call.began_at <= stalls_at):
+            excuses.append(call.due_at + GRACE)
+    return max(excuses, default=0)
 
 
 def overdue_call(unit: Facts) -> Call | None:

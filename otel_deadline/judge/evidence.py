@@ -75,6 +75,8 @@ class Evidence:
             ordered.append(receipt)
 
         ordered.sort()
+        if ahead:
+            self._correct_deadlines()
         for receipt in ordered:
             if (unit := units.get(receipt.handoff)) is None:
                 units[receipt.handoff] = Facts(receipt.handoff, [receipt], receipt, Timers(now))
@@ -93,6 +95,15 @@ class Evidence:
         for receipt in ordered if self._gaps else ():
             if receipt.facts.get("progress.thinned") and self._gaps.get(receipt.execution, inf) < receipt.sequence:
                 del self._gaps[receipt.execution]
+
+    def _correct_deadlines(self) -> None:
+        """A deadline that a fast clock set is as far ahead as the receipt that first states it."""
+        leads: dict[int, int] = {}
+        for place, receipt in enumerate(self._ordered):
+            if (deadline := receipt.facts.get("deadline")) is not None:
+                lead = leads.setdefault(deadline, self._kept[receipt.execution, receipt.sequence].time - receipt.time)
+                if lead:
+                    self._ordered[place] = receipt._replace(facts={**receipt.facts, "deadline": deadline - lead})
 
     def _flag(self, untrusted: list[Receipt], now: int) -> None:
         for receipt in sorted(untrusted, key=_precedence):

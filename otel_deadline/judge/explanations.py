@@ -1,4 +1,4 @@
-"""The numbers behind a verdict, in one short sentence. Its only foreign text is the names of calls and functions."""
+"""The numbers behind a verdict, in one short sentence. Its only foreign text is names, such as a call's."""
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import SECOND
@@ -97,8 +97,10 @@ def _verdict(unit: Facts) -> str:
     ending = {"nothing_expected": "finished with nothing to check", "no_stop_cause": "stopped with no known cause"}
     what = ending.get(unit.reason) or (f"stopped by {unit.reason}" if unit.stop else unit.reason)
     end = unit.stop or (unit.rejected if unit.reason == "rejected" else unit.withdrawn())
-    if unit.current and unit.current.ending and (error := unit.current.ending.facts.get("stop.error")):
-        what += f" ({error})"
+    stated = unit.current.ending.facts if unit.current and unit.current.ending else {}
+    condition = None if unit.finished else stated.get("stop.condition")
+    if details := dict.fromkeys(filter(None, (condition, stated.get("stop.error")))):
+        what += f" ({', '.join(details)})"
     ended = f"{what} after {_span(time(end) - time(unit.declared))}"
     return f"{ended}; {_loop(unit, unit.loop)}" if unit.loop and "looped" in unit.findings else ended
 

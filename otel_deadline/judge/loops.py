@@ -1,7 +1,7 @@
 """The three kinds of evidence that a unit goes round in circles. None needs a timer, so they hold after a stop too.
 
 By count: the writer says how many calls in a row brought nothing new.
-By time: its progress has only repeated for longer than its window.
+By time: its progress, or the work of its remote handoffs, has only repeated for longer than its window.
 By depth: it is the end of a chain of handoffs that only delegate the same tasks again.
 """
 
@@ -9,7 +9,14 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from otel_deadline.contract.vocabulary import FEWEST_REPEATS, LOOP_REPEATS, default_repeat_window, goes_only_deeper
+from otel_deadline.contract.names import shortest_turn
+from otel_deadline.contract.vocabulary import (
+    FEWEST_REPEATS,
+    LOOP_REPEATS,
+    SECOND,
+    default_repeat_window,
+    goes_only_deeper,
+)
 
 from .facts import Facts
 
@@ -25,11 +32,16 @@ class Loop(NamedTuple):
 
 def find_loop(unit: Facts) -> Loop | None:
     """The unit's waits have been followed, and its handoffs judged."""
+    times: list[int] = []
+    counted = False
     if (last := unit.last_report) and unit.current and last.time >= unit.current.began.time:
         if (repeats := last.facts.get("progress.repeats", 0)) >= LOOP_REPEATS:
             return Loop("count", repeats)
-        if len(unit.repeats) >= FEWEST_REPEATS and (loop := _by_time(unit, "progress.repeats" in last.facts)):
-            return loop
+        times, counted = unit.repeats, "progress.repeats" in last.facts
+    if repeated := _repeated_handoffs(unit):
+        times = sorted([*times, *(handoff.stop.time for handoff in repeated if handoff.stop)])
+    if len(times) >= FEWEST_REPEATS and (loop := _by_time(unit, times, repeated, counted)):
+        return loop
     if unit.idle_chain and goes_only_deeper(unit.idle_chain):
         return Loop("depth", len(unit.idle_chain))
     return None
@@ -43,12 +55,50 @@ def window(unit: Facts, since: int) -> int:
     return default_repeat_window(unit.declared.time, unit.deadline, since)
 
 
-def _by_time(unit: Facts, counted: bool) -> Loop | None:
+def _repeated_handoffs(unit: Facts) -> set[Facts]:
+    """The remote handoffs that were delegated once the one before had ended, and brought nothing new.
+
+    One that has stopped did exactly the work of an earlier one of its task. One that is open has not yet reported a
+    state that the earlier ones did not.
+    """
+    repeated: set[Facts] = set()
+    works: set[tuple[str | None, str]] = set()
+    states: set[str | None] = set()
+    previous_stop = None
+    for handoff in unit.handoffs:
+        if handoff.inline or not handoff.declared:
+            continue
+        # A worker may send its answer just before it stops.
+        follows = previous_stop is not None and handoff.declared.time >= previous_stop.time - SECOND
+        previous_stop = handoff.stop
+        ending = handoff.current.ending if handoff.stop and handoff.current else None
+        work = ending.facts.get("progress.fingerprint") if ending and len(handoff.executions) == 1 else None
+        if handoff.check and handoff.check.facts["outcome.verified"]:
+            continue
+        if work is not None:
+            if follows and (handoff.task, work) in works:
+                repeated.add(handoff)
+            works.add((handoff.task, work))
+            states.update(_states(handoff))
+        elif repeated and follows and not (handoff.stop or handoff.handoffs) and states.issuperset(_states(handoff)):
+            repeated.add(handoff)
+    return repeated
+
+
+def _states(unit: Facts) -> Iterator[str | None]:
+    return (each.facts.get("progress.fingerprint") for each in unit.receipts if each.event == "progress")
+
+
+def _by_time(unit: Facts, times: list[int], repeated: set[Facts], counted: bool) -> Loop | None:
     """A writer that counts repeats has looked into its inline handoffs, so their comings and goings clear nothing."""
     since = unit.advanced_at
     for handoff in unit.current_handoffs:
-        if not (counted and handoff.inline):
+        if not (counted and handoff.inline) and handoff not in repeated:
             since = max(since, *(moment.time for moment in handoff.movements() if moment))
+    for wait in unit.waits:
+        shortest = shortest_turn(wait.kind, wait.name, bool(wait.owner))
+        if wait.closed_at is not None and shortest is not None and wait.closed_at - wait.opened_at >= shortest:
+            since = max(since, wait.closed_at)
     waits = list(_waiting_spells(unit))
     starts = [opened for opened, _ in waits]
 
@@ -56,7 +106,7 @@ def _by_time(unit: Facts, counted: bool) -> Loop | None:
         before = bisect_right(starts, time - 1)
         return bool(before) and time < waits[before - 1][1]
 
-    repeats = [time for time in unit.repeats if time > since and not while_waiting(time)]
+    repeats = [time for time in times if time > since and not while_waiting(time)]
     if len(repeats) < FEWEST_REPEATS:
         return None
     waited = sum(max(min(closed, repeats[-1]) - max(opened, since), 0) for opened, closed in waits)

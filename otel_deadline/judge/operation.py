@@ -183,7 +183,7 @@ def judge(
         if unit.call_receipts:
             follow_calls(unit)
             unit.excused_until = max(unit.excused_until, excused_until(unit))
-        if unit.repeats or unit.idle_chain:
+        if unit.repeats or unit.idle_chain or len(unit.handoffs) > 1:
             unit.loop = find_loop(unit)
         unit.verdict, unit.reason = decide(unit)
         unit.findings = find(unit)
@@ -239,7 +239,7 @@ def _publish(unit: Facts, receipts: list[Receipt], parent: Unit | None) -> Unit:
         len(unit.executions),
         unit.inline,
         unit.settled_at,
-        began.facts.get("ref") or (parent.ref if parent else None),
+        began.facts.get("ref") or (parent.ref if parent and parent.receipts else None),
         running.service if running and unit.handoff_id else None,
         (running or began).deployment,
         unit.resolved_at,

@@ -24,8 +24,7 @@ def settled_at(unit: Facts) -> int | None:
     if unit.lost_since is not None:
         instant = max(heard, unit.lost_since) + SILENCE_PAST_DEADLINE
     elif unit.deadline is not None:
-        # A clock that runs ahead puts the deadline that it states as far ahead.
-        instant = max(heard, unit.deadline - unit.ahead) + SILENCE_PAST_DEADLINE
+        instant = max(heard, unit.deadline) + SILENCE_PAST_DEADLINE
     elif unit.from_spans:
         instant = heard + SILENCE_PAST_DEADLINE
     elif unit.open_waits:

@@ -133,7 +133,8 @@ def nothing_trusted(unit: Facts) -> Ruling | None:
 @row("`uncertain` / `clock_skew`")
 def clocks_disagree(unit: Facts) -> Ruling | None:
     """A receipt is dated more than 30 s after its arrival, or `accepted` more than 30 s before `delegated`; unless it
-    has failed, failed its check, lost its worker, loops, or hangs in a process that sends heartbeats"""
+    has failed, failed its check, lost its worker or loops. By arrival times, a fast clock's unit can also be unchecked,
+    past its deadline, an orphan, unrouted, or hung in a process that sends heartbeats"""
     if not (unit.ahead or (unit.accepted and unit.declared and unit.declared.time - unit.accepted.time > GRACE)):
         return None
     # None of these rests on the dates. Silence is counted from arrival where a clock is ahead.
@@ -141,7 +142,15 @@ def clocks_disagree(unit: Facts) -> Ruling | None:
         return None
     if unit.ahead and worker_id(unit) and not unit.open_waits and (overdue_call(unit) or unit.unmoved()):
         return None
-    return "uncertain", "clock_skew"
+    return None if unit.ahead and _at_fault_by_arrival(unit) else ("uncertain", "clock_skew")
+
+
+def _at_fault_by_arrival(unit: Facts) -> bool:
+    rows = list(ROWS)
+    verdict, reason = next(filter(None, (holds(unit) for holds in rows[rows.index(clocks_disagree) + 1 :])))
+    if reason == "stopped_late" and unit.stop and unit.deadline is not None:
+        return unit.stop.time >= unit.deadline + unit.ahead  # It may only have been slow to arrive.
+    return verdict in ("false_complete", "deadline_exceeded", "orphaned", "waiting_unrouted")
 
 
 @row("`complete` / `verified`")
@@ -388,7 +397,8 @@ def queued(unit: Facts) -> Ruling | None:
 
 @row("`stalled` / `looping` (it has repeated a fingerprint since), `silent` †")
 def stalled(unit: Facts) -> Ruling | None:
-    """It has not moved after `stall_after`, and no call that began before then is still within its timeout"""
+    """It has not moved after `stall_after`, and no call is within its timeout or has just failed. Only three retries
+    are excused"""
     if not unit.unmoved():
         return None
     return _accuse(

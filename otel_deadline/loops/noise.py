@@ -9,6 +9,7 @@ can go over a long stretch twice. Patterns are matched against the text in lower
 
 import re
 import string
+from collections.abc import Iterable
 
 _MASK = b"\0"
 
@@ -17,21 +18,34 @@ _NUMBERS = re.compile(
         \d{3}-\d\d-\d\d[t\ _]\d\d[:-]\d\d(?:[:-]\d\d(?:[.,]\d++)?)?z?       # 2030-01-02T03:04:05.678Z
       | \d{7}[t_-]\d{6}(?!\d)z?                                             # 20300102_030405
       | \d?:\d\d:\d\d(?:[.,]\d++)?                                          # 3:04:05
-      | \d{11,}+(?:\.\d++)?                                                 # Twelve digits or more
+      | \d?:\d\d(?:\ ?[ap]m(?![a-z])|\.\d++)                                # 10:04 AM, 00:03.120
+      | \d{12,}+(?:\.\d++)?                                                 # Thirteen digits or more
       | (?:(?<=1)[5-9]|(?<=2)0)\d{8}(?!\d)(?:\.\d++)?                       # Unix seconds, from 2017 to 2036
-      | \d*+(?:[hm]\ ?\d++){0,2}(?:\.\d++)?(?:e-\d++)?\ ?                   # 1.5 s, 2m3s
-        (?:(?:[num]|\xc2\xb5|\xce\xbc)?s(?:ecs?)?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?)(?![a-z0-9])
+      | (?<!coded\ \d)(?<!cessed\ \d)(?<!scribed\ \d)(?<!corded\ \d)(?<!ndered\ \d)   # Not "encoded 70 seconds"
+        \d*+(?:[hm]\ ?\d++){0,2}(?:\.\d++)?(?:e-\d++)?\ ?                   # 1.5 s, 2m3s
+        (?:(?:[num]|\xc2\xb5|\xce\xbc)?s(?:ecs?)?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?)(?![a-z0-9]|\ of\ )
     )""",
     re.VERBOSE,
 )
 _UUID_AFTER_FIRST_GROUP = re.compile(rb"-(?<=[0-9a-f]{8}-)(?:[0-9a-f]{4}-){3}[0-9a-f]{12}")
 _THEN = rb"""[ "'=:#]{1,4}"""
+_THEN_A_TIME = rb"""["']? ?[=:] ?["']?(\d[\d.e-]*+)"""
+_UNIT = rb"_?(?:[mnu]?s|secs?|seconds)"
 _TEMPORARY_NAME = rb"(?![a-z_-]*+\d{1,5}(?![\w-]))([\w.-]{8,64})"  # Not a numbered one, such as `page_0007.png`.
 _AFTER_A_WORD = {
     word: re.compile(re.escape(word) + rest)
     for word, rest in {
         b"pid": rb"(?<![a-oq-z]pid)" + _THEN + rb"(\d++)",
-        b"process": rb"(?:[ _]?id)?" + _THEN + rb"(\d{3,}+)(?! of|/)",
+        b"process": rb"(?<!to process)(?:[ _]?id)?" + _THEN + rb"(\d{3,}+)(?! of|/)",
+        b": line ": rb"\d++: ++(\d{3,7}) (?=segm|killed|abort|bus |illegal|termin|floating|trace)",  # A shell's report
+        b"[": rb"(?<=[a-z]\[)(?<!row\[)(?<!rows\[)(?<!item\[)(?<!items\[)(?<!data\[)(\d{3,7})\]",  # nginx[4012]
+        b"(node:": rb"(\d++)",
+        b"==": rb"(\d{3,7})==",  # Valgrind and the sanitizers
+        b"duration": rb"(?:" + _UNIT + rb")?" + _THEN_A_TIME,
+        b"elapsed": rb"(?:_?time)?(?:" + _UNIT + rb")?" + _THEN_A_TIME,
+        b"latency": rb"(?:" + _UNIT + rb")?" + _THEN_A_TIME,
+        b"took": rb"(?:" + _UNIT + rb")?" + _THEN_A_TIME,
+        b"time": rb"(?:[_ ]?taken|" + _UNIT + rb"|(?<=response_time)|(?<=execution_time))" + _THEN_A_TIME,
         b"port": rb"(?<![a-z]port)" + _THEN + rb"(\d{4,5})(?!\d)",
         b"localhost:": rb"(\d{4,5})",
         b".": rb"(?<=\d\.)\d{1,3}\.\d{1,3}(?::|', )(\d{4,5})",  # The port after an IP address
@@ -45,6 +59,8 @@ _AFTER_A_WORD = {
     }.items()
 }
 """The noise is each pattern's last group."""
+_IN_LONG_NUMBERS = {b"process", b": line ", b"[", b"(node:", b"==", b"port", b"localhost:", b"."}
+_NEEDING_NO_LONG_NUMBER = [(word, pattern) for word, pattern in _AFTER_A_WORD.items() if word not in _IN_LONG_NUMBERS]
 _NEEDING_NO_DIGIT = [(word, _AFTER_A_WORD[word]) for word in (b"id", b"req_", b"tmp", b"\\temp\\", b"/var/folders/")]
 
 _LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
@@ -55,15 +71,22 @@ _HEX = re.compile(rb"[0-9a-fA-F]+")
 _CHANGE_OF_KIND = re.compile(rb"[a-z](?=[A-Z0-9])|[A-Z](?=\d|[A-Z][a-z])|\d(?=\D)")
 _ZERO = ord("0")
 _LONGEST_ID = 64
+_COLOUR = re.compile(rb"\x1b\[[\d;]*+m")
+_ESCAPE = 0x1B
 _CONTENT = re.compile(rb"[^\s\0\"'.+:-]")
 
 
 def mask(text: bytes) -> bytes:
     """Return UTF-8 text with each piece of noise replaced by the same mark."""
+    if _ESCAPE in text:
+        text = _COLOUR.sub(b"", text)
     lower, shape = text.lower(), text.translate(_SHAPE)
     has_digits = _ZERO in shape
     spans = _numbers_and_ids(text, lower, shape) if has_digits else []
-    for word, pattern in _AFTER_A_WORD.items() if has_digits else _NEEDING_NO_DIGIT:
+    patterns: Iterable[tuple[bytes, re.Pattern[bytes]]] = _NEEDING_NO_DIGIT
+    if has_digits:
+        patterns = _AFTER_A_WORD.items() if shape.find(b"000") >= 0 else _NEEDING_NO_LONG_NUMBER
+    for word, pattern in patterns:
         if lower.find(word) >= 0:
             spans += (found.span(found.lastindex or 0) for found in pattern.finditer(lower))
     if not spans:

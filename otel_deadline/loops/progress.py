@@ -21,6 +21,7 @@ so a tight loop costs few receipts. A report that begins or ends a loop is never
 from collections.abc import Hashable, Iterator
 from enum import IntEnum
 
+from otel_deadline.contract.names import LONG_PAUSE
 from otel_deadline.contract.reading import LONGEST
 from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import LOOP_REPEATS, SECOND, goes_only_deeper
@@ -28,6 +29,8 @@ from otel_deadline.loops.drafts import HOLD_SECONDS, Attributes, Draft, DraftWri
 from otel_deadline.loops.estimate import Pace
 from otel_deadline.loops.polling import Turns
 from otel_deadline.loops.repeats import Recent, Streak, Waits
+
+_FEWEST_RETURNS = 2
 
 
 class Shown(IntEnum):
@@ -45,6 +48,8 @@ class Progress:
     """Such a handoff may be moving unseen, so time alone cannot show a loop here."""
     _shown = Shown.NOTHING
     _has_changed = False
+    _has_counted = False
+    """Whether it, or a handoff of its own, has done work that is new whatever it looks like, such as `done=`."""
     _news = 0
     """How many new things there have been, its handoffs' included."""
     _has_unreported_news = False
@@ -55,6 +60,7 @@ class Progress:
     _handoff_repeats = 0
     _news_at_hand_over = 0
     _begins_loop = False
+    _last_failed: str | None = None
 
     def __init__(
         self, writer: DraftWriter, unit: UnitContext, began: int, fresh: bool, parent: "Progress | None"
@@ -70,6 +76,8 @@ class Progress:
         self._streak = Streak(began, 0, 0)
         self.turns = Turns(began)
         self.waits = Waits()
+        self._shortest_turns: dict[str, int | None] = {}
+        """By the ID of an open wait, how long it must last to be someone else's turn."""
         self.children: dict[Progress, None] = {}
         """The inline handoffs that are open."""
         self._closed = False
@@ -78,7 +86,7 @@ class Progress:
             with parent._writer.lock:
                 parent.children[self] = None
                 parent.moved_at = began
-                parent.turns.enter(self, began, is_agent=True)
+                parent.turns.enter(self, began, is_agent=True, is_handoff=True)
                 self._parent_had = parent._news, parent._handoff_repeats
 
     # The run's own reports. Each returns whether it was new.
@@ -127,9 +135,7 @@ class Progress:
             self._shown = Shown.CALLS
             before = self._recent.see(fingerprint, turns.number)
             if failure is not None:
-                failed_before = self._of_others.see(failure, turns.number)
-                if before is None and self._streak.count and not self._has_unreported_news:
-                    before = failed_before
+                before = self._see_failure(fingerprint, failure, before, alone=began_in == turns.number - 1)
             facts: Attributes = {"progress.changed": False, "progress.fingerprint": fingerprint, "progress.repeats": 0}
             if before is None:
                 self._advance(now, facts)
@@ -142,9 +148,21 @@ class Progress:
             elif began_in is not None and self._handoff_counted_in > began_in and streak.count:
                 streak.rename_last(name)  # A sub-agent inside this tool has been counted already.
             else:
-                self._count(now, name, before)
+                self._count(now, name, before, began_in)
             self._write_repeat(now, facts)
             return False
+
+    def _see_failure(self, fingerprint: str, failure: str, before: int | None, *, alone: bool) -> int | None:
+        """When a failed call was last made or, if the run keeps going back to failed calls, when one last failed so.
+
+        A batch whose items fail alike retries an item at once. Only a run that is stuck goes back to older ones.
+        """
+        failed_before = self._of_others.see(failure, self.turns.number)
+        is_retry, self._last_failed = fingerprint == self._last_failed, fingerprint
+        if before is not None and alone and not is_retry:
+            self._streak.returns += 1
+        is_stuck = self._streak.returns >= _FEWEST_RETURNS and not self._has_unreported_news
+        return failed_before if before is None and is_stuck else before
 
     def report_unseen(self) -> None:
         """A call has ended whose content is not known. It is movement, and can be no part of a loop."""
@@ -184,15 +202,33 @@ class Progress:
     def report_passed_check(self) -> None:
         self._tell_ancestors(None)
 
-    def open_wait(self, wait_id: str, runs_out: int | None) -> None:
+    def open_wait(self, wait_id: str, runs_out: int | None, shortest_turn: int | None) -> None:
+        """A wait begins. If it lasts for `shortest_turn`, someone else has acted in it."""
         with self._writer.lock:
+            self._shortest_turns[wait_id] = shortest_turn
             self.waits.open(wait_id, self._writer.clock.now(), runs_out)
 
     def close_wait(self, wait_id: str) -> None:
         with self._writer.lock:
             now = self._writer.clock.now()
-            self.turns.waited(self.waits.close(wait_id, now), now)
+            length = now - self.waits.close(wait_id, now)
+            shortest_turn = self._shortest_turns.pop(wait_id, LONG_PAUSE)
+            if shortest_turn is not None and length >= shortest_turn:
+                self.turns.pause()
+                self._streak.restart_timing(now, self.waits.spent(now))
+            else:
+                self.turns.waited(length)
             self.reported_at = self.moved_at = now
+
+    def may_be_polling(self) -> bool:
+        """Whether it would help to know that the run sleeps between its calls."""
+        return 1 < self._streak.count < LOOP_REPEATS and not (self.turns.shows_models or self.turns.seen_asleep)
+
+    def everything_reported(self) -> list[str]:
+        """All that a remote handoff has shown of its work, or nothing if that cannot tell it from another."""
+        if self._has_counted or self.has_remote_handoffs:
+            return []
+        return sorted(map(str, [*self._recent, *self._of_others]))
 
     # Inline handoffs.
 
@@ -231,11 +267,14 @@ class Progress:
         """Pass on what was new here, as far up as it is new. None is new to all."""
         key: Hashable = self._unit.task, fingerprint
         child = self
+        if fingerprint is None:
+            self._has_counted = True
         while (parent := child._parent) and not parent._closed:
             with parent._writer.lock:
                 if fingerprint is not None and parent._of_others.see(key) is not None:
                     return
                 child._brought_news = True
+                parent._has_counted |= fingerprint is None
                 parent._hear_news()
             child = parent
 
@@ -274,6 +313,7 @@ class Progress:
         ends_loop = self._streak.count >= LOOP_REPEATS
         self._streak = Streak(now, self.waits.spent(now), self.turns.number)
         self._news += 1
+        self.turns.seen_asleep = False
         self._has_changed, self._has_unreported_news, self.moved_at = True, False, now
         facts["progress.changed"] = True
         self._write(now, facts, at_once=ends_loop)
@@ -285,13 +325,20 @@ class Progress:
         if not self.waits.any_open(now):
             self._streak.time_repeat(now, self.waits.spent(now))
 
-    def _count(self, now: int, name: str | None, last_seen: int) -> bool:
+    def _count(self, now: int, name: str | None, last_seen: int, began_in: int | None = None) -> bool:
         """Add a repeat to the streak unless it is polling: in a wait, or after a pause since it was last seen."""
-        paused = self.turns.last_paused
-        if self.waits.any_open(now) or (paused > last_seen and paused >= self._streak.turn):
+        turns, streak = self.turns, self._streak
+        paused = turns.last_paused
+        if self.waits.any_open(now) or (paused > last_seen and paused >= streak.turn):
             return False
-        self._streak.add(name)
-        self._begins_loop = self._streak.count == LOOP_REPEATS
+        if turns.is_code_polling(last_seen):
+            return False
+        same_round = began_in is not None and began_in < streak.round_began
+        if began_in is not None and not same_round and turns.is_unasked(streak.round_began):
+            same_round = not (turns.is_unasked(last_seen) and streak.spins())
+        was_looping = streak.count >= LOOP_REPEATS
+        streak.add(name, turns.number, same_round=same_round)
+        self._begins_loop = not was_looping and streak.count >= LOOP_REPEATS
         return True
 
     # Receipts.

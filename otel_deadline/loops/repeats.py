@@ -10,6 +10,9 @@ from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import DEFAULT_TERMS, FEWEST_REPEATS, default_repeat_window
 
 _NEVER = 2**63
+_FEWEST_ROUNDS = 5
+_MOST_ECHOES = 16
+"""How often one reply of a model is believed to ask for the same call. More than that is the code's own loop."""
 
 RECENT = 1024
 """How many fingerprints a run remembers, and so the longest cycle that it recognises."""
@@ -28,32 +31,56 @@ class Recent(OrderedDict[Hashable, int]):
 
 
 class Streak:
-    """The repeats since the last thing that was new. Each such thing begins a new `Streak`."""
+    """The repeats since the last thing that was new. Each such thing begins a new `Streak`.
+
+    Calls that overlap, or that one reply of the model asked for, are one *round*: none could learn from the others.
+    """
 
     count = 0
-    """The calls in a row that brought nothing new, not counting those that followed a pause."""
+    """The calls in a row that brought nothing new, not counting those that followed a pause. Until there have been
+    `_FEWEST_ROUNDS`, a round counts as one call."""
     name: str | None = None
     """The tool or handoff of those calls, if it was always the same one."""
     has_repeats = False
     """Whether anything has been repeated, counted or not."""
+    returns = 0
+    """How often the run has gone back to a call that failed, after another had failed in between."""
     _name_before_last: str | None = None
-    _timed_repeats = 0
+    _timed_repeats = _calls = _rounds = _echoes = 0
     _spent = 0
 
     def __init__(self, began: int, waited: int, turn: int) -> None:
         self._began = began
         self._waited_before = waited
         self.turn = turn
+        self.round_began = turn
+        """The turn of the latest round's first call. Before any repeat, that of the thing that was new."""
         self.nodes: set[str] = set()
         """The nodes of a graph that have repeated."""
 
-    def add(self, name: str | None) -> None:
-        self.count += 1
+    def add(self, name: str | None, turn: int, *, same_round: bool) -> None:
+        if not same_round:
+            self._rounds += 1
+            self.round_began = turn
+            if self._echoes <= _MOST_ECHOES:
+                self._echoes = 0
+        elif not self._rounds:  # It came together with something new.
+            return
+        self._calls += 1
+        self.count = self._calls if self._rounds >= _FEWEST_ROUNDS else self._rounds
         self._name_before_last = self.name
         self.rename_last(name)
 
     def rename_last(self, name: str | None) -> None:
-        self.name = name if self.count == 1 or name == self._name_before_last else None
+        self.name = name if self._calls == 1 or name == self._name_before_last else None
+
+    def spins(self) -> bool:
+        """Note a call that came again with no model call in between, and say if there have been too many of those."""
+        self._echoes += 1
+        return self._echoes > _MOST_ECHOES
+
+    def restart_timing(self, now: int, waited: int) -> None:
+        self._began, self._waited_before, self._timed_repeats = now, waited, 0
 
     def time_repeat(self, now: int, waited: int) -> None:
         """Note a repeat outside any wait. `waited` is all the time that the run has spent in waits."""

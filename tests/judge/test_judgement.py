@@ -169,7 +169,7 @@ class TestTime:
         year = 365 * 86_400
         receipts = receipts_of([{**START, "at": year, "arrived": 0, "deadline": year + 60}])
         unit = judge(receipts, at(4000)).units[None]
-        assert (unit.reason, unit.began_at, unit.settled_at, unit.receipts) == ("clock_skew", at(0), at(3660), receipts)
+        assert (unit.reason, unit.began_at, unit.settled_at, unit.receipts) == ("running", at(0), at(3660), receipts)
 
 
 @pytest.mark.parametrize(

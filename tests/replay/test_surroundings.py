@@ -19,10 +19,15 @@ def test_a_worker_is_lost_only_if_the_file_goes_on_without_it(replay, tmp_path):
 
 
 def test_a_queue_moves_by_the_files_other_operations(replay):
-    def job(operation, *accepted_after):
+    def job(operation, *accepted_after, sent=TIME):
         ids = {"operation.id": operation * 32, "handoff.id": HANDOFF}
         accepted = [span("accepted", ids | {"sequence": 1}, TIME + after * SECOND) for after in accepted_after]
-        return span("delegated", ids | {"task": "part"}), *accepted
+        return span("delegated", ids | {"task": "part"}, sent), *accepted
 
     assert replay(*AT, file=as_json(request(*job("1")))).verdicts == ["orphaned/never_accepted"]
-    assert replay(*AT, file=as_json(request(*job("1"), *job("2", 100)))).verdicts[0] == "pending/acceptance"
+    assert (
+        replay(*AT, file=as_json(request(*job("1"), *job("2", 100, sent=TIME - 1)))).verdicts.count(
+            "pending/acceptance"
+        )
+        == 1
+    )

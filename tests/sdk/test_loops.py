@@ -101,7 +101,14 @@ NOISY = [
     lambda n: f"2030-01-{n:02}T10:00:{n:02}.{n}Z down since 10:{n:02}:00",
     lambda n: f"down at {1_800_000_000 + n / 3} or {1_800_000_000_000 + n}",
     lambda n: f"cannot open /tmp/tmp{token(8, string.ascii_lowercase)}/a or /tmp/build-{token(8)}/b",
-    lambda n: json.dumps({"state": "queued", "id": str(uuid.UUID(int=n)), "at": 1_800_000_000 + n}),
+    lambda n: json.dumps({"state": "queued", "query_id": str(uuid.UUID(int=n)), "at": 1_800_000_000 + n}),
+    lambda n: f"bash: line 1: {4000 + n} Segmentation fault; nginx[{4000 + n}]: failed; (node:{4000 + n}) Warning",
+    lambda n: f"status=error duration_ms={n} as of 10:{n:02} AM in \x1b[1m{n}.5s\x1b[0m",
+    lambda n: str({"error": "none found", "elapsed": n / 7, "latency_ms": n}),
+    lambda n: {"hits": [], "query_time_ms": n, "processingTimeMs": n, "time_taken": n / 7},
+    lambda n: [{"type": "text", "text": json.dumps({"error": "none found", "id": str(uuid.UUID(int=n)), "took": n})}],
+    lambda n: [{"type": "text", "text": "nothing", "id": f"lc_{uuid.UUID(int=n)}"}],
+    lambda n: {"errors": [{"message": "denied", "request_id": str(uuid.UUID(int=n))}]},
     lambda n: [{"type": "text", "text": f"failed in {n} ms"}],
     lambda n: Reply("queued", datetime.fromtimestamp(n, UTC)),
     lambda n: subprocess.CompletedProcess(["pytest"], 1, f"1 failed in {n}.5s".encode()),
@@ -116,6 +123,16 @@ HONEST = [
     lambda n: f"wrote /tmp/page_{n:04}.png",
     lambda n: f"paid invoice{2030_000_000 * 10 + n}",
     lambda n: f"imported {n} sets",
+    lambda n: f"Rows left to process: {900 - n}",
+    lambda n: f"encoded {n * 10} seconds",
+    lambda n: f"row[{1000 + n}] is invalid",
+    lambda n: {"id": str(uuid.UUID(int=n)), "closed": True, "error": None},
+    lambda n: {"jobId": uuid.UUID(int=n), "status": "done"},
+    lambda n: {"synced": 100, "next_page_token": f"{chance.getrandbits(128):032x}"},
+    lambda n: {"rows": 1000, "up_to": datetime.fromtimestamp(n, UTC).isoformat()},
+    lambda n: {"bytes_copied": 1_600_000_000 + n, "done": False},
+    lambda n: [{"type": "text", "text": str(uuid.UUID(int=n))}],
+    lambda n: [{"request_id": str(uuid.UUID(int=n)), "error": "denied"}],
     lambda n: str(uuid.UUID(int=n)),
     lambda n: datetime.fromtimestamp(n, UTC).isoformat(),
     lambda n: [{"id": str(uuid.UUID(int=n)), "state": "open"}],
@@ -151,10 +168,31 @@ def test_a_batch_of_different_items_is_no_loop(seen, run, result):
     assert turns_until_looping(seen, run, lambda n: use(run, arguments=uuid.UUID(int=n), result=result)) is None
 
 
-def test_once_it_repeats_failing_as_before_is_nothing_new(seen, run):
+def test_once_it_keeps_going_back_failing_as_before_is_nothing_new(seen, run):
     assert turns_until_looping(seen, run, lambda n: use(run, arguments=n, result=OSError("bad syntax"))) is None
-    use(run, arguments=2, result=OSError("bad syntax"))
-    assert turns_until_looping(seen, run, lambda n: use(run, arguments=-n, result=OSError("bad syntax"))) == 5
+    for earlier in (2, 3):
+        use(run, arguments=earlier, result=OSError("bad syntax"))
+    assert turns_until_looping(seen, run, lambda n: use(run, arguments=-n, result=OSError("bad syntax"))) == 4
+
+
+@pytest.mark.parametrize("item", [lambda n: max(n, 2), lambda n: n // 4, lambda n: 1 if n == 3 else n])
+def test_retries_do_not_turn_a_failing_batch_into_a_loop(seen, run, item):
+    assert turns_until_looping(seen, run, lambda n: use(run, arguments=item(n), result=OSError("404"))) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "turns"),
+    [
+        ("search", lambda fresh: {"q": "a", "request_id": str(fresh)}, 7),
+        ("charge", lambda fresh: {"cents": 5, "idempotencyKey": str(fresh), "nonce": fresh.int}, 7),
+        ("http", lambda fresh: {"url": "a", "headers": {"X-Request-ID": str(fresh)}}, 7),
+        ("approve_request", lambda fresh: {"note": "ok", "request_id": str(fresh)}, None),
+        ("approve", lambda fresh: {"request_id": str(fresh)}, None),
+        ("approve", lambda fresh: {"note": "ok", "request_id": fresh.int}, None),
+    ],
+)
+def test_an_id_that_is_made_up_for_each_try_hides_no_loop(seen, run, name, arguments, turns):
+    assert turns_until_looping(seen, run, lambda n: use(run, name, arguments(uuid.UUID(int=n)))) == turns
 
 
 def spend(block, seen, seconds):
@@ -168,7 +206,8 @@ def spend(block, seen, seconds):
         (lambda run, seen: seen.advance(10), True),
         (lambda run, seen: spend(run.waiting("build"), seen, 5), True),
         (lambda run, seen: spend(run.tool("shell", "sleep 5"), seen, 5), True),
-        (lambda run, seen: use(run, "waitSeconds"), True),
+        (lambda run, seen: spend(run.tool("waitSeconds"), seen, 1), True),
+        (lambda run, seen: use(run, "wait_for_selector"), False),
         (lambda run, seen: (seen.advance(10), use(run, "logs")), True),
         (lambda run, seen: seen.advance(8), False),
         (lambda run, seen: spend(run.waiting("rate-limit"), seen, 1), False),

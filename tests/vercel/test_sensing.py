@@ -18,7 +18,11 @@ import { scripted } from "./model.mjs";
 """
 STREAKS = {
     "loopToLimit": (7, "chatty"),
-    "failing": (7, "broken"),
+    "failing": (6, "broken"),
+    "retriedBatch": (0, None),
+    "freshIds": (7, "chatty"),
+    "closing": (0, None),
+    "recheck": (1, "chatty"),
     "failingBatch": (0, None),
     "madeUp": (7, None),
     "twoTools": (6, None),
@@ -42,12 +46,15 @@ def test_a_repeat_after_a_pause_is_polling(app, tap):
     source = """
         let now = 0;
         performance.now = () => now;
-        Object.assign(tools, { rest: { ...tools.done, execute: () => void (now += 5000) }, waitForJob: tools.done });
+        const taking = (ms) => ({ ...tools.done, execute: () => void (now += ms) });
+        Object.assign(tools, { rest: taking(20_000), waitForJob: taking(1000), tests: taking(8000) });
         const slowModel = scripted(() => ((now += 30_000), [["chatty"]]));
         for (const [settings, looping] of [
           [{ model: scripted(() => [["chatty"]]), prepareStep: () => void (now += 10_000) }, false],
           [{ model: scripted((n) => [[n % 2 ? "rest" : "chatty"]]) }, false],
           [{ model: scripted((n) => [[n % 2 ? "waitForJob" : "chatty"]]) }, false],
+          [{ model: scripted(() => [["tests", { cmd: "sleep 8" }]]) }, false],
+          [{ model: scripted(() => [["tests"]]) }, true],
           [{ model: slowModel }, true],
         ]) {
           await od.run("t", terms, async (run) => {

@@ -10,8 +10,8 @@ from otel_deadline.contract.digest import digest
 from otel_deadline.contract.endings import UNKNOWN, Ending
 from otel_deadline.contract.reading import storable
 from otel_deadline.contract.receipt import Deployment
-from otel_deadline.loops.polling import says_it_waits
-from otel_deadline.loops.results import failure_of, without_noise
+from otel_deadline.loops.polling import has_slept, says_it_waits
+from otel_deadline.loops.results import as_data, failure_of, without_fresh_ids, without_noise
 from otel_deadline.spans import Call, Missing, Role, SpanView, keys, outcomes
 from otel_deadline_processor.from_spans.requests import call_ids_in, latest_turn, results_in
 
@@ -91,12 +91,12 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
     note.failed, note.error, note.ending, note.ends_agent = call.failed, call.error, call.ending, call.ends_agent
     note.in_crew = span.scope == keys.CREWAI
     if call.role is Role.TOOL:
-        note.call_id, note.waits = _call_id(key, call.call_id), says_it_waits(call.raw_name[:128])
+        note.call_id, note.waits = _call_id(key, call.call_id), has_slept(call.input, note.end - note.start)
         if note.call_id:
             traced_calls.add(note.call_id)
         if call.has_content:
             result = failure_of(call.output) if call.failed else without_noise(call.output)
-            note.fingerprint = _digest(key, b"progress", (call.raw_name, call.input, result))
+            note.fingerprint = _fingerprint(key, call.raw_name, call.input, result)
             note.outcome = _digest(key, b"failure", (call.raw_name, result)) if call.failed else None
     elif call.role is Role.MODEL:
         note.input_tokens, note.output_tokens = call.input_tokens, call.output_tokens
@@ -125,8 +125,12 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
 def _result(key: bytes, result: spans.ToolResult, traced_calls: set[bytes]) -> Result:
     call_id, fingerprint = _call_id(key, result.call_id), None
     if result.has_content and call_id not in traced_calls:
-        fingerprint = _digest(key, b"progress", (result.raw_name, result.input, without_noise(result.output)))
+        fingerprint = _fingerprint(key, result.raw_name or "", result.input, without_noise(result.output))
     return Result(call_id, fingerprint, says_it_waits((result.raw_name or "")[:128]))
+
+
+def _fingerprint(key: bytes, name: str, arguments: object, result: object) -> str:
+    return _digest(key, b"progress", (name, without_fresh_ids(name, as_data(arguments)), result))
 
 
 def _digest(key: bytes, purpose: bytes, value: object) -> str:

@@ -210,7 +210,7 @@ class _Writer:
         self._leave(tool)
         if tool.waits:
             self._progress.turns.pause()
-        self._progress.turns.used_tool(None, tool.start, self._play.time, agents_before)
+        self._progress.turns.used_tool(tool.name, self._play.time - tool.start, agents_before, failed=tool.failed)
         self._progress.report_call(tool.fingerprint or tool.span.hex(), tool.name, failure=tool.outcome, began_in=turn)
 
     def _begin_step(self, model: Note) -> None:

@@ -254,3 +254,34 @@ any_gap_spoils_an_inherited_success:
   expect:
     - {at: 4, is: pending/handoff, findings: [missing_receipts]}
     - {at: 9, is: uncertain/missing_receipts, findings: [missing_receipts]}
+
+a_fast_clock_hides_no_omission:
+  receipts:
+    - {at: 900, arrived: 0, event: started, deadline: 1200}
+    - {at: 901, arrived: 1, event: delegated, handoff: orphan, deadline: 1200}
+    - {at: 901, arrived: 1, event: delegated, handoff: unchecked, outcome.expected: report}
+    - {at: 901, arrived: 1, event: delegated, handoff: unrouted}
+    - {at: 902, arrived: 2, event: accepted, handoff: unchecked}
+    - {at: 902, arrived: 2, event: accepted, handoff: unrouted}
+    - {at: 903, arrived: 3, event: stopped, handoff: unchecked, stop.cause: natural_finish}
+    - {at: 903, arrived: 3, event: stopped, handoff: unrouted, stop.cause: approval_required}
+  expect:
+    - {at: 10, handoff: unrouted, is: waiting_unrouted/no_route}
+    - {at: 33, handoff: unchecked, is: uncertain/clock_skew}
+    - {at: 34, handoff: unchecked, is: false_complete/never_checked}
+    - {at: 121, handoff: orphan, is: uncertain/clock_skew}
+    - {at: 122, handoff: orphan, is: orphaned/never_accepted}
+    - {at: 299, is: uncertain/clock_skew}
+    - {at: 300, is: deadline_exceeded/running}
+
+a_fast_clocks_stop_that_is_slow_to_arrive_is_not_late:
+  receipts:
+    - {at: 45, arrived: 0, event: started, deadline: 145, outcome.expected: none}
+    - {at: 140, arrived: 120, event: stopped, stop.cause: natural_finish}
+  expect: [{at: 130, is: uncertain/clock_skew}]
+
+a_stop_is_explained_by_its_condition:
+  receipts:
+    - {at: 0, event: started}
+    - {at: 5, event: stopped, stop.cause: error, stop.condition: content_filter}
+  expect: [{at: 6, is: failed/error, says: stopped by error (content_filter) after 5 s}]

@@ -84,7 +84,7 @@ a_wait_in_each_turn_only_stops_the_clock:
   receipts:
     - {at: 0, event: started, stall_after: 100}
     - {at: 40, event: progress, progress.changed: false}
-    - {at: 41, event: waiting, wait.id: a, wait.kind: dependency}
+    - {at: 41, event: waiting, wait.id: a, wait.kind: dependency, wait.name: rate-limit}
     - {at: 141, event: resumed, wait.id: a}
     - {at: 170, event: progress, progress.changed: false}
     - {at: 200, event: progress, progress.changed: false}

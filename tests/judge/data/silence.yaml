@@ -68,7 +68,17 @@ steps_that_keep_failing_in_their_time_excuse_nothing_for_ever:
     - {at: 10, event: call, by: a, call.id: c, call.state: open, call.since: 0, call.kind: step, call.timeout: 700}
     - {at: 700, event: call, by: b, call.id: c, call.state: failed, call.since: 0}
     - {at: 710, event: call, by: c, call.id: d, call.state: open, call.since: 700, call.kind: step, call.timeout: 700}
-  expect: [{at: 699, is: uncertain/no_deadline}, {at: 720, is: stalled/silent}]
+    - {at: 1400, event: call, by: f2, call.id: d, call.state: failed, call.since: 700}
+    - {at: 1410, event: call, by: o2, call.id: e, call.state: open, call.since: 1400, call.kind: step, call.timeout: 700}
+    - {at: 2100, event: call, by: f3, call.id: e, call.state: failed, call.since: 1400}
+    - {at: 2110, event: call, by: o3, call.id: f, call.state: open, call.since: 2100, call.kind: step, call.timeout: 700}
+    - {at: 2800, event: call, by: f4, call.id: f, call.state: failed, call.since: 2100}
+    - {at: 2810, event: call, by: o4, call.id: g, call.state: open, call.since: 2800, call.kind: step, call.timeout: 700}
+  expect:
+    - {at: 705, is: uncertain/no_deadline}
+    - {at: 720, is: uncertain/no_deadline}
+    - {at: 2799, is: uncertain/no_deadline}
+    - {at: 2820, is: stalled/silent}
 
 a_hang_names_the_call_and_the_function:
   receipts:
