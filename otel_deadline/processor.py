@@ -24,7 +24,7 @@ from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open, w
 from otel_deadline._runtime.options import reads_spans
 from otel_deadline._runtime.span import OPERATION
 from otel_deadline._runtime.writer import release_held
-from otel_deadline._span_reader import CALL_NAMES, SpanReader, scope_is_known
+from otel_deadline._span_reader import SpanReader, named_like_a_call, scope_is_known
 from otel_deadline.spans import MARKER_KEYS
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Stamper(SpanProcessor):
                 try:
                     may_be_call = (
                         scope_is_known[span._instrumentation_scope._name]  # type: ignore[union-attr]
-                        or span._name.startswith(CALL_NAMES)
+                        or named_like_a_call[span._name]
                         or ((names := span._attributes._dict) and not MARKER_KEYS.isdisjoint(names))  # type: ignore[union-attr]
                     )
                     if may_be_call or watched_spans:
@@ -73,7 +73,7 @@ class Stamper(SpanProcessor):
                     run.on_span_start(span)
                 run = still_open(run)
             if run:
-                span.set_attributes(run._span.stamp_now())
+                _stamp(span, run._span.stamp_now())
             elif _BAGGAGE in context:
                 _stamp_from_baggage(span, context)
         except Exception as error:
@@ -92,6 +92,18 @@ class Stamper(SpanProcessor):
         is_call = names and not MARKER_KEYS.isdisjoint(names)
         if (is_call or watched_spans) and self._reader:
             self._reader.end(span, only_if_watched=not is_call)
+
+
+def _stamp(span: Any, stamp: dict[str, Any]) -> None:
+    """Our values are valid as they are. Unless a limit could apply, they skip the SDK's costly checks."""
+    try:
+        attributes = span._attributes
+        if attributes.max_value_len is None and len(attributes._dict) + len(stamp) <= attributes.maxlen:
+            attributes._dict.update(stamp)
+            return
+    except (AttributeError, TypeError):
+        pass
+    span.set_attributes(stamp)
 
 
 def _stamp_from_baggage(span: Span, context: Context) -> None:

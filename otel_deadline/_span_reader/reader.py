@@ -39,29 +39,33 @@ from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, keys, read
 from otel_deadline.spans.names import label
 from otel_deadline.spans.view import parsed
 
-CALL_NAMES = ("invoke_", "execute_tool", "chat ", "generate_content ", "text_completion ")
-"""How the GenAI conventions' span names begin."""
 _AGENTS = (Role.AGENT, Role.WORKFLOW)
 _CALLS = (Role.MODEL, Role.TOOL)
 _USUAL_NODES = ("model", "agent", "tools", "__start__")
 _NAMED_LIKE_A_MODEL = re.compile(r"(?!.*(Prompt|Template|Parser))\w*Chat\w*").fullmatch
-_MOST_SCOPES = 1000
+_MOST_NAMES = 1000
 
 _ended = Recent()
 """The IDs of the latest spans that were read to their end, since each processor and each hook is told of that."""
 
 
-class _KnownScopes(dict[str | None, bool]):
-    """Whether a scope, by its name, is that of a library that traces agents."""
+class _StartsWith(dict[str | None, bool]):
+    """Whether a name begins with one of `prefixes`. A lookup of a name that was met before is faster than the test."""
+
+    def __init__(self, prefixes: tuple[str, ...]) -> None:
+        self._prefixes = prefixes
 
     def __missing__(self, name: str | None) -> bool:
-        is_known = bool(name and name.startswith(SCOPE_PREFIXES))
-        if len(self) < _MOST_SCOPES:
-            self[name] = is_known
-        return is_known
+        fits = isinstance(name, str) and name.startswith(self._prefixes)
+        if len(self) < _MOST_NAMES and not (fits and " " in str(name)):  # A model may have made up a tool's name.
+            self[name] = fits
+        return fits
 
 
-scope_is_known = _KnownScopes()
+scope_is_known = _StartsWith(SCOPE_PREFIXES)
+"""Whether a scope is that of a library that traces agents."""
+named_like_a_call = _StartsWith(("invoke_", "execute_tool", "chat ", "generate_content ", "text_completion "))
+"""Whether a span is named as the GenAI conventions ask."""
 
 
 class SpanReader:
