@@ -3,6 +3,7 @@
 The peer queues spans in memory and loses them with its process. We write each receipt to the spool and read it back.
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -18,8 +20,11 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+import otel_deadline as od
 from benchmarks import Row
+from benchmarks._agents import agents, as_run, as_spans
 from benchmarks._cpu import microseconds
+from benchmarks._load import scaled
 from benchmarks._sink import sink
 from otel_deadline._export import Pipeline, Record
 from otel_deadline._export.protobuf import encode
@@ -49,7 +54,9 @@ def _pipeline(url: str, key: str = "") -> Iterator[Writer]:
         variables = {"OTEL_DEADLINE_ENDPOINT": url, "OTEL_DEADLINE_SPOOL": spool, "OTEL_DEADLINE_SIGNING_KEY": key}
         with mock.patch.dict(os.environ, variables):
             pipeline = Pipeline(None, lambda: resource)
-        yield lambda: pipeline.send(_RECORD), lambda: pipeline.flush(60)
+        # A spool sends only one report of progress for each sequence number.
+        records = itertools.cycle([_RECORD._replace(attributes=_ATTRIBUTES | {"sequence": n}) for n in range(BURST)])
+        yield lambda: pipeline.send(next(records)), lambda: pipeline.flush(60)
         pipeline.close(1)
 
 
@@ -84,19 +91,37 @@ def _burst(writer: Writer) -> tuple[float, float]:
     return min(callers) / BURST * 1e6, min(senders) / BURST * 1e6
 
 
-def _share(writer: Writer, rate: int, seconds: int = 3) -> float:
-    """The host computes without a break, and writes `rate` times a CPU second."""
+def _share(writer: Writer, rate: int, seconds: int) -> float:
+    """The host computes without a break, and writes `rate` times a second. Returns the other threads' share in %."""
     write, flush = writer
 
     def work() -> None:
-        for _ in range(rate * seconds):
-            until = time.thread_time() + 1 / rate
+        began = time.monotonic()
+        for number in range(1, rate * seconds + 1):
             write()
-            while time.thread_time() < until:
+            while time.monotonic() < began + number / rate:
                 sum(range(1000))
 
-    caller, sender = _cpu(work, flush)
-    return 100 * sender / (caller + sender)
+    return 100 * _cpu(work, flush)[1] / seconds
+
+
+def _agents_share(url: str, calls: int) -> Row:
+    """Twenty agents take turns, so each starts a run, calls a tool, checks or stops about every 2 s.
+
+    Every thread but the host's counts: the sender with its heartbeats, the watcher and the timer for held progress.
+    """
+    ours, theirs = TracerProvider(), TracerProvider()
+    with mock.patch.dict(os.environ, OTEL_DEADLINE_ENDPOINT=url):
+        ours.add_span_processor(od.DeadlineSpanProcessor(tracer_provider=ours))
+    theirs.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url)))
+    shares = []
+    for provider, run in (ours, as_run), (theirs, partial(as_spans, theirs.get_tracer("benchmark"))):
+        with agents(partial(run, calls), at_once=20, steps=calls + 3) as step:
+            provider.force_flush()
+            shares.append(_share((step, provider.force_flush), 10, max(scaled(30), 5)))
+        provider.shutdown()
+    path = f"The SDK's threads' share of a busy host at 10 receipts a second, from runs of {calls} tool calls"
+    return Row(path, shares[0], "% of CPU", PEER, shares[1])
 
 
 def _encoding() -> Row:
@@ -124,8 +149,10 @@ def measure() -> Iterator[Row]:
             yield Row("Spooling a built receipt, on the caller's thread", ours[0], "µs", PEER, theirs[0])
             yield Row("Sending a receipt, on the sender's thread", ours[1], "µs", PEER, theirs[1])
             for rate in 10, 1000:
-                path = f"The sender's share of a busy host that writes {rate:,} receipts a second"
-                yield Row(path, _share(pipeline, rate), "% of CPU", PEER, _share(peer, rate))
+                path = f"The sender's share of a busy host at {rate:,} receipts a second, none of which can wait"
+                yield Row(path, _share(pipeline, rate, 5), "% of CPU", PEER, _share(peer, rate, 5))
+        for calls in 20, 5:
+            yield _agents_share(url, calls)
         with _pipeline(url, key=os.urandom(32).hex()) as pipeline:
             yield Row("Signing and spooling a built receipt", _burst(pipeline)[0], "µs", PEER, theirs[0])
     yield _encoding()

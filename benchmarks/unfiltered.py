@@ -8,8 +8,9 @@ import gzip
 import json
 import random
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 
@@ -91,7 +92,9 @@ def _stage(bodies: list[bytes], headers: dict[str, str]) -> Cost:
     return took
 
 
-def _collector(bodies: list[bytes], headers: dict[str, str]) -> Cost:
+@contextmanager
+def span_metrics() -> Iterator[tuple[Collector, str, Callable[[], float]]]:
+    """A Collector with span metrics, its OTLP/HTTP address, and a function that says how many spans it has counted."""
     otlp, scrape = (f"127.0.0.1:{free_port()}" for _ in range(2))
     config = {
         "receivers": {"otlp": {"protocols": {"http": {"endpoint": otlp}}}},
@@ -110,6 +113,11 @@ def _collector(bodies: list[bytes], headers: dict[str, str]) -> Cost:
         return sum(float(line.rpartition(" ")[2]) for line in lines if "_calls_total{" in line)
 
     with Collector(config) as collector:
+        yield collector, otlp, counted
+
+
+def _collector(bodies: list[bytes], headers: dict[str, str]) -> Cost:
+    with span_metrics() as (collector, otlp, counted):
         took = cost(lambda: post_all([otlp], bodies, headers), collector.pid)
         until(lambda: counted() == len(bodies) * _BATCH)
     return took

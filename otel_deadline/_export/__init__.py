@@ -8,6 +8,6 @@ process's `heartbeat`.
 """
 
 from otel_deadline._export.pipeline import Pipeline
-from otel_deadline._export.record import Record
+from otel_deadline._export.record import Record, RoutineProgress
 
-__all__ = ["Pipeline", "Record"]
+__all__ = ["Pipeline", "Record", "RoutineProgress"]

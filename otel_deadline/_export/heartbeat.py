@@ -11,7 +11,7 @@ from otel_deadline._export.destination import choose
 from otel_deadline._export.record import Record
 from otel_deadline._export.signer import Signer, configured_signer
 from otel_deadline._export.transport import Failure
-from otel_deadline.contract.vocabulary import HEARTBEAT, HEARTBEAT_INTERVAL
+from otel_deadline.contract.vocabulary import HEARTBEAT, HEARTBEAT_INTERVAL, SECOND
 
 
 class Heartbeat:
@@ -42,6 +42,9 @@ class Heartbeat:
 
     def is_due(self) -> bool:
         return self.promised and time.monotonic_ns() >= self._due_at
+
+    def seconds_until_due(self) -> float:
+        return (self._due_at - time.monotonic_ns()) / SECOND
 
     def note_attempt(self) -> None:
         self._due_at = time.monotonic_ns() + HEARTBEAT_INTERVAL

@@ -34,9 +34,9 @@ def count(data: bytes) -> int:
 
 
 def read(data: bytes) -> Contents:
-    """Every receipt that is whole. A damaged line costs only itself."""
+    """Every receipt that is whole. A damaged line costs only itself, and progress that was replaced is left out."""
     resource: dict[str, str] = {}
-    records = []
+    records: dict[object, Record] = {}
     damaged = 0
     lines = data.decode("utf-8-sig", "replace").split("\n")
     for number, text in enumerate(lines, 1):
@@ -45,11 +45,17 @@ def read(data: bytes) -> Contents:
             if isinstance(value, dict):
                 resource = shareable(value["resource"])
             else:
-                records.append(_record(Record(*value)))
+                record = _record(Record(*value))
+                records[_identity(record) if record.event == "progress" else number] = record
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             # An unfinished last line is not counted: its writer died in the call, or kept that receipt in memory.
             damaged += number < len(lines) and bool(text.strip())
-    return Contents(resource, records, damaged)
+    return Contents(resource, list(records.values()), damaged)
+
+
+def _identity(record: Record) -> tuple[object, ...]:
+    get = record.attributes.get
+    return get("operation.id"), get("execution.id"), get("sequence")
 
 
 def _record(record: Record) -> Record:

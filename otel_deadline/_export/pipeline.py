@@ -14,10 +14,10 @@ from otel_deadline._export import lifecycle
 from otel_deadline._export.destination import choose
 from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.lines import line
-from otel_deadline._export.record import Record
+from otel_deadline._export.record import Record, RoutineProgress
 from otel_deadline._export.report import Report, logger
 from otel_deadline._export.retries import FIRST_PAUSE
-from otel_deadline._export.segment import MemorySegment, close_inherited_files
+from otel_deadline._export.segment import FileSegment, MemorySegment, close_inherited_files
 from otel_deadline._export.sender import Sender
 from otel_deadline._export.signer import configured_signer
 from otel_deadline._export.spool import Spool
@@ -68,9 +68,12 @@ class Pipeline:
         """Spool a receipt. Never raises. Only the end of a run in a `Pool` worker waits for the network."""
         try:
             lifecycle.check_for_fork()
-            self._spool.append(line(record if self._signer is None else self._signer.sign(record)))
+            segment = self._spool.append(self._line(record))
             self._heartbeat.follow(record)
-            if self._sender.asleep:
+            # What is only in memory does not wait, since it would die with the process.
+            if isinstance(record, RoutineProgress) and isinstance(segment, FileSegment):
+                record.replace = functools.partial(self._replace, segment)
+            elif not self._sender.woken:
                 self._sender.wake()
             if self._closed:
                 self._abandon_spool()
@@ -79,6 +82,14 @@ class Pipeline:
         except Exception:
             with contextlib.suppress(Exception):
                 self._report.drop(1, "damaged")
+
+    def _replace(self, segment: FileSegment, record: Record) -> bool:
+        """Of two reports with one identity in a segment, only the later is sent: see `lines.read`."""
+        lifecycle.check_for_fork()
+        return self._spool.append_if_open(segment, self._line(record))
+
+    def _line(self, record: Record) -> bytes:
+        return line(record if self._signer is None else self._signer.sign(record))
 
     def flush(self, timeout_seconds: float) -> bool:
         """Whether every receipt so far is delivered. A failed attempt ends the wait, so an outage costs little time."""

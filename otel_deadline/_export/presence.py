@@ -5,6 +5,7 @@ shuts down. The operating system releases the lock when a process dies, so a fil
 """
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,13 +23,15 @@ def mark_alive(directory: Path, worker_id: str) -> FileSegment | None:
     return None
 
 
-def find_dead(directory: Path) -> Iterator[str]:
+def find_dead(directory: Path, own_id: str) -> Iterator[str]:
     """Yield the worker IDs of dead processes, and remove their files."""
     with contextlib.suppress(OSError):
-        for path in directory.glob(f"*{_SUFFIX}"):
-            file = FileSegment(path)
+        for name in os.listdir(directory):
+            if not _NAME.fullmatch(name) or name == own_id + _SUFFIX:
+                continue
+            file = FileSegment(path := directory / name)
             with file.claim() as data:
-                if not (data and _NAME.fullmatch(path.name)):  # An empty file is one that its owner is about to lock.
+                if not data:  # An empty file is one that its owner is about to lock.
                     continue
                 file.remove()
             yield path.stem

@@ -1,6 +1,6 @@
 """A receipt on its way out, and the span that it becomes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from opentelemetry.sdk.resources import Resource
@@ -36,6 +36,13 @@ class Record(NamedTuple):
     """A trace ID and a span ID."""
     attributes: dict[str, str | int | float | bool]
     """Wire values, identity included, by their names without the prefix."""
+
+
+class RoutineProgress(Record):
+    """Progress that only says that a healthy run is still moving. It is spooled at once, but can wait to be sent."""
+
+    replace: Callable[[Record], bool] | None = None
+    """Set once it is on disk. Spools a later report of the same identity in its place, or returns False if too late."""
 
 
 def shareable(attributes: Mapping[str, object]) -> dict[str, str]:

@@ -36,11 +36,14 @@ from otel_deadline._export.spool import Spool
 from otel_deadline._export.transport import Failure, Transport, quieten_libraries
 
 SCAN_EVERY = 2.0
-"""Seconds between looks for segments that other processes have left."""
+"""Seconds between looks for segments that other processes have left.
+
+It is also the longest that routine progress waits in the spool. With the second for which progress may be held before
+that, it must stay well under the stage's default `--lateness` of 5 s.
+"""
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
 LONGEST_THROTTLE = 20.0
 """A longer Retry-After is cut to this, so that the next attempt falls within the stage's hold."""
-_HEARTBEAT_PRECISION = 0.5
 _REFUSALS_IN_A_ROW = 2
 _SMALL_FILES, _SEAL_EVERY = 8, 60
 """Once an outage has left this many segments, a new one is started only after this many seconds."""
@@ -84,8 +87,10 @@ class Retrier:
             due = self._retry_at
         elif self._failed:
             due = min(due, self._retry_at)
-        left = max(due - self._clock(), 0)
-        return min(left, _HEARTBEAT_PRECISION) if self._owes_heartbeats() else left
+        now = self._clock()
+        if self._owes_heartbeats():
+            due = min(due, max(now + self._heartbeat.seconds_until_due(), self._throttled_until))
+        return max(due - now, 0)
 
     def send_due(self, *, flush: bool = False) -> bool:
         """Send what the table above allows. False if something failed or has to wait."""
@@ -178,7 +183,7 @@ class Retrier:
             self._scan_at = now + SCAN_EVERY
             # Before the scan, so that a dead process's last receipts are found, and sent ahead of the news.
             if not self._failed and (directory := self._spool.shared_directory()):
-                self._dead += presence.find_dead(directory)
+                self._dead += presence.find_dead(directory, self._heartbeat.worker_id)
             segments = {segment.name: segment for segment in self._spool.scan()} | segments
             self._failed = {name: failed for name, failed in self._failed.items() if name in segments}
         if not self._failed:

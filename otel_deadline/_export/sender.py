@@ -1,4 +1,8 @@
-"""The thread that empties the spool. It sleeps until a receipt is written, a flush is asked for, or a retry is due."""
+"""The thread that empties the spool.
+
+It sleeps until a receipt wakes it, a flush is asked for, or a heartbeat, a retry or a scan of the spool is due. Each
+time, it sends all that there is. Routine progress does not wake it, and so leaves with the next scan at the latest.
+"""
 
 import queue
 import threading
@@ -26,9 +30,8 @@ class _FlushRequest:
 
 class Sender:
     def __init__(self, spool: Spool, destination: Destination, report: Report, heartbeat: Heartbeat) -> None:
-        self.asleep = False
-        """Whoever spools a receipt while this is true must call `wake`."""
-        self._spool = spool
+        self.woken = True
+        """Whether it is about to send. If not, whoever spools a receipt that cannot wait must call `wake`."""
         self._report = report
         self._retrier = Retrier(spool, destination, report, heartbeat=heartbeat)
         # A SimpleQueue, because it is safe to use in a signal handler. None only wakes the thread.
@@ -51,7 +54,7 @@ class Sender:
         return not self._stopping and self._thread.is_alive()
 
     def wake(self) -> None:
-        self.asleep = False
+        self.woken = True
         self._requests.put(None)
 
     def flush(self, timeout: float) -> bool:
@@ -83,16 +86,15 @@ class Sender:
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
         flushes = self._wait(BATCH_DELAY)
         while not self._stopping:
+            self.woken = False
             succeeded = self._guarded(partial(self._retrier.send_due, flush=bool(flushes)))
             for flush in flushes:
                 flush.succeeded = succeeded
                 flush.done.set()
             if not self._stopping:
                 self._guarded(self._retrier.send_heartbeat)
-            self.asleep = True
-            flushes = [] if self._spool.has_unsealed else self._wait(self._retrier.seconds_until_due())
-            self.asleep = False
-            if not flushes and not self._stopping:
+            flushes = self._wait(max(self._retrier.seconds_until_due(), BATCH_DELAY))
+            if self.woken and not flushes and not self._stopping:
                 flushes = self._wait(BATCH_DELAY)
         self._retrier.withdraw_presence()
         if self._exiting:

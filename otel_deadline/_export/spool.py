@@ -34,6 +34,7 @@ class Spool:
         self._max_bytes = settings.SPOOL_MAX_BYTES.number()
         self._max_age = settings.SPOOL_MAX_AGE.number()
         self._segment_bytes = min(SEGMENT_BYTES, self._max_bytes // 4)
+        self._directories: dict[str, Path] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -48,7 +49,8 @@ class Spool:
         segment = self._open
         return segment is not None and segment.size > segment.start
 
-    def append(self, line: bytes) -> None:
+    def append(self, line: bytes) -> Segment:
+        """Returns the segment that holds the line."""
         with self._lock:
             segment = self._open
             if segment is None or segment.size > self._segment_bytes + segment.start:
@@ -56,16 +58,24 @@ class Spool:
             try:
                 if segment.file.write(line) == len(line):
                     segment.size += len(line)
-                    return
+                    return segment
                 cause: Exception = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             except (OSError, ValueError) as error:
                 if segment is not self._open:  # A signal handler sealed it just now.
-                    self.append(line)
-                    return
+                    return self.append(line)
                 cause = error
             self._swap(segment := MemorySegment(lines.header(self.resource())))
             segment.size += segment.file.write(line)
         self._warn_of_memory(cause)
+        return segment
+
+    def append_if_open(self, segment: Segment, line: bytes) -> bool:
+        """Append the line only if `segment` can still take it, and return whether it could."""
+        with self._lock:
+            if segment is not self._open or segment.size > self._segment_bytes + segment.start:
+                return False
+            self.append(line)
+            return True
 
     def seal(self, *, last: bool = False) -> None:
         """Makes all that was written ready to send. The next file is made here, so that no `append` waits for it."""
@@ -156,10 +166,12 @@ class Spool:
         header = lines.header(resource)
         try:
             if directory := self._directory(resource):
-                if not directory.is_dir():
+                try:
+                    _check_owner(directory)
+                except FileNotFoundError:
                     directory.parent.mkdir(0o700, parents=True, exist_ok=True)
                     directory.mkdir(0o700, exist_ok=True)
-                _check_owner(directory)
+                    _check_owner(directory)
                 token_mark.leave(directory, self._destination.token)
                 return FileSegment.create(directory, header)
         except OSError as error:
@@ -173,7 +185,10 @@ class Spool:
             raise OSError(errno.ENOLCK, "This platform has no flock")
         if not self._root.is_absolute():
             raise OSError(errno.ENOENT, "This user has no home directory")
-        return self._root / folders.name(resource.get("service.name", ""), self._destination)
+        service = resource.get("service.name", "")
+        if service not in self._directories:
+            self._directories[service] = self._root / folders.name(service, self._destination)
+        return self._directories[service]
 
     def _warn_of_memory(self, cause: Exception) -> None:
         self._report.once(

@@ -1,4 +1,9 @@
-"""One execution's receipts: their identity, their order and their place in a trace."""
+"""One execution's receipts: their identity, their order and their place in a trace.
+
+Progress is *routine* if all that it says is that a run which moved a moment ago has moved again. No verdict waits for
+that, so it does not wake the sender. While it is still in the spool, the next such report takes its place and its
+sequence number. So the disk always has the latest report, and the stage gets fewer.
+"""
 
 import copy
 import os
@@ -7,16 +12,24 @@ import time
 
 from opentelemetry import trace
 
-from otel_deadline._export import Record, lifecycle
+from otel_deadline._export import Record, RoutineProgress, lifecycle
 from otel_deadline._guard import contain
 from otel_deadline._runtime.backend import NOWHERE, Backend
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.values import Attributes
 from otel_deadline.contract.ticket import UnitContext
+from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.loops.drafts import HOLD_SECONDS, Draft
 
 _OPENINGS = ("started", "accepted")
 _NEEDS_OPENING = ("progress", "waiting", "stopped")
+_ROUTINE_FACTS = frozenset(("progress.changed", "progress.fingerprint", "progress.repeats"))
+_ROUTINE_WITHIN = 10 * SECOND
+"""Progress after a longer silence may be ending a stall."""
+_SHORT_WINDOW = 4 * _ROUTINE_WITHIN
+"""A unit that states a shorter `stall_after` has no routine progress."""
+_LONGEST_GAP = 3 * SECOND
+"""The longest silence that replacing a report may leave in the stage's record."""
 
 
 def new_id(size: int) -> str:
@@ -47,6 +60,7 @@ class Writer:
         if unit.handoff:
             self._identity["handoff.id"] = unit.handoff
         self._opening: Draft | None = None
+        self._has_short_window = (unit.stall_after or _SHORT_WINDOW) < _SHORT_WINDOW
         self._born = _process
         self._begin()
 
@@ -54,6 +68,11 @@ class Writer:
         self._identity["execution.id"] = new_id(8)
         self._sequence = 0
         self._opened = False
+        self._changed_at: int | None = None
+        """The time of the latest receipt, if that was progress with something new."""
+        self._routine: RoutineProgress | None = None
+        """The latest receipt, if that was routine progress."""
+        self._replace_until = 0
         self.quiet_from = 0
         """Progress that is reported before this time is held back, to be coalesced."""
         self._lock = threading.RLock()  # Re-entrant, for signal handlers and finalizers.
@@ -136,8 +155,7 @@ class Writer:
             # A forked child is a new execution, so it needs an opening receipt of its own. That is dated 1 ns before
             # the parent's, because the judge takes the stop from the latest execution, which must be the parent.
             self._send(self._opening._replace(time=self._opening.time - 1))
-        sequence, self._sequence = self._sequence, self._sequence + 1
-        attributes = {**self._identity, "sequence": sequence}
+        attributes = {**self._identity, "sequence": 0}
         for name, value in facts.items():
             if value is not None:
                 attributes[name] = value
@@ -147,10 +165,30 @@ class Writer:
                 attributes["worker.id"] = worker_id
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
-            self.backend.send(Record(event, at, self.trace_id, span_id, parent_id, link, attributes))
+            self._number_and_send(Record(event, at, self.trace_id, span_id, parent_id, link, attributes))
         except Exception as error:
             contain("write a receipt", error)
         return span_id
+
+    def _number_and_send(self, record: Record) -> None:
+        attributes, previous, changed_at = record.attributes, self._routine, self._changed_at
+        self._routine = None
+        self._changed_at = record.time if attributes.get("progress.changed") else None
+        if changed_at is not None and self._is_routine(record, record.time - changed_at):
+            if previous and previous.replace and record.time <= self._replace_until:
+                attributes["sequence"] = previous.attributes["sequence"]
+                if previous.replace(record):
+                    self._routine = previous
+                    return
+            record = self._routine = RoutineProgress(*record)
+            self._replace_until = changed_at + _LONGEST_GAP
+        attributes["sequence"], self._sequence = self._sequence, self._sequence + 1
+        self.backend.send(record)
+
+    def _is_routine(self, record: Record, since_change: int) -> bool:
+        if self._changed_at is None or self._has_short_window or since_change >= _ROUTINE_WITHIN:
+            return False
+        return record.attributes.keys() - self._identity.keys() - _ROUTINE_FACTS == {"sequence"}
 
 
 class _Process:

@@ -259,3 +259,16 @@ def test_receipts_rejected_in_a_partial_success_are_logged_and_not_retried(colle
     pipeline = pipelines()
     assert deliver(pipeline, record(0)) and deliver(pipeline, record(1))
     assert warnings(caplog) == ["The destination rejected 1 receipts: 'no task'"]
+
+
+@pytest.mark.parametrize("bypassed", [False, True])
+def test_proxy_variables_are_honoured(collector, collectors, pipelines, monkeypatch, bypassed):
+    proxy = collectors()
+    monkeypatch.setenv("http_proxy", f"http://ann:hush@127.0.0.1:{proxy.port}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1" if bypassed else "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    assert deliver(pipelines())
+    [(target, headers)] = collector.requests + proxy.requests
+    assert bool(collector.requests) == bypassed
+    assert target == ("" if bypassed else collector.url) + "/v1/traces"
+    assert ("proxy-authorization" in headers) != bypassed

@@ -21,7 +21,7 @@ def tick(monkeypatch):
     ticks = []
     clock = SimpleNamespace(time_ns=time.time_ns, monotonic_ns=lambda: len(ticks) * HEARTBEAT_INTERVAL)
     monkeypatch.setattr(heartbeat, "time", clock)
-    monkeypatch.setattr(retries, "_HEARTBEAT_PRECISION", 0.01)
+    monkeypatch.setattr(retries, "SCAN_EVERY", 0.01)
     return lambda: ticks.append(None)
 
 
