@@ -1,4 +1,7 @@
-"""One agent's work, written once as a run and once as spans. Each is a generator that pauses after every step."""
+"""One agent's work, written once as a run and once as spans. Each is a generator that pauses after every step.
+
+The steps are the start, each tool call, and the check with the stop that follows it at once.
+"""
 
 import contextvars
 import os
@@ -27,7 +30,6 @@ def as_run(calls: int) -> Steps:
                 call.result = result
             yield
         run.verify(True, source="destination")
-        yield
     yield
 
 
@@ -40,7 +42,6 @@ def as_spans(tracer: Tracer, calls: int) -> Steps:
                 pass
             yield
         tracer.start_span("check", attributes={"verified": True}).end()
-        yield
     yield
 
 

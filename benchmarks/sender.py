@@ -106,7 +106,7 @@ def _share(writer: Writer, rate: int, seconds: int) -> float:
 
 
 def _agents_share(url: str, calls: int) -> Row:
-    """Twenty agents take turns, so each starts a run, calls a tool, checks or stops about every 2 s.
+    """Twenty agents take turns, so each starts a run, calls a tool, or checks and stops about every 2 s.
 
     Every thread but the host's counts: the sender with its heartbeats, the watcher and the timer for held progress.
     """
@@ -116,7 +116,7 @@ def _agents_share(url: str, calls: int) -> Row:
     theirs.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url)))
     shares = []
     for provider, run in (ours, as_run), (theirs, partial(as_spans, theirs.get_tracer("benchmark"))):
-        with agents(partial(run, calls), at_once=20, steps=calls + 3) as step:
+        with agents(partial(run, calls), at_once=20, steps=calls + 2) as step:
             provider.force_flush()
             shares.append(_share((step, provider.force_flush), 10, max(scaled(30), 5)))
         provider.shutdown()

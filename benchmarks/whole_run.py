@@ -26,7 +26,7 @@ from benchmarks.unfiltered import span_metrics
 from tests.servers import Stage, until
 
 CALLS = 20
-_STEPS = CALLS + 3
+_STEPS = CALLS + 2
 _AT_ONCE = 500
 _PACE = 2.0
 """Seconds between one agent's steps."""

@@ -36,7 +36,7 @@ from otel_deadline._export.spool import Spool
 from otel_deadline._export.transport import Failure, Transport, quieten_libraries
 
 SCAN_EVERY = 2.0
-"""Seconds between looks for segments that other processes have left.
+"""The most seconds between looks for segments that other processes have left.
 
 It is also the longest that routine progress waits in the spool. With the second for which progress may be held before
 that, it must stay well under the stage's default `--lateness` of 5 s.
@@ -179,7 +179,7 @@ class Retrier:
             self._spool.seal()
             self._sealed_at = now
         segments = {segment.name: segment for segment in self._spool.own()}
-        if scan or now >= self._scan_at:
+        if scan or now >= self._scan_at - SCAN_EVERY / 2:  # Early, to save a wake-up and a request of its own.
             self._scan_at = now + SCAN_EVERY
             # Before the scan, so that a dead process's last receipts are found, and sent ahead of the news.
             if not self._failed and (directory := self._spool.shared_directory()):
