@@ -12,7 +12,7 @@ from agents.run_internal.agent_runner_helpers import resolve_trace_settings
 from agents.tracing.traces import TraceState
 
 from otel_deadline import register_cause
-from otel_deadline.adapters._replies import MALFORMED_OUTPUT, broken
+from otel_deadline.adapters._replies import MALFORMED_OUTPUT, PREAMBLE, broken
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.endings import ending_of_error, ending_of_error_type, ending_of_reason
 from otel_deadline.integration import AgentCall, ModelCall, Options, Stop, contain, contained, stop_shown_by
@@ -170,6 +170,9 @@ class Call(AgentCall):
     @contained
     def finish(self, agent: Any) -> None:
         self.ending = self._fault_in_reply() or Stop("natural_finish")
+        announced = ending_of_reason(self.request and self.request.finish_reason).asks_for_tools
+        if announced and not self.tools_done and agent.output_type in (None, str):
+            self.ending = PREAMBLE
         behavior = agent.tool_use_behavior
         if self.tools_done and behavior != "run_llm_again":
             names = behavior.get("stop_at_tool_names", ()) if isinstance(behavior, dict) else ()

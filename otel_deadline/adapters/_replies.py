@@ -9,6 +9,8 @@ from otel_deadline.integration import Stop
 
 MALFORMED_OUTPUT = Stop("error", "malformed_output")
 """The agent had to give a structured answer, and the model gave none that was valid."""
+PREAMBLE = Stop("error", "preamble")
+"""The last reply announced a tool call that never ran."""
 
 
 def broken(ending: Ending) -> Stop | None:

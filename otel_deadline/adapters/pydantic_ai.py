@@ -16,7 +16,8 @@ from typing import Any
 
 from otel_deadline import register_cause
 from otel_deadline.adapters._extras import extra
-from otel_deadline.adapters._replies import Tap, time_for_request
+from otel_deadline.adapters._replies import PREAMBLE, Tap, time_for_request
+from otel_deadline.contract.endings import ending_of_reason
 from otel_deadline.integration import AgentCall, ModelCall, Options, Stop, contained, own_timeout, stop_shown_by
 
 with extra("pydantic-ai"):
@@ -179,8 +180,8 @@ class _Call(AgentCall):
         if reply.state == "interrupted":
             return Stop("cancelled")
         if called and self.parameters.output_mode not in ("native", "prompted"):
-            return Stop("error", "preamble")  # A stream takes the text before a tool call for the answer.
-        return None
+            return PREAMBLE  # A stream takes the text before a tool call for the answer.
+        return PREAMBLE if ends_on_text and ending_of_reason(reply.finish_reason).asks_for_tools else None
 
 
 def _last_response(messages: Any) -> ModelResponse | None:

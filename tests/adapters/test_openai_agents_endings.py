@@ -180,3 +180,8 @@ def test_a_refusal_inside_a_tool_is_not_given_to_the_model_to_try_again(kind, se
         kind(spec).call(mode)
     assert isinstance(raised.value.__cause__, od.BudgetExhausted)
     assert (len(tries), ending(seen)) == (1, ("budget_refused", "render"))
+
+
+def test_a_reply_that_announces_a_tool_call_and_makes_none(seen):
+    assert ask(chat("Let me check.", "tool_calls"), tools=[function_tool(weather)]) == "Let me check."
+    assert ending(seen) == ("error", "preamble")

@@ -205,3 +205,8 @@ def test_an_error_from_which_the_agent_recovers(seen, how):
         agent = Agent(model, name="writer", capabilities=[Hooks(**hooks.get(how, {}))])
         assert asyncio.run(agent.run("prompt")).output == "Hello"
     assert ending(seen) == HEALTHY
+
+
+def test_a_reply_that_announces_a_tool_call_and_makes_none(seen):
+    assert ask(chat("Let me check.", "tool_calls"), tools=[weather]) == "Let me check."
+    assert ending(seen) == ("error", "preamble")

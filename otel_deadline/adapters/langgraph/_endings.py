@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.pregel import Pregel
 
-from otel_deadline.adapters._replies import MALFORMED_OUTPUT, broken
+from otel_deadline.adapters._replies import MALFORMED_OUTPUT, PREAMBLE, broken
 from otel_deadline.contract.endings import CONTENT_FILTER, ending_of_error
 from otel_deadline.integration import Stop, stop_shown_by
 
 from ._messages import fields, last_message
-from ._replies import PREAMBLE, fault_in, finish_reasons
+from ._replies import fault_in, finish_reasons
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 """What `create_react_agent` puts in place of the model's reply, so as to return where a graph would raise."""

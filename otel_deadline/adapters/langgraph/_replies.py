@@ -5,11 +5,10 @@ Each provider's package puts the finish reason somewhere else in the message. `c
 
 from langchain_core.messages import AIMessage
 
-from otel_deadline.adapters._replies import broken
+from otel_deadline.adapters._replies import PREAMBLE, broken
 from otel_deadline.contract.endings import CONTENT_FILTER, REFUSAL, ending_of_reason
 from otel_deadline.integration import Stop
 
-PREAMBLE = Stop("error", "preamble")
 _INVALID_CALL = Stop("error", "malformed_tool_call")
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status", "normalized_finish_reason")
 
