@@ -1,0 +1,7 @@
+"""Other ways to run each framework than its driver's. Each function takes a `Script`, as a driver's `play` does."""
+
+
+def once(play):
+    """Marks a function that is a scenario of its own, and so is given only the script `healthy`."""
+    play.once = True
+    return play
