@@ -38,9 +38,9 @@ class _Call(FollowedCall):
             super().__init__(_role(worker), options)
             self.limit = worker.max_iter
             self.input = getattr(work, "description", work)
-        else:  # Every crew is called "crew" by default.
-            roles = ", ".join(map(_role, worker.agents))
-            super().__init__(f"crew({roles})" if worker.name in (None, "", "crew") else worker.name, options)
+        else:  # Every crew is called "crew" by default. This is the name that its spans would give it.
+            roles = ", ".join(sorted(map(_role, worker.agents)))
+            super().__init__(f"Crew({roles})" if worker.name in (None, "", "crew") else worker.name, options)
         self.worker = worker
         outer = self.current()
         self.crew = outer if outer and isinstance(outer.worker, Crew) else None

@@ -35,8 +35,8 @@ def full_ways(seen):
 def test_an_agent_is_counted_once_alone_and_beside_its_spans(seen, name):
     for plays in full_ways(seen(name)):
         crew = name == "crewai"
-        assert tasks(plays["healthy"]) == ["crew(researcher)"] * crew + ["researcher"]
-        assert tasks(plays["sub_agent"]) == ["crew(researcher, helper)"] * crew + ["researcher", "helper"]
+        assert tasks(plays["healthy"]) == ["Crew(researcher)"] * crew + ["researcher"]
+        assert tasks(plays["sub_agent"]) == ["Crew(helper, researcher)"] * crew + ["researcher", "helper"]
         assert tasks(plays["joined"]) == ["job"] + ["researcher"] * crew
         assert plays["healthy"]["tokens"] == [180, 120]
 
@@ -118,7 +118,7 @@ def test_a_run_waits_for_a_person_and_then_goes_on(seen, name, way, verdict):
 
 
 def test_a_role_is_named_as_it_was_written(seen):
-    assert tasks(seen("crewai")["inputs_in_role"]["healthy"]) == ["crew({topic} researcher)", "{topic} researcher"]
+    assert tasks(seen("crewai")["inputs_in_role"]["healthy"]) == ["Crew({topic} researcher)", "{topic} researcher"]
 
 
 def test_an_agent_with_no_crew_is_a_run(seen):

@@ -41,5 +41,5 @@ def test_an_unchanged_program_that_loops_to_its_limit(stage, name):
         found = stage.units(service=name)
         return sorted((unit["task"], unit["verdict"], "looped" in unit["findings"]) for unit in found)
 
-    tasks = ["crew(researcher)", "researcher"] if name == "crewai" else ["researcher"]
+    tasks = ["Crew(researcher)", "researcher"] if name == "crewai" else ["researcher"]
     until(lambda: units() == [(task, "bounded_stop", True) for task in tasks])
