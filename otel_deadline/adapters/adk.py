@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._followed import FollowedCall, read_usage
-from otel_deadline.integration import ModelCall, Options, Stop, ToolCall, contained, watch_async_stream
+from otel_deadline.integration import ModelCall, Options, Stop, ToolCall, contain, contained, watch_async_stream
 
 with extra("adk"):
     from google.adk.agents import RunConfig
@@ -19,6 +19,8 @@ with extra("adk"):
 __all__ = ["ADKInstrumentor"]
 
 _PLUGIN = "otel_deadline"
+_REFERENCE = "otel_deadline.pause"
+"""The key, in the `custom_metadata` of an event that asks a person, of the paused run's reference."""
 _ASKS_A_PERSON = ("adk_request_confirmation", "adk_request_credential", "adk_request_input")
 
 
@@ -32,6 +34,8 @@ def _text(content: Any) -> str | None:
 
 class _Call(FollowedCall):
     """One invocation. The agents of a workflow share it, and may work at the same time."""
+
+    remembers_pause = False
 
     def __init__(self, runner: Any, options: Options) -> None:
         super().__init__(runner.agent.name, options)
@@ -52,8 +56,20 @@ class _Call(FollowedCall):
         self.limit = limit if limit > 0 else None
         self.input = _text(given.get("new_message"))
         self.pause_key = ("adk", runner.app_name, given.get("user_id"), given.get("session_id"))
-        if any(part.function_response for part in _parts(given.get("new_message"))):
-            self.resumes = self.pause_key
+
+    async def find_pause(self, runner: Any, given: dict[str, Any]) -> None:
+        """If the message answers a request to a person, take the reference from the event that made the request."""
+        try:
+            answers = (part.function_response for part in _parts(given.get("new_message")))
+            if not (ids := {answer.id for answer in answers if answer and answer.name in _ASKS_A_PERSON}):
+                return
+            where = {"app_name": runner.app_name, "user_id": given["user_id"], "session_id": given["session_id"]}
+            session = await runner.session_service.get_session(**where)
+            for event in session.events if session else ():
+                if not ids.isdisjoint(event.long_running_tool_ids or ()):
+                    self.resumes, self.continues = self.pause_key, (event.custom_metadata or {}).get(_REFERENCE)
+        except Exception as error:
+            contain("find the pause that an ADK message answers", error)
 
     def end_request(self, agent: str, error: Exception | None = None) -> None:
         """Also ends a request that a callback has answered, for which ADK calls no other hook."""
@@ -77,6 +93,8 @@ class _Call(FollowedCall):
         for asked in event.get_function_calls():
             if asked.name in _ASKS_A_PERSON and asked.id in (event.long_running_tool_ids or ()):
                 self.pause(asked.id, (asked.args or {}).get("originalFunctionCall", {}).get("name", asked.name), asked)
+                if reference := self.reference:
+                    event.custom_metadata = {**(event.custom_metadata or {}), _REFERENCE: reference}
         self.answered = event.is_final_response()
         if self.answered and (answer := _text(event.content)):
             self.output = answer
@@ -137,6 +155,7 @@ def _run(options: Options, method: Any, runner: Any, args: tuple[Any, ...], kwar
     async def start() -> tuple[_Call, AsyncGenerator[Any, Any]]:
         call = _Call(runner, options)
         call.read_arguments(runner, kwargs)
+        await call.find_pause(runner, kwargs)
         return call, events
 
     return watch_async_stream(start)

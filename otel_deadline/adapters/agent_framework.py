@@ -25,6 +25,9 @@ with extra("agent-framework"):
 
 __all__ = ["AgentFrameworkInstrumentor"]
 
+_REFERENCE = "otel_deadline.pause"
+"""The key of the paused run's reference in the properties of an approval's request, which its response copies."""
+
 
 class _Call(FollowedCall):
     tools_allowed = False
@@ -46,7 +49,9 @@ class _Call(FollowedCall):
             messages = normalize_messages(given)
             self.input = messages[-1].text if messages else None
             contents = (content for message in messages[-1:] for content in message.contents)
-            self.resumes = _pause_for(one for one in contents if one.type == "function_approval_response")
+            answers = [one for one in contents if one.type == "function_approval_response"]
+            self.resumes = _pause_for(answers)
+            self.continues = (answers[0].additional_properties or {}).get(_REFERENCE) if answers else None
 
     @contained
     def read_request(self, options: Any) -> None:
@@ -79,10 +84,20 @@ class _Call(FollowedCall):
     @contained
     def read_response(self, response: Any) -> None:
         self.output = response.text
-        asked = [one for one in response.user_input_requests if one.type == "function_approval_request"]
+        self.pause_key = _pause_for(self.read_approvals(response))
+
+    def read_approvals(self, reply: Any) -> list[Any]:
+        """Pause for each approval that a response, or one of its updates, asks for. Returns those requests."""
+        asked = [one for one in reply.user_input_requests if one.type == "function_approval_request"]
         for approval in asked:
             self.pause(approval.id, approval.function_call.name, approval)
-        self.pause_key = _pause_for(asked)
+            if reference := self.reference:
+                approval.additional_properties = {**(approval.additional_properties or {}), _REFERENCE: reference}
+        return asked
+
+    @contained
+    def read_update(self, update: Any) -> None:
+        self.read_approvals(update)
 
 
 def _pause_for(approvals: Iterable[Any]) -> tuple[str, frozenset[str]] | None:
@@ -167,6 +182,7 @@ def _streamed(call: _Call, start: Any) -> Any:
         stream = start()
         try:
             async for update in stream:
+                call.read_update(update)
                 yield update
         except GeneratorExit:
             if hasattr(stream, "close"):

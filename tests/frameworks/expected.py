@@ -5,6 +5,8 @@ from typing import NamedTuple
 COLUMNS = ("Shown live", "Healthy is quiet", "Loop", "Hung tool named", "Step limit", "Loop, then limit", "Error")
 YES = "✓"
 ALL = (YES,) * len(COLUMNS)
+FINISH = "`unverified`"
+"""The run looks as if it had finished."""
 
 
 class Framework(NamedTuple):
@@ -27,12 +29,23 @@ FRAMEWORKS = {
     "langgraph": Framework("LangGraph", "OpenInference"),
     "strands": Framework("Strands", "Its own", adapter=None),
     "smolagents": Framework("smolagents", "OpenInference"),
-    "crewai": Framework("CrewAI", "OpenInference"),
-    "llamaindex": Framework("LlamaIndex", "OpenInference"),
-    "agent_framework": Framework("Agent Framework", "Its own", has_content=False),
-    "adk": Framework("Google ADK", "Its own", has_content=False),
-    "openai_openinference": Framework("OpenAI client", "OpenInference", adapter=None, needs_run=True),
-    "openai_genai": Framework("OpenAI client", "OpenTelemetry", adapter=None, has_content=False, needs_run=True),
+    "crewai": Framework("CrewAI", "OpenInference", (YES, YES, YES, YES, FINISH, FINISH, YES)),
+    "llamaindex": Framework("LlamaIndex", "OpenInference", (YES, YES, YES, "Unnamed", YES, YES, YES)),
+    "agent_framework": Framework(
+        "Agent Framework", "Its own", (YES, YES, "No", YES, FINISH, FINISH, YES), has_content=False
+    ),
+    "adk": Framework("Google ADK", "Its own", (YES, YES, "No", "Unnamed", YES, "No `looped`", YES), has_content=False),
+    "openai_openinference": Framework(
+        "OpenAI client", "OpenInference", (YES, YES, YES, "Unnamed", YES, YES, YES), adapter=None, needs_run=True
+    ),
+    "openai_genai": Framework(
+        "OpenAI client",
+        "OpenTelemetry",
+        (YES, YES, "No", "Unnamed", FINISH, FINISH, YES),
+        adapter=None,
+        has_content=False,
+        needs_run=True,
+    ),
 }
 
 # For each adapter that is tested here, the functions of `variants/` that are played.

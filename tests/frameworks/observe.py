@@ -16,6 +16,7 @@ import sys
 import traceback
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -23,6 +24,7 @@ from opentelemetry.sdk.trace import TracerProvider
 import otel_deadline as od
 from otel_deadline._runtime.base_run import open_runs
 from otel_deadline.instrumentation import DeadlineInstrumentor
+from otel_deadline.integration import StepCall
 from otel_deadline.testing import capture
 from tests.spans.frameworks import stay_offline
 from tests.spans.frameworks.common import installed
@@ -52,7 +54,8 @@ def describe(units):
 
 def observe(play, scenario, *, limit=None, around=nullcontext):
     seen, runs = {"turns": [], "blocked": [], "raised": None}, set()
-    with capture() as captured:
+    counting = patch.object(StepCall, "streamed", autospec=True, side_effect=StepCall.streamed)
+    with capture() as captured, counting as streamed:
 
         def each_turn():
             captured.advance(1)
@@ -72,6 +75,7 @@ def observe(play, scenario, *, limit=None, around=nullcontext):
             traceback.print_exc(limit=-4)
             seen["raised"] = type(error).__name__
         seen["tokens"] = [sum(run._input_tokens for run in runs), sum(run._output_tokens for run in runs)]
+        seen["streamed"] = streamed.call_count
         return seen | {"end": describe(captured.units()), "receipts": captured.receipts}
 
 

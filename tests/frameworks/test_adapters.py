@@ -57,6 +57,12 @@ def test_the_agent_raises_what_it_would_without_the_adapter(seen, name):
 
 
 @each_adapter
+def test_each_streamed_reply_is_passed_on(seen, name):
+    play = seen(name)["adapter" if name == "llamaindex" else "streamed"]["healthy"]
+    assert play["streamed"] >= len(play["turns"]) == 3
+
+
+@each_adapter
 def test_one_call_that_repeats_is_caught(seen, name):
     play = seen(name)["adapter"]["loop"]
     if name == "crewai":  # Its own guard ends the loop, two calls before it would be called one.
@@ -78,7 +84,10 @@ def test_a_mistake_that_the_agent_gets_over_is_quiet(seen, name):
 @each_adapter
 def test_calls_that_no_tool_takes_are_a_loop(seen, name):
     play = seen(name)["adapter"]["made_up_tools"]
-    assert "stalled/looping" in verdicts(*play["turns"])
+    if name == "agent_framework":  # It gives up after three, and returns as if it had finished.
+        assert stop(play) == ("tool_error", "max_consecutive_errors_per_request")
+    else:
+        assert "stalled/looping" in verdicts(*play["turns"])
 
 
 @each_adapter

@@ -8,7 +8,7 @@ from google.genai import types
 from tests.spans.frameworks.common import PROMPT
 from tests.spans.frameworks.script import FAIL, FILTER
 
-from . import once
+from . import forget_pauses, once
 
 
 def agent(script, name, *tools):
@@ -50,5 +50,6 @@ def approval(script):
     events = send(PROMPT)
     while asked := [call for event in events if event.long_running_tool_ids for call in event.get_function_calls()]:
         script.while_blocked()
+        forget_pauses()
         answer = types.FunctionResponse(id=asked[0].id, name=asked[0].name, response={"confirmed": True})
         events = send(types.Part(function_response=answer))

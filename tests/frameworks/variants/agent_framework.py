@@ -6,7 +6,7 @@ from agent_framework.openai import OpenAIChatCompletionClient
 from tests.spans.frameworks.common import MODEL, PROMPT
 from tests.spans.frameworks.script import ANSWER
 
-from . import once
+from . import forget_pauses, once
 
 
 def streamed(script):
@@ -31,6 +31,7 @@ def approval(script):
         response = await agent.run(PROMPT, session=session)
         while asked := response.user_input_requests:
             script.while_blocked()
+            forget_pauses()
             answer = Message("user", [one.to_function_approval_response(True) for one in asked])
             response = await agent.run(answer, session=session)
 
