@@ -14,7 +14,7 @@ from .expected import FRAMEWORKS, VARIANTS
 
 @pytest.fixture(scope="session")
 def seen(tmp_path_factory):
-    """`seen(framework)[way][scenario]` is what `observe.py` saw. One process plays all that is played of a framework."""
+    """`seen(framework)[way][scenario]` is what `observe.py` saw. One process plays all of a framework."""
 
     @cache
     def play(name):
