@@ -2,6 +2,14 @@
 
 `python -m benchmarks.sizing` follows runs from their first receipt to their expiry, and writes the tables of
 docs/sizing.md. `make bench` only compares the two engines' ingest.
+
+- Each run has 1 to 9 steps, one in three delegates as much again, and one unit in ten ends badly. All are under way at
+  once, so few receipts of one run share a sweep, as in life.
+- Receipts arrive as uncompressed protobuf, 512 to a request, from four clients a replica.
+- Expiry is measured afterwards, on the same data. The shares and the rates leave it out.
+- SQLite runs inside the stage, so its work counts as the stage's CPU. PostgreSQL's has a row of its own.
+- PostgreSQL has `fsync` on, 1 GB of shared buffers and 4 GB between checkpoints. Its CPU and log include a vacuum after
+  each phase, and its size is taken after `VACUUM FULL`. The measured store fits in memory; the projected one does not.
 """
 
 import math

@@ -3,17 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from docs.tables import PAGES, refreshed
+from docs.tables import NOTES, PAGES, refreshed
 
 README = Path(__file__).parents[1] / "README.md"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *NOTES], ids=lambda page: page.name)
 def test_generated_tables_are_current(page):
     assert page.read_text(encoding="utf-8") == refreshed(page), "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *PAGES, *NOTES], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page

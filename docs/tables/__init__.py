@@ -9,6 +9,11 @@ import re
 from pathlib import Path
 
 PAGES = sorted(Path(__file__).parents[1].glob("*.md"))
+NOTES = [
+    Path(__file__).parents[2] / folder / "README.md"
+    for folder in ("collector-config", "tests/trust", "processor/otel_deadline_processor/engine/policy")
+]
+"""Pages for maintainers, which stand beside the code."""
 _MARKED = re.compile(r"(<!-- table: (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

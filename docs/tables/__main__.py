@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from docs.tables import PAGES, refreshed
+from docs.tables import NOTES, PAGES, refreshed
 
-for page in [*map(Path, sys.argv[1:])] or PAGES:
+for page in [*map(Path, sys.argv[1:])] or [*PAGES, *NOTES]:
     page.write_text(refreshed(page), encoding="utf-8")

@@ -93,9 +93,11 @@ class Sink(ThreadingHTTPServer):
 class _SinkHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         sink, status = self.server, self.server.status
-        body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers["Content-Encoding"] == "gzip":
+            body = gzip.decompress(body)
         sink.headers.append(self.headers)
-        if status == 200:
+        if status == 200 and not self.path.endswith("/v1/metrics"):
             resources = ExportTraceServiceRequest.FromString(body).resource_spans
             sink.spans.extend(
                 [span for resource in resources for scope in resource.scope_spans for span in scope.spans]

@@ -21,7 +21,7 @@ def serve(
     grpc: Annotated[str, option("grpc", "Address for OTLP/gRPC, or `off`.")] = "127.0.0.1:4317",
     db: Annotated[str, option("db", "A SQLite file, or a `postgresql://` URL.")] = _DEFAULT.db,
     export: Annotated[
-        str | None, option("export", "A Collector's OTLP/HTTP base URL, for metrics, verdict spans and the pulse.")
+        str | None, option("export", "A Collector's OTLP/HTTP base URL, for metrics, verdict spans and the probe.")
     ] = None,
     export_interval: Annotated[
         float, duration("export-interval", "Time between pushes of the metrics.")
