@@ -97,6 +97,15 @@ def test_a_receipt_without_usable_span_ids_is_kept(decode, ids):
     assert only(decode(request(span(**ids)))).context == b""
 
 
+@pytest.mark.parametrize(("name", "digits"), [("operation.id", 32), ("execution.id", 16)])
+def test_an_id_of_the_right_length_must_still_be_hex(decode, name, digits):
+    def read(text):
+        return decode(request(span(attributes={name: text})))
+
+    assert read("aB" * (digits // 2)) == read("ab" * (digits // 2))
+    assert read("g" * digits).refused == {f"agent_run.{name} must be a string of {digits} hex digits": 1}
+
+
 def test_receipts_do_not_share_their_facts(decode):
     first, second = decode(request(span(), span())).receipts[OPERATION]
     assert first.facts is not second.facts

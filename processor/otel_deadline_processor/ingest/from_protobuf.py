@@ -7,6 +7,7 @@ ordinary spans, and with them all nesting. `benchmarks/decoding.py` compares thi
 from typing import Any
 
 from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from otel_deadline.contract.vocabulary import SCOPE
 from otel_deadline_processor.ingest.agent_spans import SpanReader
@@ -39,7 +40,11 @@ def _parse_attribute(encoded: bytes) -> Pair:
     return key, NOT_A_SCALAR
 
 
-_ENCODING = Encoding(_parse_attribute)
+def _encode_attribute(key: str, text: str) -> bytes:
+    return KeyValue(key=key, value=AnyValue(string_value=text)).SerializeToString()
+
+
+_ENCODING = Encoding(_parse_attribute, _encode_attribute)
 
 
 def decode_protobuf(

@@ -49,6 +49,12 @@ _EVENTS = {PREFIX + event: event for event in EVENTS}
 _NAMES = {PREFIX + name: name for name in ATTRIBUTES}
 _DROPPED = ("", None)
 _SELDOM_REPEATED = {name for name, attribute in ATTRIBUTES.items() if attribute.kind in ("digest", "instant")}
+_IN_HEX = {
+    digits: [name for name, attribute in ATTRIBUTES.items() if attribute.kind in kinds]
+    for digits, kinds in ((32, ("id32", "digest")), (16, ("id16",)))
+}
+"""The attributes that are usually so many hex digits."""
+_HEX_DIGITS = b"0123456789abcdef"
 
 
 class _Cache(dict[bytes, Pair]):
@@ -70,14 +76,27 @@ class _Cache(dict[bytes, Pair]):
 
 
 class Encoding:
-    """Reads attributes, given a function from the bytes of one `KeyValue` to its key and value."""
+    """Reads attributes, given a function from the bytes of one `KeyValue` to its key and value.
 
-    def __init__(self, parse: Callable[[bytes], Pair]) -> None:
+    IDs and digests are most of what the cache misses. If the encoding puts a string's bytes last, `encode` gives the
+    bytes of a `KeyValue` that holds one, and they are then recognized without being parsed.
+    """
+
+    def __init__(self, parse: Callable[[bytes], Pair], encode: Callable[[str, str], bytes] | None = None) -> None:
+        before_hex = [
+            (-digits, {encode(PREFIX + name, "0" * digits)[:-digits]: name for name in names})
+            for digits, names in _IN_HEX.items()
+            if encode
+        ]
+
         def as_sent(encoded: bytes) -> Pair:
             key, value = parse(encoded)
             return (key.removeprefix(PREFIX), value) if key.startswith(PREFIX) else _DROPPED
 
         def validated(encoded: bytes) -> Pair:
+            for start, names in before_hex:
+                if (name := names.get(encoded[:start])) and not encoded[start:].translate(None, _HEX_DIGITS):
+                    return name, encoded[start:].decode()
             key, value = parse(encoded)
             if (name := _NAMES.get(key)) and (value := read_attribute(name, value)) is not None:
                 return name, value
