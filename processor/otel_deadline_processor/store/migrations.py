@@ -14,7 +14,6 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from otel_deadline_processor.store import search
 from otel_deadline_processor.store.schema import FORMAT, TABLES, Table
 
 if TYPE_CHECKING:
@@ -37,10 +36,10 @@ class Step(NamedTuple):
     because `copy` runs them on a target that may hold rows of several formats."""
 
 
-def _summarize_stored_runs(db: "Database") -> None:
-    from otel_deadline_processor.store.totals_upgrade import summarize_stored_runs  # Which imports this module.
+def _complete_format_1(db: "Database") -> None:
+    from otel_deadline_processor.store.format_1 import complete_operations  # Which imports this module.
 
-    summarize_stored_runs(db)
+    complete_operations(db)
 
 
 STEPS: Final = {
@@ -49,8 +48,7 @@ STEPS: Final = {
         columns=(("inbox", "shard", "digit"),),
         fills=(
             "DELETE FROM meta WHERE name IN ('shard_first', 'shard_last')",
-            _summarize_stored_runs,
-            search.index_format_1,
+            _complete_format_1,
         ),
         indexes=("units_0", "units_1"),
     ),

@@ -9,17 +9,15 @@ so that each is written once and all are removed when it expires.
 import hashlib
 import re
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import msgspec
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
-from otel_deadline_processor.store.records import State, pack, unpack_parts, unpack_state
-from otel_deadline_processor.store.schema import OPERATIONS, RECEIPTS, SEARCH_KEYS, UNITS
-
-if TYPE_CHECKING:
-    from otel_deadline_processor.store.database import Database
+from otel_deadline_processor.store.database import Database
+from otel_deadline_processor.store.records import State, unpack_state
+from otel_deadline_processor.store.schema import OPERATIONS
 
 MOST_KEYS: Final = 100_000
 """Of one operation: enough for an ID, a ref and two traces for each handoff that it may have."""
@@ -88,7 +86,7 @@ def rows_of(operation: str, born: int, keys: Iterable[int]) -> list[Row]:
     return [(born >> _PERIOD_BITS, key, operation) for key in keys]
 
 
-def operations_with(db: "Database", keys: Collection[int], most: int) -> list[str]:
+def operations_with(db: Database, keys: Collection[int], most: int) -> list[str]:
     """The IDs of up to `most` operations that have one of `keys`, from the latest periods."""
     each_period = (
         "WITH RECURSIVE periods(period) AS (SELECT max(period) FROM search_keys UNION ALL "
@@ -109,13 +107,13 @@ def operations_with(db: "Database", keys: Collection[int], most: int) -> list[st
     return list(found)
 
 
-def operations_from(db: "Database", prefix: str, most: int) -> list[str]:
+def operations_from(db: Database, prefix: str, most: int) -> list[str]:
     """The IDs of up to `most` operations that begin with these hex digits."""
     sql = "SELECT operation FROM operations WHERE operation >= ? AND operation < ? ORDER BY operation LIMIT ?"
     return [operation for (operation,) in db.query(sql, prefix, prefix + "g", most)]
 
 
-def states(db: "Database", operations: Collection[str]) -> dict[str, State]:
+def states(db: Database, operations: Collection[str]) -> dict[str, State]:
     """The states of those of `operations` that have been judged. One that is damaged is left out."""
     found = {}
     for operation, packed in db.select(OPERATIONS, "operation, state", [(each,) for each in operations]):
@@ -124,36 +122,3 @@ def states(db: "Database", operations: Collection[str]) -> dict[str, State]:
         except (msgspec.DecodeError, UnicodeDecodeError):
             continue
     return found
-
-
-def index_format_1(db: "Database") -> None:
-    """Give the operations of a format 1 store their keys, and their handoffs the service of their worker."""
-    after = ""
-    page = "SELECT operation, born, parts, due, settled, state FROM operations WHERE operation > ? ORDER BY 1 LIMIT ?"
-    while rows := db.query(page, after, _BATCH):
-        after = rows[-1][0]
-        parts: dict[str, list[bytes]] = {}
-        for operation, body in db.select(RECEIPTS, "operation, body", [(row[1], row[0]) for row in rows]):
-            parts.setdefault(operation, []).append(body)
-        keys, changed, handoffs = [], [], []
-        for operation, born, *timers, packed in rows:
-            try:
-                state, receipts = unpack_state(packed), unpack_parts(parts.get(operation, ()))
-            except (msgspec.DecodeError, UnicodeDecodeError):  # The stage will set it aside.
-                continue
-            if state.search_keys:
-                continue
-            keys += new_rows(operation, born, state, receipts)
-            accepted = sorted((each for each in receipts if each.event == "accepted" and each.trusted), key=_time)
-            for handoff, service in {each.handoff: each.service for each in accepted}.items():
-                if published := state.published_units.get(handoff or ""):
-                    published.row = published.row._replace(worker_service=service)
-                    handoffs.append(published.row)
-            changed.append((operation, born, *timers, pack(state)))
-        db.insert(SEARCH_KEYS, keys, "DO NOTHING")
-        db.insert(OPERATIONS, changed, "DO UPDATE SET state = excluded.state")
-        db.insert(UNITS, handoffs, "DO UPDATE SET worker_service = excluded.worker_service")
-
-
-def _time(receipt: Receipt) -> int:
-    return receipt.time
