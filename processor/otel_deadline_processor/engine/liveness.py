@@ -18,6 +18,7 @@ up only once a Collector is known to have been up during its silence, or after `
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from otel_deadline.contract.vocabulary import HEARTBEAT_INTERVAL, SECOND, WORKER_LOST_AFTER
 from otel_deadline.judge.timers import GRACE
@@ -74,7 +75,7 @@ class Liveness:
             for key, time in openings.items():
                 row = rows[key]
                 if time > max(row.last_heartbeat, row.last_opening):
-                    rows[key] = _in_contact(row, batch, now)._replace(last_opening=time)
+                    rows[key] = _in_contact(row, batch, now, last_opening=time)
         workers.save(self._db, rows.values())
 
     def note_request(self, batch: Batch, now: int) -> None:
@@ -156,8 +157,9 @@ def _openings(batch: Batch) -> dict[str, int]:
     return newest
 
 
-def _in_contact(row: WorkerRow, batch: Batch, now: int) -> WorkerRow:
+def _in_contact(row: WorkerRow, batch: Batch, now: int, **changes: Any) -> WorkerRow:
     return row._replace(
+        **changes,
         heard=now,
         due=now + WORKER_LOST_AFTER,
         lost_at=None,
@@ -169,15 +171,15 @@ def _in_contact(row: WorkerRow, batch: Batch, now: int) -> WorkerRow:
 
 
 def _after_heartbeat(row: WorkerRow, heartbeat: Heartbeat, batch: Batch, now: int) -> WorkerRow:
-    row = row._replace(last_heartbeat=heartbeat.time)
     if heartbeat.exited:  # It may come from another process, long after the death. It needs no proof of a Collector.
-        row = row._replace(exited=1, through_collector=0)
+        row = row._replace(last_heartbeat=heartbeat.time, exited=1, through_collector=0)
         return row._replace(due=min(row.due, now)) if row.lost_at is None else row
-    row, lag = _in_contact(row, batch, now), now - heartbeat.time
+    lag = now - heartbeat.time
     if row.lag is None or not 0 <= now - row.lag_since < _LAG_WINDOW:
-        row = row._replace(lag=lag, earlier_lag=row.lag, lag_since=now)
+        lags = {"lag": lag, "earlier_lag": row.lag, "lag_since": now}
     else:
-        row = row._replace(lag=min(lag, row.lag))
+        lags = {"lag": min(lag, row.lag)}
+    row = _in_contact(row, batch, now, last_heartbeat=heartbeat.time, **lags)
     least = row.least_lag or 0
     behind = least if least > GRACE else 0
     return row._replace(behind=behind, woken_through="") if abs(behind - row.behind) > _LAG_STEP else row

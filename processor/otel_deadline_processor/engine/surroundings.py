@@ -17,7 +17,7 @@ QUEUE_MEMORY: Final = 2 * DEFAULT_TERMS["accept_within"]
 
 
 class Lookups:
-    """What one sweep has read from the store: each worker and each task's queue once, and only if the judge asks."""
+    """What one sweep has read from the store: each worker and each task's queue once."""
 
     def __init__(self, db: Database, watermark: int) -> None:
         self._db = db
@@ -25,10 +25,14 @@ class Lookups:
         self._queues = Queues()
         self.workers: dict[str, WorkerAnswer | None] = {}
 
+    def read_workers(self, worker_ids: set[str]) -> None:
+        """Read in one query those that the judge is about to ask for."""
+        if unread := worker_ids.difference(self.workers):
+            self.workers |= dict.fromkeys(unread) | workers.answers(self._db, unread)
+
     def worker(self, worker_id: str) -> WorkerAnswer | None:
         if worker_id not in self.workers:
-            row = workers.find(self._db, [worker_id]).get(worker_id)
-            self.workers[worker_id] = row.answer if row else None
+            self.read_workers({worker_id})
         return self.workers[worker_id]
 
     def queue_moved_at(self, task: str, delegated_at: int) -> int | None:

@@ -136,9 +136,8 @@ class Writes:
 
     def _wake_if_overtaken(self, db: Database, now: int) -> None:
         """Another replica that changes a worker's status cannot see these watchers until they are committed."""
-        rows = workers.find(db, {worker for worker, _ in self.watched}, lock=True)
-        told = self.watched.items()
-        inbox.wake(db, (each for (key, each), answer in told if key in rows and rows[key].answer != answer), now)
+        answers = workers.answers(db, {worker for worker, _ in self.watched}, lock=True)
+        inbox.wake(db, (each for (key, each), told in self.watched.items() if answers.get(key, told) != told), now)
 
     def apply(self, db: Database, now: int) -> None:
         """Write everything, within the caller's transaction."""
@@ -151,8 +150,8 @@ class Writes:
         db.insert(RECEIPTS, self.receipts)
         db.delete(UNITS, [row[: len(UNITS.key)] for row in self.removed_units])
         db.insert(UNITS, self.units, replace(UNITS))
-        db.delete(SEARCH_KEYS, self.removed_search_keys)
-        db.insert(SEARCH_KEYS, self.search_keys, "DO NOTHING")
+        db.delete(SEARCH_KEYS, sorted(self.removed_search_keys))
+        db.insert(SEARCH_KEYS, sorted(self.search_keys), "DO NOTHING")
         db.delete(SET_ASIDE, self.taken_up_again)
         db.insert(SET_ASIDE, self.set_aside, "DO NOTHING")
         db.insert(TRANSITIONS, self.transitions)

@@ -7,7 +7,7 @@ import msgspec
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.judge import Caller, Steady, Unit
-from otel_deadline_processor.answers import Answers, WorkerAnswer
+from otel_deadline_processor.answers import Answers
 
 NEVER: Final = 2**63 - 1
 AFTER_BACKLOG: Final = NEVER - 1
@@ -179,10 +179,6 @@ class WorkerRow(NamedTuple):
     @property
     def least_lag(self) -> int | None:
         return min((lag for lag in (self.lag, self.earlier_lag) if lag is not None), default=None)
-
-    @property
-    def answer(self) -> WorkerAnswer:
-        return WorkerAnswer(None if self.lost_at is None else self.heard, self.behind, self.lost_at)
 
 
 class Announcement(msgspec.Struct, array_like=True, gc=False):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from otel_deadline_processor.answers import WorkerAnswer
 from otel_deadline_processor.store.database import KEEP, Database, replace
 from otel_deadline_processor.store.records import WorkerRow
 from otel_deadline_processor.store.schema import WATCHERS, WORKERS
@@ -9,9 +10,14 @@ from otel_deadline_processor.store.schema import WATCHERS, WORKERS
 _COLUMNS = ", ".join(WORKERS.columns)
 
 
-def find(db: Database, worker_ids: Collection[str], *, lock: bool = False) -> dict[str, WorkerRow]:
-    rows = db.select(WORKERS, _COLUMNS, [(each,) for each in worker_ids], lock=lock)
-    return {row[0]: WorkerRow._make(row) for row in rows}
+def find(db: Database, worker_ids: Collection[str]) -> dict[str, WorkerRow]:
+    return {row[0]: WorkerRow._make(row) for row in db.select(WORKERS, _COLUMNS, [(each,) for each in worker_ids])}
+
+
+def answers(db: Database, worker_ids: Collection[str], *, lock: bool = False) -> dict[str, WorkerAnswer]:
+    """What the judge is told about those of these workers that are known."""
+    rows = db.select(WORKERS, "worker, heard, behind, lost_at", [(each,) for each in worker_ids], lock=lock)
+    return {key: WorkerAnswer(None if lost is None else heard, behind, lost) for key, heard, behind, lost in rows}
 
 
 def claim(db: Database, new: Mapping[str, WorkerRow]) -> dict[str, WorkerRow]:
@@ -44,8 +50,8 @@ def remove(db: Database, worker_ids: Iterable[str]) -> None:
 
 def watch(db: Database, pairs: Collection[tuple[str, str]], *, stop: Collection[tuple[str, str]]) -> None:
     """Add `pairs` of a worker and an operation that it runs, and remove those in `stop`."""
-    db.delete(WATCHERS, list(stop))
-    db.insert(WATCHERS, list(pairs), KEEP)
+    db.delete(WATCHERS, sorted(stop))
+    db.insert(WATCHERS, sorted(pairs), KEEP)
 
 
 def watchers(db: Database, worker_id: str, after: str, most: int) -> list[str]:
