@@ -4,7 +4,7 @@ import random
 from collections import Counter, defaultdict
 
 from otel_deadline.judge import judge, still_steady
-from otel_deadline_processor.engine import review
+from otel_deadline_processor.engine import journal, review
 from tests.judge.cases import at, hex_id, receipts_of
 
 STEP, END = 4, 400
@@ -72,7 +72,8 @@ def deliveries(chance, steps):
 
 def test_long_runs_are_stored_as_the_judge_would_have_them_at_every_moment(start, monkeypatch):
     chance, spared = random.Random(1), []
-    monkeypatch.setattr(review, "still_steady", lambda *given: spared.append(still_steady(*given)) or spared[-1])
+    for module in (journal, review):
+        monkeypatch.setattr(module, "still_steady", lambda *given: spared.append(still_steady(*given)) or spared[-1])
     arriving = defaultdict(lambda: defaultdict(list))
     for name in range(30):
         for second, receipt in deliveries(chance, operation(chance)):

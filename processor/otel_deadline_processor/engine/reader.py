@@ -16,7 +16,7 @@ from otel_deadline_processor.engine.review import judging_instant, verdicts
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Snapshot
-from otel_deadline_processor.store import gauges, inbox, operations, outbox, units, workers
+from otel_deadline_processor.store import gauges, inbox, journal, operations, outbox, units, workers
 from otel_deadline_processor.store.database import Database, connect
 from otel_deadline_processor.store.records import Labels, State, UnitRow, WorkerRow, unpack_parts, unpack_state
 
@@ -56,11 +56,13 @@ class Reader:
 
     def operation(self, operation_id: str) -> Operation | None:
         """The operation with this ID, judged afresh so that its numbers are current; None if it is unknown."""
+        last_sweep = self._stage.journal.last_sweep(operation_id)
         with self._db.transaction(read_only=True):
             row = operations.find(self._db, operation_id)
             if row is None:
                 return None
             parts = operations.stored_parts(self._db, [row]).get(operation_id, [])
+            parts += journal.follow(self._db, {operation_id: last_sweep}, remove=False).get(operation_id, [])
             history = units.history(self._db, row)
         state = unpack_state(row.state) if row.state else State()
         receipts = unpack_parts(parts)

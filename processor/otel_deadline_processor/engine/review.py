@@ -4,6 +4,8 @@ A judgement reads all of an operation's receipts, so `Review.put_off` first look
 due, the new receipts are plain progress that cannot change a verdict, or the operation is large and was judged a moment
 ago. Otherwise `Review.judge` judges it, drops duplicates and receipts past a limit, publishes each unit, and saves when
 the operation is next due. Receipts are stored in *parts*, one row for each sweep, which are merged now and then.
+
+Most plain progress never gets here: `journal` stores it, and hands it over with the operation's next new receipts.
 """
 
 import logging
@@ -13,6 +15,7 @@ from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import RESOLVED, SECOND
 from otel_deadline.judge import Judgement, Surroundings, judge, still_steady
 from otel_deadline_processor import metrics
+from otel_deadline_processor.engine.journal import Journal
 from otel_deadline_processor.engine.policy.pinning import Policy
 from otel_deadline_processor.engine.publish import Publisher
 from otel_deadline_processor.engine.quota import Quota, may_exceed, thin_progress
@@ -56,13 +59,16 @@ def verdicts(state: State, receipts: list[Receipt], at: int, policy: Policy, sur
 class Review:
     """Gathers in `publisher` the changes to the operation in `row`, given its `new` packed receipts."""
 
-    __slots__ = ("_arrived", "_publisher", "_settled", "_state", "new", "row")
+    __slots__ = ("_arrived", "_journal", "_publisher", "_settled", "_state", "new", "row")
 
-    def __init__(self, publisher: Publisher, row: OperationRow, new: list[bytes], expired_through: int) -> None:
+    def __init__(
+        self, publisher: Publisher, journal: Journal, row: OperationRow, new: list[bytes], expired_through: int
+    ) -> None:
         self.row = row
         self.new = new
         self._arrived = unpack_parts(new)
         self._publisher = publisher
+        self._journal = journal
         self._state = unpack_state(row.state) if row.state else State(floor=expired_through)
         self._settled = row.settled
 
@@ -89,6 +95,13 @@ class Review:
             return False
         self._save(self.row, join_parts(self.new))
         return True
+
+    def workers(self) -> list[str]:
+        """The processes that ran the operation when it was last judged, and those that its new receipts name."""
+        return [
+            *self._state.watching,
+            *(each.facts["worker.id"] for each in self._arrived if "worker.id" in each.facts),
+        ]
 
     def judge(self, stored: list[bytes], policy: Policy) -> None:
         """Judge the `stored` receipts and the new ones, and publish the result."""
@@ -195,4 +208,9 @@ class Review:
                 due = min(due, published.row.current_until)
         if in_backlog:
             due = AFTER_BACKLOG
+        elif steady := self._state.steady:
+            # The execution that wrote last is the likeliest to write next.
+            last = max(self._arrived, key=_TIME).execution if self._arrived else ""
+            execution = last if last in steady else next(reversed(steady))
+            self._journal.expect(row.operation, execution, steady[execution])
         publisher.writes.save(row, parts, None if due == NEVER else due, self._settled, pack(self._state))

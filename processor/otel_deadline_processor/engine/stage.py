@@ -43,7 +43,7 @@ class Stage:
             self.interrupt()
         self._sweeper = Sweeper(self.db, settings, self.recorder, self.watermark)
         self.liveness = Liveness(self.db, settings, self.watermark)
-        self.policy = self._sweeper.policy
+        self.policy, self.journal = self._sweeper.policy, self._sweeper.journal
         self.fault: str | None = None
         """Why the last write failed, if it did."""
         self.behind = False

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor import metrics
+from otel_deadline_processor.engine.journal import Journal
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learner import Learner
 from otel_deadline_processor.engine.policy.pinning import Policy
@@ -39,7 +40,7 @@ _BYTES_A_SWEEP = 2 * 1024 * 1024
 _OPERATIONS_A_SWEEP = 4_000
 """Either is about half a second's work, for which requests wait. Smaller sweeps write the same pages more often."""
 _READ_TOGETHER = 50
-"""Operations whose stored receipts come in one query. Many more would not stay in the processor's cache."""
+"""Operations whose receipts and workers are read together. Many more would not stay in the processor's cache."""
 _SET_ASIDE_FOR = 600 * SECOND
 _LABELS_KEPT_FOR = 86_400 * SECOND
 _FULL_REMEMBERED = 20
@@ -72,6 +73,7 @@ class Sweeper:
         self._destinations = settings.destinations
         self._label_sets = LabelSets(settings.max_label_sets)
         self._learner = Learner()
+        self.journal = Journal(db)
         self.policy = Policy(settings.policy)
         self.full: dict[str, Quota] = {}
         """Operations lately found at a limit, so that their further receipts can be refused on arrival."""
@@ -81,6 +83,7 @@ class Sweeper:
 
         def claim() -> _Claim:
             new, more = inbox.take(self._db, _BYTES_A_SWEEP, _OPERATIONS_A_SWEEP)
+            new = self.journal.append_steady(new)
             return _Claim(operations.claim(self._db, new, now), new, more)
 
         return self._sweep(claim, now)
@@ -146,10 +149,12 @@ class Sweeper:
             publisher, claimed = self._publisher(now), _Claim([], {})
             try:
                 with self._db.transaction():
+                    self.journal.begin()
                     claimed = claim()
                     if failed := self._review(publisher, claimed, aside):
                         raise _RollBack
                     publisher.writes.apply(self._db, now)
+                    self.journal.write()
             except _RollBack:
                 pass
             except Exception as error:
@@ -157,6 +162,7 @@ class Sweeper:
                 if _is_outage(error) or not (failed := self._find_unstorable(suspects, claimed.new, now)):
                     raise
             else:
+                self.journal.committed()
                 self._committed(publisher)
                 return claimed.more
             repaired = undo_partial_writes(self._db, failed, now)
@@ -198,13 +204,14 @@ class Sweeper:
         expired_through = meta.read(self._db).get(meta.EXPIRED_THROUGH, 0)
         failed: _Failures = {}
         judging, aside_before = [], operations.set_aside(self._db)
+        journaled = self.journal.take_out([row.operation for row in claimed.rows])
         for row in claimed.rows:
-            parts = claimed.new.get(row.operation, [])
+            parts = journaled.pop(row.operation, []) + claimed.new.get(row.operation, [])
             if row.operation in aside:
                 _set_aside(publisher, row, parts, aside[row.operation])
                 continue
             try:
-                review = Review(publisher, row, parts, expired_through)
+                review = Review(publisher, self.journal, row, parts, expired_through)
                 if row.operation in aside_before:
                     publisher.writes.taken_up_again.append((row.operation,))
                     judging.append(review)
@@ -212,15 +219,15 @@ class Sweeper:
                     judging.append(review)
             except Exception as error:
                 failed[row.operation] = error
-            # A new operation has no stored receipts to read, so it need not wait for a group to fill.
-            if judging and (len(judging) == _READ_TOGETHER or not judging[0].row.parts):
-                self._judge(judging, failed)
+            if len(judging) == _READ_TOGETHER:
+                self._judge(publisher, judging, failed)
                 judging = []
-        self._judge(judging, failed)
+        self._judge(publisher, judging, failed)
         return failed
 
-    def _judge(self, judging: list[Review], failed: _Failures) -> None:
+    def _judge(self, publisher: Publisher, judging: list[Review], failed: _Failures) -> None:
         stored = operations.stored_parts(self._db, [review.row for review in judging])
+        publisher.lookups.read_workers({worker for review in judging for worker in review.workers()})
         for review in judging:
             try:
                 review.judge(stored.pop(review.row.operation, []), self.policy)

@@ -23,7 +23,7 @@ from typing import Any
 import msgspec
 
 from otel_deadline_processor.errors import SetupError
-from otel_deadline_processor.store import gauges, inbox, meta, migrations, schema, totals
+from otel_deadline_processor.store import gauges, inbox, journal, meta, migrations, schema, totals
 from otel_deadline_processor.store.database import KEEP, Database
 from otel_deadline_processor.store.operations import Writes
 from otel_deadline_processor.store.records import State, pack, unpack_state
@@ -52,6 +52,7 @@ def copy(sources: Sequence[Database], target: Database) -> int:
             target.query(f"DELETE FROM {table.name}")
             rows = _combined(table, surplus) if len(sources) > 1 else _rows(sources[0], table)
             _insert(target, table, rows)
+        journal.file_all(target)
         migrations.fill(target, min(source.format for source in sources))
         if len(sources) > 1:
             _finish_merge(target, surplus)
@@ -121,7 +122,7 @@ def _combined(table: Table, surplus: _Surplus) -> Iterator[Any]:
 def _merged_meta(rows: Iterable[Any]) -> Iterable[tuple[str, int]]:
     merged: dict[str, int] = {}
     for name, value in rows:
-        choose = max if name in (meta.EXPIRED_THROUGH, "hold_until", "new_since") else min
+        choose = max if name in (meta.EXPIRED_THROUGH, meta.SWEEPS, "hold_until", "new_since") else min
         merged[name] = choose(value, merged.get(name, value))
     return merged.items()
 
@@ -160,7 +161,8 @@ def _finish_merge(target: Database, surplus: _Surplus) -> None:
                 if published.labels:
                     counted.tally(published.labels, published.row, -1)
         if left_out:
-            parts = ((operation, body) for _, operation, _, body in _rows(source, schema.RECEIPTS))
+            stored = chain(_rows(source, schema.RECEIPTS), _rows(source, schema.JOURNAL))
+            parts = ((operation, body) for _, operation, _, body in stored)
             _insert(target, schema.INBOX, (inbox.row_of(*part, now) for part in parts if part[0] in left_out))
         # A new operation ignores receipts that are older than what has expired. Another source's mark must not
         # make it ignore those that this source has acknowledged.

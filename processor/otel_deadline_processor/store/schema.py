@@ -53,6 +53,12 @@ RECEIPTS: Final = Table(
     {"born": "integer", "operation": "text", "part": "integer", "body": "bytes"},
     ("born", "operation", "part"),
 )
+JOURNAL: Final = Table(
+    "journal",
+    "Progress that changed no verdict, in the order of arrival, until its operation is next looked at",
+    {"sweep": "integer", "operation": "text", "previous": "integer", "body": "bytes"},
+    ("sweep", "operation"),
+)
 UNITS: Final = Table(
     "units",
     "Each unit's present verdict",
@@ -242,4 +248,5 @@ TABLES: Final = (
     NOTICES,
     SEARCH_KEYS,
     SET_ASIDE,
+    JOURNAL,
 )
