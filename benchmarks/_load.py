@@ -1,5 +1,6 @@
 """Seeded OTLP workloads, and a driver that sends them to a real process and measures what that costs it."""
 
+import hashlib
 import http.client
 import os
 import random
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import count, islice
+from itertools import count, cycle, islice
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -20,6 +21,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationSc
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from otel_deadline.contract.vocabulary import HEARTBEAT
 from tests.ingest.wire import field
 from tests.servers import Stage, until
 
@@ -30,6 +32,7 @@ Fact = tuple[str, dict[str, Any]]
 
 _KINDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
 _TASKS = [f"task-{number}" for number in range(20)]
+_RUNS_A_WORKER = 20
 
 
 def scaled(size: int) -> int:
@@ -69,7 +72,14 @@ def execution(chance: random.Random, operation: str, facts: Iterable[Fact]) -> I
 
 
 def progress(chance: random.Random) -> Fact:
-    return "progress", {"progress.changed": chance.random() < 0.95, "progress.fingerprint": chance.randbytes(8).hex()}
+    """What a tool call reports. One in twenty brings nothing new."""
+    facts = {"progress.changed": True, "progress.fingerprint": chance.randbytes(16).hex(), "progress.repeats": 0}
+    repeat = {"progress.changed": False, "progress.repeats": 1, "progress.tool": "search"}
+    return "progress", facts if chance.random() < 0.95 else facts | repeat
+
+
+def worker_id(number: int) -> str:
+    return hashlib.sha256(b"worker %d" % number).hexdigest()[:16]
 
 
 def terms(chance: random.Random, timeout: float = 3600) -> dict[str, Any]:
@@ -84,27 +94,34 @@ def terms(chance: random.Random, timeout: float = 3600) -> dict[str, Any]:
 
 def _work(chance: random.Random) -> list[Fact]:
     steps = [progress(chance) for _ in range(chance.randint(1, 9))]
+    tokens = {"tokens.input": chance.randrange(50_000), "tokens.output": chance.randrange(2_000)}
     if chance.random() < 0.1:
-        return [*steps, ("stopped", {"stop.cause": chance.choice(("tool_error", "timeout", "token_limit"))})]
+        return [*steps, ("stopped", {"stop.cause": chance.choice(("tool_error", "timeout", "token_limit"))} | tokens)]
     check = "outcome_checked", {"outcome.verified": True, "outcome.source": "destination"}
-    return [*steps, check, ("stopped", {"stop.cause": "natural_finish"})]
+    return [*steps, check, ("stopped", {"stop.cause": "natural_finish"} | tokens)]
 
 
-def usual_operation(chance: random.Random) -> Iterator[bytes]:
+def usual_operation(chance: random.Random, workers: int = 1) -> Iterator[bytes]:
     """A run of 1 to 9 steps. One in three delegates as much again, and one unit in ten ends badly."""
     operation = chance.randbytes(16).hex()
+    sender, recipient = ({"worker.id": worker_id(chance.randrange(workers))} for _ in range(2))
     handoff = {"handoff.id": chance.randbytes(8).hex()} if chance.random() < 1 / 3 else {}
     delegation = [("delegated", terms(chance) | handoff)] if handoff else []
-    yield from execution(chance, operation, [("started", terms(chance)), *delegation, *_work(chance)])
+    yield from execution(chance, operation, [("started", terms(chance) | sender), *delegation, *_work(chance)])
     if handoff:
-        facts = [(event, attributes | handoff) for event, attributes in [("accepted", {}), *_work(chance)]]
+        facts = [(event, attributes | handoff) for event, attributes in [("accepted", recipient), *_work(chance)]]
         yield from execution(chance, operation, facts)
+
+
+def workers_for(at_once: int) -> int:
+    """How many processes run that many operations at once."""
+    return max(at_once // _RUNS_A_WORKER, 1)
 
 
 def interleaved(total: int, *, at_once: int, seed: int = 0) -> Iterator[bytes]:
     """That many receipts of usual operations, of which `at_once` are under way at any time."""
-    chance = random.Random(seed)
-    running = [usual_operation(chance) for _ in range(at_once)]
+    chance, workers = random.Random(seed), workers_for(at_once)
+    running = [usual_operation(chance, workers) for _ in range(at_once)]
 
     def receipts() -> Iterator[bytes]:
         for _ in count():
@@ -112,13 +129,14 @@ def interleaved(total: int, *, at_once: int, seed: int = 0) -> Iterator[bytes]:
             if receipt := next(running[slot], None):
                 yield receipt
             else:
-                running[slot] = usual_operation(chance)
+                running[slot] = usual_operation(chance, workers)
 
     return islice(receipts(), total)
 
 
 def request(receipts: Sequence[bytes], ordinary: Sequence[bytes] = ()) -> bytes:
-    resource = Resource(attributes=[KeyValue(key="service.name", value=AnyValue(string_value="agents"))])
+    service = {"service.name": "agents", "service.version": "1.4.2"}
+    resource = Resource(attributes=[KeyValue(key=key, value=AnyValue(string_value=service[key])) for key in service])
     scopes = (
         field(2, field(1, InstrumentationScope(name=name).SerializeToString()) + b"".join(field(2, s) for s in spans))
         for name, spans in (("framework", ordinary), ("otel_deadline", receipts))
@@ -131,6 +149,20 @@ def requests(receipts: Iterable[bytes], size: int = 512) -> list[bytes]:
     """512 is the batch of OpenTelemetry's SDKs."""
     receipts = iter(receipts)
     return [request(batch) for batch in iter(lambda: list(islice(receipts, size)), [])]
+
+
+def heartbeats(workers: Iterable[int]) -> bytes:
+    """A request with a heartbeat of each of these workers, dated now."""
+    return request([span(HEARTBEAT, {"agent_run.worker.id": worker_id(n)}, b"t" * 16, b"s" * 8) for n in workers])
+
+
+def with_heartbeats(bodies: Iterable[bytes], workers: int) -> list[bytes]:
+    """Add ten heartbeats to each request, as a Collector batches them. The workers take turns.
+
+    With 512 receipts to a request, that is the share which they have if each run writes a receipt every 4 s.
+    """
+    turns = cycle(range(workers))
+    return [body + heartbeats(islice(turns, 10)) for body in bodies]
 
 
 def post_all(

@@ -3,6 +3,9 @@
 Each store is filled once, through the port. So that one deadline can serve every unit however long that takes, the
 deadline is already past and the stage's timers trail by an hour of `--lateness`. A restart with less lateness then
 makes it fall due.
+
+Each worker runs a hundred of the units. Their progress goes to the journal, and work is left for later: it is filed
+with each operation's other receipts when that is next looked at, or at a restart. One row includes a filing of it all.
 """
 
 import hashlib
@@ -12,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
@@ -23,21 +26,30 @@ from benchmarks import Row
 from benchmarks._load import (
     all_taken,
     cost,
+    heartbeats,
     ingest,
     instant,
     interleaved,
     metric_sum,
     post_all,
+    progress,
     request,
     requests,
     scaled,
     span,
+    with_heartbeats,
+    worker_id,
+    workers_for,
 )
+from otel_deadline_processor.store import journal
+from otel_deadline_processor.store.database import connect
 from tests.servers import Stage
 
 UNITS = 1_000_000
 
 _LATENESS = 3600
+_UNITS_A_WORKER = 100
+_PROGRESS = 200_000
 _PROBES = 500
 _TIME_TO_RESTART = 3
 
@@ -47,6 +59,7 @@ class _Figures(NamedTuple):
     new_runs_cpu: float
     open_runs: float
     open_runs_cpu: float
+    open_runs_filed: float
     verdict_delay: float
     metrics: float
     page: float
@@ -64,30 +77,37 @@ def _receipt(unit: int, sequence: int, event: str, facts: dict[str, Any]) -> byt
     return span(f"agent_run.{event}", named, ids[:16], ids[24:], ago=_LATENESS + 60)
 
 
-def _opening(unit: int, task: str, deadline: str) -> bytes:
+def _opening(unit: int, task: str, deadline: str, worker: int = 0) -> bytes:
     terms = {"deadline": deadline, "estimate": 0.0, "stall_after": 86_400.0, "outcome.expected": "report"}
-    return _receipt(unit, 0, "started", {"task": task, **terms})
+    return _receipt(unit, 0, "started", {"task": task, "worker.id": worker_id(worker), **terms})
 
 
-def _fill(stage: Stage, units: int, deadline: str) -> None:
-    receipts = (_opening(unit, f"task-{unit % 20}", deadline) for unit in range(units))
+def _fill(stage: Stage, units: int, workers: int, deadline: str) -> None:
+    receipts = (_opening(unit, f"task-{unit % 20}", deadline, unit % workers) for unit in range(units))
     ingest(stage, map(request, iter(lambda: [*islice(receipts, 512)], [])))
     all_taken(stage, units)
     if (working := metric_sum(stage, "agent_run_units", verdict="working")) != units:
         raise RuntimeError(f"{working} of {units} units are working")
 
 
-def _rates(stage: Stage, receipts: Iterable[bytes]) -> list[float]:
+def _rates(stage: Stage, receipts: Iterable[bytes], workers: int) -> list[float]:
     """For each second, and each CPU second."""
     receipts = list(receipts)
-    return [len(receipts) / seconds for seconds in ingest(stage, requests(receipts))]
+    return [len(receipts) / seconds for seconds in ingest(stage, with_heartbeats(requests(receipts), workers))]
+
+
+def _file_journal(stage: Stage) -> None:
+    """What the stage, which has stopped, would do first when it starts again."""
+    with closing(connect(str(stage.db))) as db, db.transaction():
+        journal.file_all(db)
 
 
 def _progress(units: int, count: int) -> Iterator[bytes]:
     """Round the units in a random order."""
-    order = random.Random(0).sample(range(units), min(units, count))
+    chance = random.Random(0)
+    order = chance.sample(range(units), min(units, count))
     for number in range(count):
-        yield _receipt(order[number % len(order)], 1 + number // len(order), "progress", {"progress.changed": True})
+        yield _receipt(order[number % len(order)], 1 + number // len(order), *progress(chance))
 
 
 @contextmanager
@@ -160,20 +180,22 @@ def _slowest(stage: Stage, path: str) -> float:
 
 
 def _figures(units: int) -> _Figures:
-    deadline, memory = instant(-10), []
+    deadline, memory, workers = instant(-10), [], max(units // _UNITS_A_WORKER, 1)
 
     def watch_memory() -> None:
         memory.append(psutil.Process(stage.pid).memory_info().rss / 1e6)
 
     with Stage(env={"OTEL_DEADLINE_LATENESS": _LATENESS, "OTEL_DEADLINE_RETRY_PAUSE": 0}) as stage:
         with _repeating(watch_memory, 0.1):
-            _fill(stage, units, deadline)
-            open_runs = _rates(stage, _progress(units, scaled(40_000)))
-            new_runs = _rates(stage, interleaved(scaled(60_000), at_once=1_000))
+            _fill(stage, units, workers, deadline)
+            open_runs = _rates(stage, _progress(units, scaled(_PROGRESS)), workers)
+            new_runs = _rates(stage, interleaved(scaled(60_000), at_once=1_000), workers_for(1_000))
             with _traffic(stage, seed=1):
                 delay, metrics, page = _verdict_delay(stage), _slowest(stage, "/metrics"), _slowest(stage, "/")
 
+        post_all([stage.http], [heartbeats(range(workers))])  # So that none is given up before its deadlines fire.
         stage.stop()
+        open_runs.append(1 / (1 / open_runs[0] + _seconds(lambda: _file_journal(stage)) / scaled(_PROGRESS)))
         due = time.time() + _TIME_TO_RESTART
         stage.env["OTEL_DEADLINE_LATENESS"] = f"{due - datetime.fromisoformat(deadline).timestamp():.3f}"
         stage.start()
@@ -191,8 +213,9 @@ def measure() -> Iterator[Row]:
     for field, what, unit in (
         ("new_runs", "ingest of new runs", "receipts a second"),
         ("new_runs_cpu", "the same", "a CPU second"),
-        ("open_runs", "ingest of progress for open units, drawn at random", "receipts a second"),
+        ("open_runs", "ingest of progress for open units, drawn at random, with heartbeats", "receipts a second"),
         ("open_runs_cpu", "the same", "a CPU second"),
+        ("open_runs_filed", "the same, and then filed all at once", "receipts a second"),
         ("memory", "peak memory", "MB"),
         ("verdict_delay", "a due verdict is in `/metrics` after, at p99", "s"),
         ("metrics", "`/metrics`, the slowest of ten", "ms"),
