@@ -150,8 +150,8 @@ def measure() -> Iterator[Row]:
             yield Row("Sending a receipt, on the sender's thread", ours[1], "µs", PEER, theirs[1])
             for rate in 10, 1000:
                 path = f"The sender's share of a busy host at {rate:,} receipts a second, none of which can wait"
-                yield Row(path, _share(pipeline, rate, 5), "% of CPU", PEER, _share(peer, rate, 5))
-        for calls in 20, 5:
+                yield Row(path, _share(pipeline, rate, 10), "% of CPU", PEER, _share(peer, rate, 10))
+        for calls in 200, 20, 5:
             yield _agents_share(url, calls)
         with _pipeline(url, key=os.urandom(32).hex()) as pipeline:
             yield Row("Signing and spooling a built receipt", _burst(pipeline)[0], "µs", PEER, theirs[0])
