@@ -1,7 +1,7 @@
 """The reference tables in the docs, generated from the code's own definitions: `make docs`.
 
 A page marks a table with `<!-- table: module.function -->` and `<!-- end -->`. The function, in a module of this
-package, yields the header and then the rows.
+package, yields the header and then the rows. For anything but a table, it returns the Markdown itself.
 """
 
 import importlib
@@ -19,7 +19,10 @@ _MARKED = re.compile(r"(<!-- table: (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DO
 
 def _table(match: re.Match[str]) -> str:
     opening, module, function, closing = match.groups()
-    header, *rows = getattr(importlib.import_module(f"{__name__}.{module}"), function)()
+    content = getattr(importlib.import_module(f"{__name__}.{module}"), function)()
+    if isinstance(content, str):
+        return opening + content + closing
+    header, *rows = content
     lines = (
         " | ".join(str(cell).replace("|", r"\|") for cell in row) for row in (header, ["---"] * len(header), *rows)
     )

@@ -29,7 +29,7 @@ def limit(channel: grpc.Channel) -> grpc.Channel:
 
 
 def aio_interceptors() -> list[grpc.aio.ClientInterceptor]:
-    """The same for `grpc.aio`, whose channels take their `interceptors=` when they are made."""
+    """Interceptors that do what `limit` does, for a `grpc.aio` channel. Give them to it as `interceptors=`."""
     return [_UnaryUnary(), _UnaryStream(), _StreamUnary(), _StreamStream()]
 
 

@@ -116,10 +116,10 @@ def test_a_body_that_stalls_late_waits_only_for_the_time_that_is_left(seen, api,
 
 def test_the_readmes_example_holds_its_budget(seen, api, sleeps):
     api.script += ["hang"] * 3
-    example = re.search(r"```python\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)[1]
-    example = re.sub(r"provider\..*", "", example).replace("timeout=300", "timeout=0.4")
+    example = re.search(r"```python\n(import openai.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)[1]
+    example = example.replace("timeout=300", "timeout=0.4")
     with pytest.raises(od.BudgetExhausted):
-        exec(example, {"prompt": "Hello"})
+        exec(example, {"od": od, "prompt": "Hello"})
     assert (causes(seen), api.requests, sleeps) == (["timeout"], 1, [])
 
 
