@@ -9,7 +9,6 @@ can go over a long stretch twice. Patterns are matched against the text in lower
 
 import re
 import string
-from collections.abc import Iterable
 
 _MASK = b"\0"
 
@@ -59,8 +58,18 @@ _AFTER_A_WORD = {
     }.items()
 }
 """The noise is each pattern's last group."""
-_IN_LONG_NUMBERS = {b"process", b": line ", b"[", b"(node:", b"==", b"port", b"localhost:", b"."}
-_NEEDING_NO_LONG_NUMBER = [(word, pattern) for word, pattern in _AFTER_A_WORD.items() if word not in _IN_LONG_NUMBERS]
+_NEEDS_THREE_DIGITS = {b"process", b": line ", b"[", b"(node:", b"==", b"port", b"localhost:", b"."}
+_NEEDS_A_SIGN = {b": line ", b"(node:", b"==", b"localhost:", b"duration", b"elapsed", b"latency", b"took", b"time"}
+_WORTH_TRYING = {
+    (has_three_digits, has_sign): [
+        (word, pattern)
+        for word, pattern in _AFTER_A_WORD.items()
+        if (has_three_digits or word not in _NEEDS_THREE_DIGITS) and (has_sign or word not in _NEEDS_A_SIGN)
+    ]
+    for has_three_digits in (False, True)
+    for has_sign in (False, True)
+}
+"""By whether a text has three digits in a row, and a colon or an equals sign."""
 _NEEDING_NO_DIGIT = [(word, _AFTER_A_WORD[word]) for word in (b"id", b"req_", b"tmp", b"\\temp\\", b"/var/folders/")]
 
 _LETTERS, _DIGITS = string.ascii_letters.encode(), string.digits.encode()
@@ -72,7 +81,7 @@ _CHANGE_OF_KIND = re.compile(rb"[a-z](?=[A-Z0-9])|[A-Z](?=\d|[A-Z][a-z])|\d(?=\D
 _ZERO = ord("0")
 _LONGEST_ID = 64
 _COLOUR = re.compile(rb"\x1b\[[\d;]*+m")
-_ESCAPE = 0x1B
+_ESCAPE, _COLON, _EQUALS = b"\x1b:="
 _CONTENT = re.compile(rb"[^\s\0\"'.+:-]")
 
 
@@ -83,9 +92,9 @@ def mask(text: bytes) -> bytes:
     lower, shape = text.lower(), text.translate(_SHAPE)
     has_digits = _ZERO in shape
     spans = _numbers_and_ids(text, lower, shape) if has_digits else []
-    patterns: Iterable[tuple[bytes, re.Pattern[bytes]]] = _NEEDING_NO_DIGIT
+    patterns = _NEEDING_NO_DIGIT
     if has_digits:
-        patterns = _AFTER_A_WORD.items() if shape.find(b"000") >= 0 else _NEEDING_NO_LONG_NUMBER
+        patterns = _WORTH_TRYING[shape.find(b"000") >= 0, _COLON in text or _EQUALS in text]
     for word, pattern in patterns:
         if lower.find(word) >= 0:
             spans += (found.span(found.lastindex or 0) for found in pattern.finditer(lower))
