@@ -4,7 +4,8 @@ A sweep gathers its `Measurements`, and the `Recorder` adds them up once the swe
 the OTLP push are made from one `Snapshot`, by `prometheus_client` and the stock OTLP exporter.
 
 The adding up is not left to the metrics SDK, because that cannot forget a series: tasks that come and go would use
-memory, and be exported, for as long as the stage runs.
+memory, and be exported, for as long as the stage runs. It would also take many times as long, as
+benchmarks/recording.py shows.
 """
 
 import threading
