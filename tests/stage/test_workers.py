@@ -178,6 +178,17 @@ def test_a_refused_address_loses_no_worker_however_long_that_lasts(start):
     assert rig.verdict() == LOST
 
 
+def test_refusals_hide_no_death_of_a_worker_that_was_heard_beside_them(start):
+    rig = start()
+    rig.send([STARTED])
+    for second in range(10, 110, 10):
+        rig.stage.liveness.note_refusal("192.0.2.1", rig.stage.clock.now())
+        if second <= 60:
+            beat(rig, address="192.0.2.1")
+        rig.run_to(second)
+    assert rig.verdict() == LOST
+
+
 def test_total_silence_behind_a_collector_is_believed_only_after_max_hold(start):
     rig = start(max_hold=200)
     rig.send([STARTED])

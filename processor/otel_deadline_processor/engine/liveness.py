@@ -12,9 +12,10 @@ watermark also keeps workers from being given up.
 When a worker is lost or comes back, or its clock's lag changes, its operations are *woken*: put in the inbox with no
 receipts, a bounded number in each sweep.
 
-Silence proves nothing in two cases that do not hold the watermark. One is a worker whose address the stage is refusing,
-which is never given up meanwhile. The other is a worker behind a Collector that no probe passes through. It is given
-up only once a Collector is known to have been up during its silence, or after `--max-hold`.
+Silence proves nothing in two cases that do not hold the watermark. One is a worker that has not been heard since the
+stage began refusing its address, which is never given up meanwhile. The other is a worker behind a Collector that no
+probe passes through. It is given up only once a Collector is known to have been up during its silence, or after
+`--max-hold`.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,7 +53,8 @@ class Liveness:
         self._db = db
         self._watermark = watermark
         self._max_hold = int(settings.max_hold * SECOND)
-        self._refused: dict[str, int] = {}
+        self._refused: dict[str, tuple[int, int]] = {}
+        """By address, when the present series of refusals began and when the last one was."""
         self._collector_seen = 0
         self.collector_connected: Callable[[], bool] = lambda: False
         """Whether a Collector has a connection open. The receivers set it, from any thread."""
@@ -60,7 +62,7 @@ class Liveness:
     def note_refusal(self, address: str, now: int) -> None:
         """Note that a sender at `address` was turned away and will try again. Any thread may call this."""
         if address in self._refused or len(self._refused) < _MOST_REFUSED:
-            self._refused[address] = now
+            self._refused[address] = self._refused.get(address, (now, now))[0], now
 
     def take(self, batches: Sequence[Batch], now: int) -> None:
         """Note the heartbeats and the new executions in `batches`, within the caller's transaction."""
@@ -85,7 +87,7 @@ class Liveness:
 
     def sweep(self, now: int) -> bool:
         """Fire the workers' timers and wake their operations. Returns whether more is waiting."""
-        for address, refused_at in list(self._refused.items()):
+        for address, (_, refused_at) in list(self._refused.items()):
             if not 0 <= now - refused_at <= WORKER_LOST_AFTER:
                 del self._refused[address]
         db = self._db
@@ -121,13 +123,18 @@ class Liveness:
                 forgotten.append(row.worker)
             elif row.lost_at is not None:
                 kept.append(row._replace(due=watermark + _KEPT_FOR))
-            elif row.address in self._refused and not row.exited:
+            elif self._may_be_refused(row):
                 kept.append(row._replace(due=watermark + WORKER_LOST_AFTER))
             else:
                 woken_through = "" if row.worker in watched else None
                 kept.append(row._replace(lost_at=row.due, due=watermark + _KEPT_FOR, woken_through=woken_through))
         workers.remove(self._db, forgotten)
         workers.save(self._db, kept)
+
+    def _may_be_refused(self, row: WorkerRow) -> bool:
+        """Senders can share an address. One that was still heard after the refusals began is not the one refused."""
+        refusals = self._refused.get(row.address)
+        return refusals is not None and not row.exited and row.heard < refusals[0] + HEARTBEAT_INTERVAL
 
     def _wake(self, changed: list[WorkerRow], now: int) -> bool:
         woken: list[str] = []
