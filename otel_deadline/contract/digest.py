@@ -3,7 +3,7 @@
 A digest is made in three steps, which docs/tickets-and-digests.md specifies for JSON values:
 
 1. The value is copied into plain data: dicts, lists, strings, numbers, booleans and None. `_objects.simplify` does
-   that for one object. Most values are plain already, and `_is_plain_tree` finds that out much faster than copying.
+   that for one object. Most values are plain already, and finding that out is much faster than copying.
 2. The plain data is written as JSON and hashed. JSON repeats a shared part at each reference, which can take
    exponential time. Where it would be far longer than the data, or cannot be written, a hash tree is used instead.
 3. That hash is hashed again with the operation's key, so that nobody can look up a guessable value.
@@ -30,6 +30,10 @@ _DEEPEST = 200
 _FREE_SIZE = 65_536
 _GROWTH = 8
 """JSON is used while its size is at most `_FREE_SIZE` plus `_GROWTH` times the size of the distinct objects."""
+
+_SMALL = 64
+_SHORT = 16_000
+"""So many objects, with strings so long, stay within `_FREE_SIZE` however they are shared."""
 
 _BATCH = 128
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -60,7 +64,7 @@ def digest(key: bytes, purpose: bytes, value: object) -> str:
 
 
 def _content(value: object) -> bytes:
-    if type(value) is not str and _is_plain_tree(value):
+    if type(value) is not str and (_is_small_and_plain(value) or _is_plain_tree(value)):
         try:
             return _hash_json(value)
         except (TypeError, ValueError, RecursionError):
@@ -81,6 +85,25 @@ def _hash_json(plain: object) -> bytes:
         hashed.update((("," if start else "[") + _to_json(plain[start : start + _BATCH])[1:-1]).encode())
     hashed.update(b"]")
     return b"j" + hashed.digest()
+
+
+def _is_small_and_plain(value: object) -> bool:
+    """A quicker `_is_plain_tree` for the usual value, which is so small that sharing in it does not matter."""
+    parts: list[Any] = [value]
+    for part in parts:  # Grows as it goes.
+        kind = type(part)
+        if kind is str:
+            if len(part) > _SHORT:
+                return False
+        elif kind in _CONTAINERS:
+            if len(parts) + len(part) > _SMALL:
+                return False
+            parts += part
+            if kind is dict:
+                parts += part.values()
+        elif kind not in _SCALARS or (kind is float and part.is_integer()):
+            return False
+    return len(parts) <= _SMALL
 
 
 def _is_plain_tree(value: object) -> bool:
