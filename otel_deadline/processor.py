@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
-from opentelemetry import context as otel
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.version import __version__ as sdk_version
@@ -34,17 +33,15 @@ _PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
 """Before SDK 1.42, a provider flushes no further processor once one has returned False."""
 # Most spans have no baggage, and asking the context for its key is far cheaper than asking the baggage API.
 (_BAGGAGE,) = baggage.set_baggage(OPERATION, "", Context())
-# `get_current` is two calls in Python around this variable's own `get`.
-_current_context = getattr(
-    getattr(getattr(otel, "_RUNTIME_CONTEXT", None), "_current_context", None), "get", get_current
-)
+_is_unmarked = MARKER_KEYS.isdisjoint
 
 
 class Stamper(SpanProcessor):
     """Stamps spans and, given a `_reader`, hands it those that may be an agent's.
 
-    Every span of the host passes through here. So the tests for an agent's span read the span's private fields, which
-    is several times faster than its properties.
+    Every span of the host passes through here. Most agent spans are known by their scope or name, which are cached.
+    But an application may mark any span of its own tracer as an agent's or a call's, when it starts the span or later.
+    So the attribute names of the other spans are looked at twice: at the start and at the end.
     """
 
     _reader: SpanReader | None = None
@@ -52,20 +49,22 @@ class Stamper(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         # A parent that was extracted from headers lacks the values of the current context, so we look in both.
         try:
-            context: Any = _current_context()
+            context: Any = get_current()
             run: Any = context.get(RUN) or ambient.get()
             if parent_context is not None:
                 run = parent_context.get(RUN) or run
                 context = parent_context if _BAGGAGE in parent_context else context
             if reader := self._reader:
                 try:
-                    may_be_call = (
-                        scope_is_known[span._instrumentation_scope._name]  # type: ignore[union-attr]
-                        or named_like_a_call[span._name]
-                        or ((names := span._attributes._dict) and not MARKER_KEYS.isdisjoint(names))  # type: ignore[union-attr]
-                    )
-                    if may_be_call or watched_spans:
-                        run = reader.start(span, parent_context, run, bool(may_be_call))
+                    scope = span.instrumentation_scope
+                    if (
+                        (scope is not None and scope_is_known[scope.name])
+                        or named_like_a_call[span.name]
+                        or ((attributes := span.attributes) and not _is_unmarked(attributes))
+                    ):
+                        run = reader.start(span, parent_context, run, may_be_call=True)
+                    elif watched_spans:
+                        run = reader.start(span, parent_context, run, may_be_call=False)
                 except Exception as error:
                     contain("read a span", error)
             if run and (run._closed or run._generator):
@@ -73,37 +72,22 @@ class Stamper(SpanProcessor):
                     run.on_span_start(span)
                 run = still_open(run)
             if run:
-                _stamp(span, run._span.stamp_now())
+                span.set_attributes(run._span.stamp_now())
             elif _BAGGAGE in context:
                 _stamp_from_baggage(span, context)
         except Exception as error:
             contain("stamp a span", error)
 
     def _on_ending(self, span: Span) -> None:
-        """SDKs from 1.39 on call this before any processor exports the span, so that it can still be stamped."""
+        """SDKs from 1.39 on call this before any processor exports the span. From 1.46 on, it can still be stamped."""
         if watched_spans and self._reader:
             self._reader.end(span, only_if_watched=True)
 
     def on_end(self, span: ReadableSpan) -> None:
-        try:
-            names = span._attributes._dict  # type: ignore[union-attr]
-        except AttributeError:  # Another library has rebuilt the span.
-            names = span.attributes
-        is_call = names and not MARKER_KEYS.isdisjoint(names)
-        if (is_call or watched_spans) and self._reader:
-            self._reader.end(span, only_if_watched=not is_call)
-
-
-def _stamp(span: Any, stamp: dict[str, Any]) -> None:
-    """Our values are valid as they are. Unless a limit could apply, they skip the SDK's costly checks."""
-    try:
-        attributes = span._attributes
-        if attributes.max_value_len is None and len(attributes._dict) + len(stamp) <= attributes.maxlen:
-            attributes._dict.update(stamp)
-            return
-    except (AttributeError, TypeError):
-        pass
-    span.set_attributes(stamp)
+        if reader := self._reader:
+            is_plain = not (attributes := span.attributes) or _is_unmarked(attributes)
+            if watched_spans or not is_plain:
+                reader.end(span, only_if_watched=is_plain)
 
 
 def _stamp_from_baggage(span: Span, context: Context) -> None:

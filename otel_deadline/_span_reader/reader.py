@@ -29,7 +29,7 @@ from otel_deadline._runtime.context import ContextEntry, innermost, source_of, s
 from otel_deadline._runtime.jobs import job_scopes
 from otel_deadline._runtime.options import Options
 from otel_deadline._runtime.run import Run
-from otel_deadline._runtime.span import CAUSE, OPERATION
+from otel_deadline._runtime.span import CAUSE
 from otel_deadline._span_reader.agents import SpanAgent
 from otel_deadline._span_reader.calls import SpanCalls
 from otel_deadline._span_reader.node import Node
@@ -249,7 +249,7 @@ class SpanReader:
                 stop = node.agent.end(found if found.role in _AGENTS else Call(node.role, failed=view.failed))
             elif node.calls and not node.calls.ended:
                 self._end_call(node, node.calls, found, view)
-        if isinstance(span, Span) and (stop or span.dropped_attributes or (node.agent and node.agent.adapter)):
+        if isinstance(span, Span) and (stop or (node.agent and node.agent.adapter)):
             _restamp(span, node, stop)
 
     def _end_call(self, node: Node, calls: SpanCalls, found: Call, view: SpanView) -> None:
@@ -308,24 +308,16 @@ def _is_step(node: Node, agent: SpanAgent) -> bool:
 
 
 def _restamp(span: Span | None, node: Node, stop: Stop | None = None) -> None:
-    """Stamp a span that was not in its run at first or whose stamp was evicted, or add the cause of its agent's stop.
+    """Stamp a span that was not in its run at first, or add the cause of its agent's stop.
 
-    A span with too many attributes loses its oldest up to SDK 1.45, and refuses new ones after that. No public method
-    writes to a span that is full, or before 1.46 to one that is ending.
+    Before SDK 1.46 a span that is ending can no longer be changed, so it goes without the cause.
     """
     run = still_open(source_of(node.entry))
     if agent := node.agent:
         run = getattr(agent.adapter, "run", agent.run)
-    if span is None or run is None:
-        return
-    stamp = {**run._span.stamp_now(), CAUSE: stop.cause} if stop else run._span.stamp_now()
-    attributes: Any = span._attributes
-    if not getattr(attributes, "_immutable", False):
-        span.set_attributes(stamp)
-        if OPERATION not in attributes:
-            attributes._dict.update(stamp)
-    elif node.agent or OPERATION not in attributes:
-        attributes._dict.update(stamp)
+    if span is not None and run is not None and span.is_recording():
+        stamp = run._span.stamp_now()
+        span.set_attributes({**stamp, CAUSE: stop.cause} if stop else stamp)
 
 
 def _lost(key: int, reference: object) -> None:

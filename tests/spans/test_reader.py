@@ -217,9 +217,15 @@ def test_the_applications_run_directly_in_its_agent_span_is_the_only_one(app):
     assert app.tasks() == [("job", False)]
 
 
-@pytest.mark.parametrize("at_start", [0, 200])
-def test_a_stamp_survives_too_many_attributes(app, at_start):
-    with app.agent(), app.span("chat", "gpt", **{f"sent__{number}": "" for number in range(at_start)}) as model:
+def test_a_span_that_starts_full_keeps_to_its_limit(app):
+    with app.agent(), app.span("chat", "gpt", **{f"sent__{number}": "" for number in range(200)}):
+        pass
+    assert len(app.exported.get_finished_spans()[0].attributes) == 128
+    assert app.seen.unit().stop_cause == "natural_finish"
+
+
+def test_a_stamp_survives_too_many_attributes(app):
+    with app.agent(), app.span("chat", "gpt") as model:
         model.set_attributes({f"message.{number}": "" for number in range(200)})
     assert OPERATION in app.exported.get_finished_spans()[0].attributes
 
