@@ -74,7 +74,15 @@ class DeadlineInstrumentor(Instrumentor):
         return [(trace, "set_tracer_provider", _set_provider)]
 
     def instrument(self, *, tracer_provider: TracerProvider | None = None, **given: Unpack[OptionArguments]) -> None:  # type: ignore[override]
-        """Install the processor and the adapters. The arguments and errors are those of an adapter's `instrument`."""
+        """Install the processor and the adapters. Calling it again replaces the options.
+
+        Args:
+            tracer_provider: Your provider, if it is not the global one.
+            **given: The options of `integration.Options`.
+
+        Raises:
+            TypeError, ValueError: An option is unknown, of the wrong type, or out of range.
+        """
         super().instrument(tracer_provider=tracer_provider, **given)
         for adapter in _ADAPTERS:
             self._install(adapter)

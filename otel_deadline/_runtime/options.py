@@ -47,6 +47,7 @@ class Approval:
     """A decision that an agent has stopped for. None of it but `name` leaves the process."""
 
     agent: str
+    """The name of the agent that stopped."""
     name: str
     """The tool, or the graph's node."""
     id: str
@@ -62,7 +63,9 @@ class Route:
     """Who decides an approval, and by when."""
 
     owner: str
+    """A label for the person or team that must decide."""
     until: datetime | Duration
+    """When the decision is due: an instant, or a time from now."""
     resume_ref: object = None
     """Where the paused work is kept; only a digest is sent. By default the approval's ID."""
 

@@ -110,7 +110,12 @@ def ref(value: object) -> str | None:
 
 
 def ref_of_call(option: RefOption, call: Mapping[str, Any]) -> str | None:
-    """The ref that an adapter's option gives for a call. A function that fails costs the ref, and never the call."""
+    """The ref that an adapter's option gives for a call. A function that fails costs the ref, and never the call.
+
+    Args:
+        option: What the user gave as `ref=`: a value, or a function of the call.
+        call: The call's arguments, by name.
+    """
     if not callable(option):
         return ref(option)
     try:

@@ -20,6 +20,7 @@ class Outcome(NamedTuple):
     """What a check may return in place of a boolean."""
 
     verified: bool
+    """Whether the check passed."""
     reason: str | None = None
     """A label for why it failed."""
     evidence: object = None
