@@ -11,9 +11,12 @@ from tests.servers import ROOT, Process, free_port, listening, until
 
 
 def shows(printed, expected):
-    """Whether each line of `expected` is in `printed`. Three dots stand for any text, and spacing does not count."""
-    words = " ".join(printed.split())
-    return all(re.search(".*".join(map(re.escape, line.split(" ... "))), words) for line in expected.splitlines())
+    """Whether each line of `expected` is in `printed`. Spacing and counts may differ."""
+
+    def plain(text):
+        return re.sub(r"\d+", "N", " ".join(text.split()))
+
+    return all(plain(line) in plain(printed) for line in expected.splitlines())
 
 
 def test_the_tutorial_leads_to_a_notification_and_a_verified_run(tmp_path):
