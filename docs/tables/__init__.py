@@ -11,7 +11,13 @@ from pathlib import Path
 PAGES = sorted(Path(__file__).parents[1].glob("*.md"))
 NOTES = [
     Path(__file__).parents[2] / folder / "README.md"
-    for folder in ("collector-config", "tests/trust", "processor/otel_deadline_processor/engine/policy")
+    for folder in (
+        "collector-config",
+        "otel_deadline/judge",
+        "otel_deadline/loops",
+        "processor/otel_deadline_processor/engine/policy",
+        "tests/trust",
+    )
 ]
 """Pages for maintainers, which stand beside the code."""
 _MARKED = re.compile(r"(<!-- table: (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
