@@ -81,13 +81,13 @@ def readable_by_proxy(name: str, url: str, proxied: bool) -> bool:
 
 
 def keep_out_of_logs(*loggers: str) -> None:
-    """Blank the tickets in the records of these loggers, which print whole requests at the DEBUG level."""
+    """Blank the tickets in the records of these loggers, which print whole requests or messages."""
     for name in loggers:
         logging.getLogger(name).addFilter(_redact)
 
 
 def _redact(record: logging.LogRecord) -> bool:
-    if record.levelno <= logging.DEBUG and NAME in (text := record.getMessage()):
+    if NAME in (text := record.getMessage()):
         record.msg, record.args = _TICKET.sub(r"\1...", text), ()
     return True
 

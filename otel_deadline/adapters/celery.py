@@ -22,6 +22,7 @@ from otel_deadline.adapters import _celery_chords as chords
 from otel_deadline.adapters._celery import OBSERVE, WAIT, Attempt, Call, executing
 from otel_deadline.adapters._extras import extra
 from otel_deadline.adapters._instrumentor import STANDARD, Instrumentor, Patch
+from otel_deadline.adapters._peers import keep_out_of_logs
 from otel_deadline.contract.ticket import NAME, read
 
 with extra("celery"):
@@ -247,6 +248,7 @@ class CeleryInstrumentor(Instrumentor):
     def _instrument(self, **kwargs: Any) -> None:
         super()._instrument(**kwargs)
         self._patch_chords()
+        keep_out_of_logs("celery.worker.consumer.consumer")  # It prints the headers of a task that it does not know.
         for signal, receiver in _RECEIVERS.items():
             signal.connect(receiver, weak=False)
         # Contexts must be left in the reverse of the order in which they were entered, but Celery calls receivers in

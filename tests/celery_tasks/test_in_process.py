@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from celery import Celery, chord, signals
 from celery.app.trace import build_tracer
+from celery.worker.consumer import Consumer
 from kombu.exceptions import EncodeError, OperationalError
 from opentelemetry import context
 from opentelemetry.instrumentation.celery import CeleryInstrumentor as Usual
@@ -321,3 +323,13 @@ def test_no_code_change(first):
 def test_an_option_of_the_agent_adapters_is_refused(option):
     with pytest.raises(TypeError, match=f"'{option}'.*otel_deadline="):
         CeleryInstrumentor().instrument(**{option: None})
+
+
+def test_the_log_of_an_unregistered_task_holds_no_ticket(app, seen, caplog):
+    with od.run("sender", expect=None), app.connection_for_write() as connection:
+        app.send_task("missing", connection=connection)
+        message = connection.SimpleQueue("celery").get(timeout=5)
+    Consumer.on_unknown_task(Mock(app=app), None, message, KeyError("missing"))
+    tickets = [value for name, value in message.headers.items() if name in ("oteldeadline", "oteldeadlinesender")]
+    assert "unregistered task" in caplog.text
+    assert [ticket in caplog.text for ticket in tickets] == [False, False]
