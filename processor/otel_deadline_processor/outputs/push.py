@@ -6,7 +6,6 @@ they are sent again.
 """
 
 import logging
-import threading
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -25,6 +24,7 @@ from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.watermark import PROBE_INTERVAL
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.outputs.background import Background
 from otel_deadline_processor.outputs.otlp_metrics import metrics_data
 from otel_deadline_processor.outputs.spans import probe_span, verdict_span
 from otel_deadline_processor.store import outbox, probes
@@ -41,7 +41,7 @@ _LAST_CALL = 3
 """Seconds that shutdown waits for the last exports."""
 
 
-class Pusher:
+class Pusher(Background):
     """Exports to the OTLP/HTTP base URL `endpoint`, from `start` until `stop`."""
 
     def __init__(self, endpoint: str, stage: Stage, worker: Worker, reader: Reader) -> None:
@@ -56,25 +56,12 @@ class Pusher:
         self._spans = OTLPSpanExporter(f"{base}/v1/traces", timeout=_TIMEOUT)
         self._probes = OTLPSpanExporter(f"{base}/v1/traces", timeout=_PROBE_TIMEOUT)
         self._spans_stuck = False
-        self._stopping = threading.Event()
-        self._threads = [
-            threading.Thread(target=self._repeat, args=task, name=task[0], daemon=True)
-            for task in (
-                ("metrics", self._push_metrics, stage.settings.export_interval),
-                ("verdict spans", self._push_spans, 0.5),
-                ("probes", self._push_probe, PROBE_INTERVAL / SECOND),
-            )
-        ]
-
-    def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
-
-    def stop(self) -> None:
-        """Try once more, briefly. Spans that do not get through stay in the store."""
-        self._stopping.set()
-        for thread in self._threads:
-            thread.join(_LAST_CALL / len(self._threads))
+        tasks = (
+            ("metrics", self._push_metrics, stage.settings.export_interval),
+            ("verdict spans", self._push_spans, 0.5),
+            ("probes", self._push_probe, PROBE_INTERVAL / SECOND),
+        )
+        super().__init__([(task[0], partial(self._repeat, *task)) for task in tasks], _LAST_CALL)
 
     def _repeat(self, what: str, push: Callable[[], bool], interval: float) -> None:
         working, last = True, False

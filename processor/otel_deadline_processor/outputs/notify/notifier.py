@@ -9,10 +9,10 @@ one summary. The allowance is kept in the store, as the time at which it will be
 """
 
 import logging
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -24,6 +24,7 @@ from otel_deadline_processor.engine.reader import Reader
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
+from otel_deadline_processor.outputs.background import Background
 from otel_deadline_processor.outputs.notify.cause import assess
 from otel_deadline_processor.outputs.notify.destination import Destination, Undelivered
 from otel_deadline_processor.outputs.notify.news import TOO_OLD, News, Told, decide
@@ -192,31 +193,17 @@ class Sender:
         self._stage.recorder.count(metrics.NOTIFICATIONS, self.destination.name, result, by=number)
 
 
-class Notifier:
+class Notifier(Background):
     """Delivers to `destinations` from `start` until `stop`, with links to the page at `stage_url`."""
 
     def __init__(
         self, destinations: Sequence[Destination], stage: Stage, worker: Worker, reader: Reader, stage_url: str
     ) -> None:
-        self._stopping = threading.Event()
         senders = [
             Sender(each, stage, reader, stage_url, lambda work: worker.call(work).result()) for each in destinations
         ]
-        self._threads = [
-            threading.Thread(target=self._repeat, args=(sender,), name=sender.destination.name, daemon=True)
-            for sender in senders
-        ]
-
-    def start(self) -> None:
-        _log.info("notifying %s", ", ".join(thread.name for thread in self._threads))
-        for thread in self._threads:
-            thread.start()
-
-    def stop(self) -> None:
-        """Wait briefly for the messages that are on their way. The rest stay in the store."""
-        self._stopping.set()
-        for thread in self._threads:
-            thread.join(_LAST_CALL / len(self._threads))
+        super().__init__([(each.destination.name, partial(self._repeat, each)) for each in senders], _LAST_CALL)
+        _log.info("notifying %s", ", ".join(each.name for each in destinations))
 
     def _repeat(self, sender: Sender) -> None:
         more = broken = False
