@@ -15,6 +15,7 @@ from otel_deadline_processor.outputs.overview import describe_overview
 from otel_deadline_processor.outputs.views import describe_row, instant
 from otel_deadline_processor.store.records import UnitRow, WorkerRow
 from otel_deadline_processor.store.units import matches
+from otel_deadline_processor.web.pasted import find, having
 from otel_deadline_processor.web.queries import (
     read_filter,
     read_limit,
@@ -49,7 +50,7 @@ def routes(stage: Stage, reads: Reads) -> list[web.RouteDef]:
         def read(reader: Reader) -> list[UnitRow]:
             if not (ref or trace_id):
                 return reader.newest(wanted, most + 1, after)
-            found = reader.having(ref, trace_id)
+            found = having(reader, ref, trace_id)
             return [row for row in found if matches(row, wanted) and (after is None or row[:3] < after)]
 
         await reads.catch_up()
@@ -62,7 +63,7 @@ def routes(stage: Stage, reads: Reads) -> list[web.RouteDef]:
         if not (pasted := request.query.get("q", "").strip()):
             raise web.HTTPBadRequest(text="q must be a ref, or the ID of an operation, a handoff or a trace")
         await reads.catch_up()
-        return _json(encode(describe_matches(await reads.run(lambda reader: reader.find(pasted)))))
+        return _json(encode(describe_matches(await reads.run(lambda reader: find(reader, pasted)))))
 
     async def status(request: web.Request) -> web.Response:
         query = read_overview_query(request.query)

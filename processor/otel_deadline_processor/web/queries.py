@@ -8,9 +8,9 @@ from aiohttp import web
 from otel_deadline.judge import FINDINGS, VERDICTS
 from otel_deadline_processor import limits
 from otel_deadline_processor.engine.labels import OTHER, UNKNOWN
-from otel_deadline_processor.engine.search import hex_id
 from otel_deadline_processor.outputs.overview import SECTIONS, Query
 from otel_deadline_processor.store.units import Filter, Position
+from otel_deadline_processor.web.pasted import id_in
 
 _POSITION = re.compile(r"([0-9]{1,19})-([0-9a-f]{32})-([0-9a-f]{16}|)")
 _BAD_CURSOR = "after must be the `next` of the page before"
@@ -32,7 +32,7 @@ def refuse_any(query: Mapping[str, str], *known: str) -> None:
 
 def read_search(query: Mapping[str, str]) -> tuple[str | None, str | None]:
     """The `ref` and the `trace_id`. An empty one is refused: a script's unset variable must not match every unit."""
-    ref, trace_id = query.get("ref"), hex_id(query.get("trace_id", ""))
+    ref, trace_id = query.get("ref"), id_in(query.get("trace_id", ""))
     if ref is not None and not ref.strip():
         raise web.HTTPBadRequest(text="ref must not be empty")
     if "trace_id" in query and len(trace_id or "") < 16:

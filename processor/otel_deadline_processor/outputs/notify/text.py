@@ -25,6 +25,7 @@ _ACTIVE = re.compile(
 )
 _TO_FULL_WIDTH = 0xFEE0
 _DOT = "\N{ONE DOT LEADER}"  # The full-width dot would still separate the parts of a host name.
+_ORIGINALS = {code + _TO_FULL_WIDTH: code for code in range(ord("!"), ord("~") + 1)} | {ord(_DOT): ord(".")}
 _MOST_GROUPS = 6
 
 
@@ -39,6 +40,11 @@ def inert(text: str | None, longest: int = 80) -> str:
     if len(text) > longest:
         text = text[: longest - 1] + "…"
     return _ACTIVE.sub(lambda found: _look_alike(found[0]), text)
+
+
+def restored(text: str) -> str:
+    """`text`, copied from a message, with the characters that `inert` swaps put back."""
+    return text.translate(_ORIGINALS)
 
 
 def _look_alike(char: str) -> str:

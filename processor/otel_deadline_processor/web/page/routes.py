@@ -8,6 +8,7 @@ from otel_deadline_processor.outputs.details import describe_matches, describe_o
 from otel_deadline_processor.outputs.overview import describe_overview
 from otel_deadline_processor.web.decisions import Decisions
 from otel_deadline_processor.web.page.render import linked, matches_page, operation_page, overview_page
+from otel_deadline_processor.web.pasted import find
 from otel_deadline_processor.web.queries import read_overview_query
 from otel_deadline_processor.web.reads import Reads
 
@@ -32,7 +33,7 @@ def routes(stage: Stage, reads: Reads, decisions: Decisions) -> list[web.RouteDe
         if not (typed := request.query.get("id", "").strip()):
             return web.Response(status=303, headers={"Location": linked(request.query, "./")})
         await reads.catch_up()
-        matches = await reads.run(lambda reader: reader.find(typed))
+        matches = await reads.run(lambda reader: find(reader, typed))
         if len(matches) == 1:
             row = matches[0].row
             found = linked(request.query, f"operations/{row.operation}", handoff=row.handoff)
