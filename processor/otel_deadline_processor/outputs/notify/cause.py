@@ -45,6 +45,8 @@ class Standing(NamedTuple):
     """Whether all of its units have settled, or a person has resolved it."""
     wait: int
     """How long until an open approval has used up its time to answer, or `NEVER`."""
+    resolved_at: int
+    """When a person last resolved it, even if it has gone wrong again since; 0 if nobody has."""
 
 
 def assess(operation: Operation) -> Standing:
@@ -80,7 +82,8 @@ def assess(operation: Operation) -> Standing:
         cause = _cause(operation, units[key], problems[key], run)
     settled = all(unit.settled_at is not None for unit in units.values())
     run["resolved"] = cause is None and any(unit.resolved_at is not None for unit in units.values())
-    return Standing(cause, run, settled or bool(run["resolved"]), wait)
+    resolved_at = max((receipt.time for receipt in operation.judgement.resolutions), default=0)
+    return Standing(cause, run, settled or bool(run["resolved"]), wait, resolved_at)
 
 
 def _absorbed(unit: Unit, parent: Unit | None, parents_problem: str | None, problems: list[str]) -> bool:

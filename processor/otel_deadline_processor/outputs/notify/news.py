@@ -4,6 +4,7 @@
 | --- | --- | --- |
 | Nothing, or `cleared` | Needs a person | `firing` |
 | `firing` | Needs a person, at a higher level | `firing` |
+| `firing` | Needs a person again, having been resolved since | `firing` |
 | `firing` | Needs a person, at the same level or a lower one | None |
 | `firing` | Needs nobody, and has settled or has stayed so for `CALM` | `cleared` |
 
@@ -46,7 +47,7 @@ class News(NamedTuple):
     about: Told
     """The `firing` that this is, repeats or ends."""
     replaces: Told | None = None
-    """The `firing` of a lower level that came before it."""
+    """The `firing` that came before it, and was never cleared."""
 
 
 class Decision(NamedTuple):
@@ -64,7 +65,8 @@ def decide(told: Told, standing: Standing, now: int, *, least: Level, reminding:
     """
     cause, wait = standing.cause, min(standing.wait, TOO_OLD)
     news = None
-    if cause and cause.level >= max(least, told.level + 1) and now - (cause.settled_at or now) < TOO_OLD:
+    known = 0 if told.at < standing.resolved_at <= now else told.level
+    if cause and cause.level >= max(least, known + 1) and now - (cause.settled_at or now) < TOO_OLD:
         earlier, told = told, Told(cause.unit, cause.level, now, times_cleared=told.times_cleared)
         news = News("firing", cause.unit, told, earlier if earlier.unit else None)
     elif told.unit is None:
