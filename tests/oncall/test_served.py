@@ -126,3 +126,26 @@ def test_who_may_decide(tmp_path, tokens, signed, allowed):
             bearer = {"Authorization": f"Bearer {allowed}"}
             assert post(stage, f"/api{path}/verify", headers=bearer, json={"verified": False}).status_code == 200
             assert verdicts(stage, run) != before
+
+
+def test_a_passed_check_says_when_the_run_still_needs_a_person(stage):
+    for cause, still in (("error", True), ("natural_finish", False)):
+        run = failed_run(stage, cause)
+        said = command("verify", run.operation, "--passed", "--url", stage.url).stdout
+        assert (f"otel-deadline resolve {run.operation}" in said) == still, said
+
+
+def test_a_ref_that_is_copied_from_a_message_finds_its_run(stage):
+    run, copied = failed_run(stage, ref="bob@example.com"), "Ref: bob\uff20example\u2024com"
+    assert [unit["operation_id"] for unit in stage.units(ref=copied)] == [run.operation]
+    assert run.operation in stage.get("/operations", id=copied).text
+    text = command("explain", copied, "--url", stage.url).stdout
+    assert "\n  Version     1.4\n  Environment prod\n" in text
+
+
+def test_the_page_says_where_no_loop_can_be_seen(stage):
+    from_spans, live, seen = Writer(), Writer(), Writer()
+    stage.post(request(from_spans(loops__unseen=True), live(), seen()))
+    stage.post(request(live("progress", progress__changed=True, loops__unseen=True)))
+    pages = [stage.get(f"/operations/{run.operation}").text for run in (from_spans, live, seen)]
+    assert ["<dt>Loops</dt>" in page for page in pages] == [True, True, False]

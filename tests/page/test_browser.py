@@ -1,12 +1,13 @@
 """The page in Chromium."""
 
 import re
+import uuid
 from contextlib import closing
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.ingest.wire import request
+from tests.ingest.wire import pair, request
 from tests.page.operations import AT_RISK, HANDED_OFF, SPELLED_OUT, TRACE_URL, fan_out, send, trace_of
 from tests.servers import Stage, program, until
 from tests.stage.sending import Writer
@@ -82,7 +83,7 @@ def test_filters_and_lookup(stage, page):
     page.get_by_role("button", name="Filter").click()
     page.wait_for_url("**verdict=timeout_risk**")
     assert page.locator(".units a").all_inner_texts() == ["slow"]
-    page.get_by_label("Operation ID").fill(f" {stage.ids['slow'].upper()} ")
+    page.get_by_label("Ref, or an operation, trace or handoff ID").fill(f" {stage.ids['slow'].upper()} ")
     page.get_by_role("button", name="Open").click()
     assert re.fullmatch(r"\d+ s left; needs \d+ s \+ 15 s margin", page.locator(".why").inner_text())
 
@@ -201,3 +202,24 @@ def test_a_person_finds_a_run_by_its_ref_and_resolves_it(page):
         page.get_by_text("resolved by a person: sent by hand").wait_for()
         page.goto(stage.url)
         assert page.locator("h1").inner_text() == "Nothing needs a person"
+
+
+def test_a_deployment_takes_one_line_of_a_list_and_no_caption_runs_into_its_value(page):
+    run = Writer()
+    sent = request(run())
+    resource = {
+        "service.version": "1.4",
+        "deployment.environment": "prod",
+        "service.instance.id": str(uuid.UUID(int=7)),
+    }
+    sent["resourceSpans"][0]["resource"]["attributes"] += [pair(*each) for each in resource.items()]
+    with Stage() as stage:
+        stage.post(sent)
+        for width in (1100, 375):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto(stage.url)
+            assert "1.4, prod, 00000000-" in page.inner_text("td.service")
+            assert page.locator("td.service").bounding_box()["height"] < 60
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            page.goto(f"{stage.url}/operations/{run.operation}")
+            assert page.get_by_text("Environment").evaluate("dt => dt.scrollWidth <= dt.clientWidth")

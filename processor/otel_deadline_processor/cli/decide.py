@@ -38,6 +38,7 @@ def verify(
 ) -> None:
     """Record that you have checked a run's result yourself."""
     from otel_deadline_processor.outputs.table import verdict_of
+    from otel_deadline_processor.outputs.wording import needs_person
 
     if passed == failed:
         raise typer.BadParameter("say how the check went, with either --passed or --failed")
@@ -50,6 +51,8 @@ def verify(
         for unit in connect(url).get(f"/api/operations/{operation}", "units")["units"]:
             if unit["handoff_id"] == handoff:
                 print(f"Its verdict is now {verdict_of(unit)}.")
+                if passed and needs_person(unit):
+                    print(f"It still needs a person. If it is dealt with, run: otel-deadline resolve {operation}")
 
 
 def _decide(url: str, pasted: str, decision: str, fields: dict[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,8 @@ def _verdict(unit: Json, operation: Json) -> Iterator[str]:
     fields += wording.facts(unit, operation["now"])
     pattern = operation["trace_url"] or "{trace_id}"
     fields += [(name, pattern.replace("{trace_id}", trace)) for name, trace in wording.traces(unit)]
-    yield from (_wrapped(value, f"  {name:10} ") for name, value in fields if value)
+    width = max(10, *(len(name) for name, _ in fields))
+    yield from (_wrapped(value, f"  {name:{width}} ") for name, value in fields if value)
 
 
 def _tree(entries: Sequence[Entry], most: int) -> Iterator[str]:

@@ -84,6 +84,7 @@ def _details(unit: Unit, last_heard: Mapping[str, int]) -> dict[str, Any]:
         "rejected_because": latest["rejected"].facts.get("reason") if "rejected" in latest else None,
         "last_movement": instant(unit.last_movement),
         "progress": _progress(unit) if "progress" in latest else None,
+        "loops_unseen": _loops_unseen(unit, latest),
         "open_call": _open_call(unit),
         "calls": list(map(_call, unit.calls[-_MOST_CALLS:])),
         "worker": _worker(unit, last_heard),
@@ -100,6 +101,13 @@ def _details(unit: Unit, last_heard: Mapping[str, int]) -> dict[str, Any]:
         "trace_ids": [trace.hex() for trace in traces if any(trace)],
         "sender_trace_id": sender.hex() if any(sender) else None,
     }
+
+
+def _loops_unseen(unit: Unit, latest: Mapping[str, Receipt]) -> bool:
+    """The SDK says so on each report. The stage, reading finished spans, says so on the unit's first receipt."""
+    flagged = (latest[event] for event in ("started", "delegated", "progress") if event in latest)
+    looped = unit.reason == "looping" or "looped" in unit.findings
+    return not looped and any(receipt.facts.get("loops.unseen") for receipt in flagged)
 
 
 def _term(value: object) -> object:

@@ -52,7 +52,7 @@ def _one_task(task: Json) -> Iterator[str]:
     if len(columns) > 1 and any(standings := list(map(words.standing, columns[1:]))):
         rows.append(["", "", *standings])
     for heading, section in words.sections(task).items():
-        rows.append([heading if section else f"{heading}: none"])
+        rows.append([heading if section else f"{heading}: none seen"])
         rows += [[f"  {row.name} {row.remark}".rstrip(), *row.cells] for row in section]
     yield from _aligned(rows)
 

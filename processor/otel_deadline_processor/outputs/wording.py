@@ -33,11 +33,15 @@ def deployment(unit: Json) -> str:
     return ", ".join(unit[key] for key in ("version", "environment", "instance") if unit.get(key))
 
 
-def service(unit: Json) -> str:
-    """The unit's service, its worker's if that is another, and its deployment."""
+def services(unit: Json) -> str:
+    """The unit's service, and its worker's if that is another."""
     name, worker = unit["service"] or "unknown", unit.get("worker_service")
-    name += f" to {worker}" if worker and worker != unit["service"] else ""
-    return f"{name} ({where})" if (where := deployment(unit)) else name
+    return f"{name} to {worker}" if worker and worker != unit["service"] else name
+
+
+def service(unit: Json) -> str:
+    """The unit's services and its deployment."""
+    return f"{services(unit)} ({where})" if (where := deployment(unit)) else services(unit)
 
 
 def resolution(each: Json) -> str:
@@ -192,6 +196,8 @@ def facts(unit: Json, now: str) -> Iterator[tuple[str, str]]:
         yield "Progress", f"{counted(progress['changes'], 'change')}{last}{repeats}"
         if progress.get("in_a_row"):  # An older stage sends neither this, nor the call, the worker or the error.
             yield "Repeats", repeated(progress["in_a_row"], progress["tool"])
+    if unit.get("loops_unseen"):
+        yield "Loops", "cannot be seen; have the agent's spans record tool arguments and results"
     if call := unit.get("open_call"):
         if call["kind"]:
             allowed = "" if call["timeout"] is None else f"; allowed {span(call['timeout'])}"
