@@ -66,6 +66,6 @@ def test_a_sub_agent_is_a_handoff(source, watched):
         assert ("helper" in handoffs) == (source not in {*NO_SUB_AGENT, *CLIENT_ONLY})
 
 
-def test_every_span_is_stamped_and_no_content_leaves(watched):
+def test_every_span_with_room_is_stamped_and_no_content_leaves(watched):
     assert all(all(play["stamps"]) for plays in watched.values() for play in plays.values())
     assert "secret" not in json.dumps(watched).lower()

@@ -42,7 +42,8 @@ def play(driver, scenario, in_run, exported):
         )
         with suppress(Exception), od.run("job", expect=None) if in_run else nullcontext():
             driver.play(script)
-        stamps = [span.attributes.get("agent_run.operation.id") for span in exported.get_finished_spans()]
+        with_room = [span for span in exported.get_finished_spans() if not span.dropped_attributes]
+        stamps = [span.attributes.get("agent_run.operation.id") for span in with_room]
         seen_meanwhile = {"blocked": blocked, "reasons": reasons}
         return {"units": summary(seen), **seen_meanwhile, "receipts": seen.receipts, "stamps": stamps}
 
