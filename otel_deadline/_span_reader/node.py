@@ -39,7 +39,7 @@ class Node(WatchedSpan):
     def __init__(self, span: Span, on_lost: Callable[["weakref.ref[Span]"], None]) -> None:
         self.span = weakref.ref(span, on_lost)
         self.name = span.name
-        self.scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
+        self.scope = scope.name if (scope := span.instrumentation_scope) else ""
 
     def view(self) -> SpanView | None:
         span = self.span()
@@ -49,9 +49,9 @@ class Node(WatchedSpan):
         return self.parent.view() if self.parent else None
 
     def read(self) -> Call:
-        """What its span says by now."""
+        """What its span says by now, without its content."""
         view = self.view()
-        return read(view, self.parent_view()) if view else Call(self.role)
+        return read(view, self.parent_view(), with_content=False) if view else Call(self.role)
 
     def find_name(self) -> str | None:
         return self.read().name

@@ -126,7 +126,7 @@ class SpanReader:
         return node
 
     def _begin(self, node: Node, span: Span) -> None:
-        view, parent = SpanView(node.name, node.scope, span.attributes.copy(), ended=False), node.parent  # type: ignore[union-attr]
+        view, parent = SpanView(node.name, node.scope, span.attributes.copy(), ended=False), node.parent  # type: ignore[attr-defined]
         depends_on_parent = node.scope == keys.LANGCHAIN or view.attributes.get(keys.OPENINFERENCE_KIND) == "AGENT"
         role = node.role = role_of(view, node.parent_view() if depends_on_parent else None)
         if role is Role.AGENT and view.text(keys.VERCEL_OPERATION):  # Without a tool it is a lone model call.
@@ -136,7 +136,7 @@ class SpanReader:
         if parent and parent.agent is None and self._gives_away(parent, node):
             self._promote(parent, node)
         if role in _AGENTS:
-            self._begin_agent(node, span, read(view, node.parent_view()))
+            self._begin_agent(node, span, read(view, node.parent_view(), with_content=False))
         elif node.calls and (role in _CALLS or (parent and parent.agent and _is_step(node, parent.agent))):
             self._begin_call(node, node.calls)
 

@@ -9,6 +9,8 @@ from otel_deadline.spans import keys, names, outcomes, payloads
 from otel_deadline.spans.roles import Role, role_of
 from otel_deadline.spans.view import Missing, SpanView
 
+_NO_CONTENT: tuple[object, object] = Missing.ABSENT, Missing.ABSENT
+
 
 @dataclass(slots=True)
 class Call:
@@ -43,11 +45,11 @@ class Call:
         return not isinstance(self.input, Missing) and not isinstance(self.output, Missing)
 
 
-def read(span: SpanView, parent: SpanView | None = None) -> Call:
+def read(span: SpanView, parent: SpanView | None = None, *, with_content: bool = True) -> Call:
     """Everything that `span` says so far. Raises nothing.
 
     `parent` is its direct parent, if known. Without it, the step limits of smolagents and CrewAI are missed, and a
-    CrewAI agent has no name.
+    CrewAI agent has no name. Without `with_content`, inputs and outputs are not parsed, and count as absent.
     """
     role = role_of(span, parent)
     if role in (Role.OTHER, Role.PENDING):
@@ -70,12 +72,12 @@ def read(span: SpanView, parent: SpanView | None = None) -> Call:
     if role is Role.TOOL:
         raw_name, call_id = names.raw_tool_name(span), span.text(*keys.TOOL_CALL_ID) or None
         name = names.label(raw_name) if names.is_registered_tool(span) else ""
-        arguments, result = payloads.of_tool(span)
+        arguments, result = payloads.of_tool(span) if with_content else _NO_CONTENT
         if failed and result is Missing.ABSENT:
             result = error or "error"
         call = Call(role, name or None, raw_name, call_id, arguments, result, failed, error, conversation=conversation)
         return replace(call, ending=ending) if ending else call
-    asked, answer = payloads.of_agent(span)
+    asked, answer = payloads.of_agent(span) if with_content else _NO_CONTENT
     return Call(
         role,
         names.agent_name(span, role, parent),

@@ -13,6 +13,9 @@ from otel_deadline.spans.view import Missing, SpanView, content, items, parsed
 Part = Mapping[str, object]
 Message = tuple[object, list[Part]]
 """A role, and the parts."""
+_CONVENTIONAL_FIELDS = frozenset({"type", "content", "id", "name", "arguments", "response", "result"})
+_MAPPINGS = dict, Mapping
+"""Nearly all are dicts, and the test for an abstract class is slow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,15 +75,13 @@ def answer_in(span: SpanView) -> object:
     return content(
         *map(span.attributes.get, keys.REPLY_TEXT),
         span.in_event(keys.CHOICE_EVENT, "message"),
-        last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "text", "content"),
+        last_in(span, keys.OUTPUT_MESSAGES, None, "text", "content"),
     )
 
 
 def tool_asked_for(span: SpanView) -> str:
     """The name of a tool that a model's reply calls, or the empty string. It is content."""
-    name = span.text(keys.FIRST_TOOL_CALL) or last_value(
-        conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call", "name"
-    )
+    name = span.text(keys.FIRST_TOOL_CALL) or last_in(span, keys.OUTPUT_MESSAGES, None, "tool_call", "name")
     return name if isinstance(name, str) else ""
 
 
@@ -102,14 +103,29 @@ def conventional(span: SpanView, key: str) -> list[Message]:
     return _messages(items(span.attributes.get(key) or span.in_event(keys.DETAILS_EVENT, key)))
 
 
-def last_value(messages: Sequence[Message], role: str | None, kind: str, key: str) -> object:
-    """`key` of the last part of this `kind`, in a message of this `role` if one is given. None if there is none."""
-    parts = (part for sender, parts in reversed(messages) if role in (None, sender) for part in reversed(parts))
-    return next((part.get(key) for part in parts if part.get("type") == kind), None)
+def last_value(messages: Sequence[Message], role: str | None, kind: str, field: str) -> object:
+    """`field` of the last part of this `kind`, in a message of this `role` if one is given. None if there is none."""
+    return _latest(reversed(messages), role, kind, field)
+
+
+def last_in(span: SpanView, key: str, role: str | None, kind: str, field: str) -> object:
+    """As `last_value`, for the messages under `key`. A long history is converted only as far back as is needed."""
+    if not (sent := span.attributes.get(key) or span.in_event(keys.DETAILS_EVENT, key)):
+        return None
+    return _latest((_message(each) for each in reversed(items(sent)) if isinstance(each, _MAPPINGS)), role, kind, field)
+
+
+def _latest(newest_first: Iterator[Message], role: str | None, kind: str, field: str) -> object:
+    for sender, parts in newest_first:
+        if role is None or role == sender:
+            for part in reversed(parts):
+                if part.get("type") == kind:
+                    return part.get(field)
+    return None
 
 
 def _messages(messages: Sequence[object]) -> list[Message]:
-    return [_message(message) for message in messages if isinstance(message, Mapping)]
+    return [_message(message) for message in messages if isinstance(message, _MAPPINGS)]
 
 
 def _message(message: Part) -> Message:
@@ -124,11 +140,14 @@ def _message(message: Part) -> Message:
             parts: Sequence[object] = [{"type": "text", "content": text}]
         case _:
             parts = items(message.get("parts") or message.get("content"))
-    parts = [*parts, *items(message.get("tool_calls"))]
-    return message.get("role"), [_part(part) for part in parts if isinstance(part, Mapping)]
+    if calls := message.get("tool_calls"):
+        parts = [*parts, *items(calls)]
+    return message.get("role"), [_part(part) for part in parts if isinstance(part, _MAPPINGS)]
 
 
 def _part(part: Part) -> Part:
+    if part.keys() <= _CONVENTIONAL_FIELDS:
+        return part
     match part:
         case {"id": call_id, "function": {"name": name, "arguments": arguments}}:  # OpenAI
             return _call(call_id, name, arguments)

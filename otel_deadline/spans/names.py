@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
 from otel_deadline.spans import keys
@@ -26,7 +27,12 @@ DEFAULT_NAMES = frozenset(
 
 def label(text: str) -> str:
     """`text` without IDs, cut to the length of a label."""
-    return _ID.sub("", text[: 2 * LABEL_LIMIT]).strip(" -_")[:LABEL_LIMIT]
+    return _without_ids(text[: 2 * LABEL_LIMIT])
+
+
+@lru_cache(maxsize=256)
+def _without_ids(name: str) -> str:
+    return _ID.sub("", name).strip(" -_")[:LABEL_LIMIT]
 
 
 def distinct_name(name: str, hints: Iterable[str]) -> str:

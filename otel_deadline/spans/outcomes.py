@@ -7,7 +7,7 @@ from otel_deadline.contract import endings
 from otel_deadline.contract.endings import Ending
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
 from otel_deadline.spans import keys
-from otel_deadline.spans.messages import conventional, last_value, request_of
+from otel_deadline.spans.messages import last_in, last_value, request_of
 from otel_deadline.spans.view import SpanView, items
 
 ERROR: Final = Ending("error")
@@ -64,9 +64,9 @@ def of_failure(span: SpanView, error: str | None) -> Ending:
 
 def of_reason(span: SpanView) -> Ending:
     """The ending that the span's finish reason shows. Of several choices, the first counts."""
-    for reason in (*map(span.attributes.get, keys.FINISH_REASON), span.in_event(keys.CHOICE_EVENT, "finish_reason")):
-        if reason:
-            return endings.ending_of_reason(next(iter(items(reason)), reason))
+    reason = next(filter(None, map(span.attributes.get, keys.FINISH_REASON)), None)
+    if reason := reason or span.in_event(keys.CHOICE_EVENT, "finish_reason"):
+        return endings.ending_of_reason(next(iter(items(reason)), reason))
     return endings.UNKNOWN
 
 
@@ -77,8 +77,7 @@ def of_model(span: SpanView, parent: SpanView | None) -> Ending:
     ending = of_reason(span)
     # Gemini and OpenAI's Responses API report a plain finish even when the reply calls tools.
     if ending in (endings.FINISHED, endings.UNKNOWN) and (
-        span.text(keys.FIRST_TOOL_CALL)
-        or last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call", "type")
+        span.text(keys.FIRST_TOOL_CALL) or last_in(span, keys.OUTPUT_MESSAGES, None, "tool_call", "type")
     ):
         return endings.ASKS_FOR_TOOLS
     return ending

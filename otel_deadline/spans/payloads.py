@@ -1,7 +1,7 @@
 """What went into a tool or an agent and what came out, without the wrapping that differs from call to call."""
 
 from otel_deadline.spans import keys
-from otel_deadline.spans.messages import conventional, last_value
+from otel_deadline.spans.messages import conventional, last_in
 from otel_deadline.spans.view import Missing, SpanView, content
 
 
@@ -10,12 +10,12 @@ def of_tool(span: SpanView) -> tuple[object, object]:
     if (arguments := content(*map(span.attributes.get, keys.INPUT))) is Missing.ABSENT:
         arguments = content(
             span.in_event(keys.TOOL_EVENT, "content"),
-            last_value(conventional(span, keys.INPUT_MESSAGES), None, "tool_call", "arguments"),
+            last_in(span, keys.INPUT_MESSAGES, None, "tool_call", "arguments"),
         )
     if (result := content(*map(span.attributes.get, keys.OUTPUT))) is Missing.ABSENT:
         result = content(
             span.in_event(keys.CHOICE_EVENT, "message"),
-            last_value(conventional(span, keys.OUTPUT_MESSAGES), None, "tool_call_response", "response"),
+            last_in(span, keys.OUTPUT_MESSAGES, None, "tool_call_response", "response"),
         )
     match span.scope, arguments:
         case keys.LLAMAINDEX, {"kwargs": dict(named), **rest}:  # `ctx` is the workflow's context, with its address.
@@ -32,17 +32,14 @@ def of_agent(span: SpanView) -> tuple[object, object]:
     """What the agent or workflow was asked, and its answer."""
     if span.scope == keys.LLAMAINDEX:  # It records the workflow's settings, and the first characters of an event.
         return Missing.ABSENT, Missing.ABSENT
-    sent = conventional(span, keys.INPUT_MESSAGES) or conventional(span, keys.PYDANTIC_MESSAGES)
-    asked = content(
-        *map(span.attributes.get, keys.INPUT),
-        span.in_event(keys.USER_EVENT, "content"),
-        last_value(sent, "user", "text", "content"),
-    )
-    answer = content(
-        *map(span.attributes.get, keys.OUTPUT),
-        span.in_event(keys.CHOICE_EVENT, "message"),
-        last_value(conventional(span, keys.OUTPUT_MESSAGES), "assistant", "text", "content"),
-    )
+    if (asked := content(*map(span.attributes.get, keys.INPUT))) is Missing.ABSENT:
+        key = keys.INPUT_MESSAGES if conventional(span, keys.INPUT_MESSAGES) else keys.PYDANTIC_MESSAGES
+        asked = content(span.in_event(keys.USER_EVENT, "content"), last_in(span, key, "user", "text", "content"))
+    if (answer := content(*map(span.attributes.get, keys.OUTPUT))) is Missing.ABSENT:
+        answer = content(
+            span.in_event(keys.CHOICE_EVENT, "message"),
+            last_in(span, keys.OUTPUT_MESSAGES, "assistant", "text", "content"),
+        )
     match span.scope, answer:
         case keys.CREWAI, {"raw": raw, **rest}:  # The input describes the agent. The task is only in the output.
             return content(rest.get("description")), raw

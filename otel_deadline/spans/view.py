@@ -1,6 +1,7 @@
 """The little that the mapping needs to know of a span, and ways to read values whose shape is not promised."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,6 +10,9 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
 
 _REDACTIONS = ("__REDACTED__", "[REDACTED]")  # Of OpenInference and of Strands.
+_NUMBERS, _LISTS = (int, float), (list, tuple)
+_may_be_json = re.compile(r'[ \t\n\r]*+(?:[-\d"{\[]|true|false|null|NaN|Infinity)').match
+"""Plain text is turned away with this, since an error from the JSON parser costs far more."""
 
 
 class Missing(Enum):
@@ -45,7 +49,7 @@ class SpanView(NamedTuple):
         """The first of these attributes that holds a whole number, not below zero."""
         for key in keys:
             value = self.attributes.get(key)
-            if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**63:
+            if isinstance(value, _NUMBERS) and not isinstance(value, bool) and 0 <= value < 2**63:
                 return int(value)
         return None
 
@@ -78,7 +82,7 @@ def _plain(attributes: Any) -> Mapping[str, object]:
 
 def parsed(value: object) -> object:
     """The value that JSON text stands for. Anything else is returned as it is."""
-    if isinstance(value, str):
+    if isinstance(value, str) and _may_be_json(value):
         try:
             return json.loads(value)
         except (ValueError, RecursionError):
@@ -89,7 +93,7 @@ def parsed(value: object) -> object:
 def items(value: object) -> Sequence[object]:
     """The members of a list, which may be JSON text. Anything else has none."""
     value = parsed(value)
-    return value if isinstance(value, list | tuple) else ()
+    return value if isinstance(value, _LISTS) else ()
 
 
 def content(*candidates: object) -> object:
