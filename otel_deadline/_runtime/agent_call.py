@@ -194,13 +194,17 @@ class AgentCall(AgentWork):
 
     # Handing over.
 
-    @contained
     def hand_over(self, agent: str) -> None:
         """Say that `agent` is now at work. That begins a handoff to it, and ends the handoff to the agent before.
 
         Naming the agent that is at work already does nothing. It never raises.
         """
-        if agent != self._active_agent and self.is_open:
+        if agent != self._active_agent:
+            self._hand_over(agent)
+
+    @contained
+    def _hand_over(self, agent: str) -> None:
+        if self.is_open:
             self._calls.stop_polling()
             if (before := self._active_run) is not self.run:
                 self._agent_spans.stamp("natural_finish", self._active_agent, ends_call=False)
@@ -334,9 +338,11 @@ class AgentCall(AgentWork):
         stop = Stop("error")
         try:
             found = self._stop_for(error)
-            stop = found._replace(
-                condition=values.label("condition", found.condition), error=values.label("error", found.error)
-            )
+            if found.condition is not None or found.error is not None:
+                found = found._replace(
+                    condition=values.label("condition", found.condition), error=values.label("error", found.error)
+                )
+            stop = found
             if error is not None and stop.error is None and stop.cause not in (*FINISHES, *PAUSES):
                 stop = stop._replace(error=stop_shown_by(error).error)
             self._agent_spans.stamp((self.run._stated_stop(error) or stop).cause, self._active_agent, ends_call=True)

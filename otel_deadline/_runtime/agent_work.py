@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from otel_deadline._guard import contain
 from otel_deadline._runtime import values
-from otel_deadline._runtime.blocks import BudgetStep, Step
+from otel_deadline._runtime.blocks import BudgetStep, Step, open_step
 from otel_deadline._runtime.calls import CallTracker, ModelCall, StepCall, ToolCall
 from otel_deadline._runtime.causes import BudgetExhausted, RunCancelled
 from otel_deadline._runtime.context import RunProxy
@@ -39,6 +39,15 @@ def contained(hook: _Hook) -> _Hook:
             contain(f"follow an agent ({hook.__name__})", error)
 
     return cast(_Hook, guarded)
+
+
+def _begin_call(run: Run, kind: str, name: object, timeout: Any) -> OpenCall:
+    allowed = None
+    if timeout is not None:
+        with suppress(TypeError, ValueError):
+            allowed = values.duration("timeout", timeout) or None
+    label = values.label("name", name) if isinstance(name, str) else None
+    return run._calls.begin(kind, label, allowed, run._clock.now(), is_work=kind != "step")
 
 
 class AgentWork(RunProxy):
@@ -75,7 +84,7 @@ class AgentWork(RunProxy):
     @property
     def _active_run(self) -> Run:
         """The call's run or, after `hand_over`, the handoff of the agent that is at work."""
-        return cast(Run, self._fallback)
+        return self._fallback  # type: ignore[return-value]
 
     def begin_model(self, name: str | None = None, *, admit: bool = True, timeout: object = None) -> ModelCall:
         """Begin a model call, and count it as a step.
@@ -92,7 +101,8 @@ class AgentWork(RunProxy):
         if admit:
             self.admit()
         self.steps += 1
-        return self._track(ModelCall(self._calls, self._active_run, self._begin_call("model", name, timeout)))
+        run = self._active_run
+        return self._track(ModelCall(self._calls, run, _begin_call(run, "model", name, timeout)))
 
     def begin_tool(
         self, name: str, arguments: object = None, *, admit: bool = True, timeout: object = None
@@ -110,8 +120,9 @@ class AgentWork(RunProxy):
         if admit:
             self.admit(name)
         tool = self.options.tools.get(name, ANY_TOOL)
-        call = self._begin_call("tool", name, tool.timeout or timeout)
-        return self._track(ToolCall(self._calls, self._active_run, call, name, arguments, tool))
+        run = self._active_run
+        call = _begin_call(run, "tool", name, tool.timeout or timeout)
+        return self._track(ToolCall(self._calls, run, call, name, arguments, tool))
 
     def begin_step(self, name: str, *, timeout: object = None) -> StepCall:
         """Begin other work, such as a graph's node, so that it is named if it hangs. It is not progress.
@@ -123,15 +134,8 @@ class AgentWork(RunProxy):
             timeout: As for `begin_tool`.
         """
         timeout = self.options.tools.get(name, ANY_TOOL).timeout or timeout
-        return self._track(StepCall(self._calls, self._active_run, self._begin_call("step", name, timeout)))
-
-    def _begin_call(self, kind: str, name: object, timeout: Any) -> OpenCall:
-        allowed = None
-        if timeout is not None:
-            with suppress(TypeError, ValueError):
-                allowed = values.duration("timeout", timeout) or None
-        run, label = self._active_run, values.label("name", name) if isinstance(name, str) else None
-        return run._calls.begin(kind, label, allowed, run._clock.now(), is_work=kind != "step")
+        run = self._active_run
+        return self._track(StepCall(self._calls, run, _begin_call(run, "step", name, timeout)))
 
     def _track(self, call: _Part) -> _Part:
         if self.ended:  # A thread or task that the agent left behind.
@@ -184,9 +188,10 @@ class AgentWork(RunProxy):
             refusal = RunCancelled(f"{tool or 'the model'} was refused: its run is looping")
             refusal.step = LOOP
             raise refusal
-        if run._enforce and self.is_open:
+        if run._enforce:
             needs = self.options.model_needs if tool is None else self.options.tools.get(tool, ANY_TOOL).needs
-            if needs or run._cancelled or not run.available:
+            ends = step._ends if (step := open_step(run)) else run._cutoff
+            if (needs or run._cancelled or (ends is not None and run._clock.now() >= ends)) and self.is_open:
                 with BudgetStep(run, values.label("tool", tool) or "model", values.duration("needs", needs) or 0):
                     pass
 

@@ -29,13 +29,24 @@ class CallTracker:
         self._polls: dict[str, WaitBlock] = {}
         """By name, the open wait of each polling tool whose answer has repeated."""
 
-    def record(self, run: BaseRun, name: str, tool: Tool, arguments: object, result: object, **how: Any) -> None:
+    def record(
+        self,
+        run: BaseRun,
+        name: str,
+        tool: Tool,
+        arguments: object,
+        result: object,
+        *,
+        failed: bool = False,
+        call: OpenCall | None = None,
+        counted: bool = True,
+    ) -> None:
         """Report a call as `record_call` does, and keep a wait open while a polling tool repeats. It never raises."""
-        polling = tool.polling and not how.get("failed")
+        polling = tool.polling and not failed
         try:
             if polling:
                 run._progress.turns.pause()
-            changed = record_call(run, name, tool, arguments, result, **how)
+            changed = record_call(run, name, tool, arguments, result, failed=failed, call=call, counted=counted)
             if self._polls or polling:
                 with run._writer.lock:
                     if changed:

@@ -264,7 +264,7 @@ def _continue(
         if fallback.timeout is not None:
             shortened, _ = fallback.start_at(now, stated)
             unit = stated._replace(deadline=shortened.deadline, margin=shortened.margin)
-        facts: Attributes = {"deadline": values.rfc3339(unit.deadline), "estimate": fallback.facts["estimate"]}
+        facts: Attributes = {"deadline": values.rfc3339(unit.deadline), "estimate": fallback.facts.get("estimate")}
         if unit.handoff is None:
             facts["task"] = unit.task
         opening = Draft("accepted" if unit.handoff else "started", now, facts, unit.origin)

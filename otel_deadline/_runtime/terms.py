@@ -49,14 +49,17 @@ class CheckedTerms(NamedTuple):
 
     @classmethod
     def check(cls, task: str, expect: str | None, stated: TermArguments) -> "CheckedTerms":
-        for name in stated.keys() - TermArguments.__optional_keys__:
-            raise TypeError(f"unexpected keyword argument {name!r}")
+        for name in stated:
+            if name not in TermArguments.__optional_keys__:
+                raise TypeError(f"unexpected keyword argument {name!r}")
         if expect is not None and not isinstance(expect, str):
             raise TypeError(f"expect must be a label or None, not {type(expect).__name__}")
         if expect == "":
             raise ValueError("expect must not be empty: pass None if there is nothing to check")
-        facts: Attributes = {
-            "outcome.expected": label("expect", expect) or NOTHING_EXPECTED,
+        facts: Attributes = {"outcome.expected": label("expect", expect) or NOTHING_EXPECTED}
+        if not stated:
+            return cls(label("task", task) or "unnamed", None, None, None, None, facts)
+        facts |= {
             "ref": ref(stated.get("ref")),
             "estimate": seconds(duration("estimate", stated.get("estimate"))),
             "verify_within": seconds(duration("verify_within", stated.get("verify_within"))),

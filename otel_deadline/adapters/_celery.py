@@ -4,7 +4,7 @@
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,8 +43,8 @@ class Attempt:
     outer: "Attempt | None"
     headers: Mapping[str, Any]
     run: od.Run | None = None
-    attached: ExitStack | None = None
-    """Keeps the run current until it is closed."""
+    attached: AbstractContextManager[object] | None = None
+    """Keeps the run current until it is left."""
     time_limit: od.Step | None = None
     """An open step whose timeout is the task's time limit."""
     handling: BaseException | None = None
@@ -120,7 +120,8 @@ def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
     name = call.get("name", "")
     task = call.get("task_type") or app._tasks.get(name)  # noqa: SLF001  # `app.tasks` would finalize the app.
-    with _sender(call, task, stated) as (run, terms):
+    sender, terms = _sender(call, task, stated)
+    with sender as run:
         if run is None:
             return send(*args, **kwargs)
         handoff, ours = _delegate(run, call, terms, attempt)
@@ -142,13 +143,15 @@ def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 def delegate_eagerly(task: Any, outer: Attempt | None) -> Mapping[str, Any]:
     """The headers for a task that runs eagerly. It is never published, but is a handoff as it would be in a worker."""
     call = {"name": task.name, "task_id": task.request.id, "args": task.request.args, "kwargs": task.request.kwargs}
-    with _sender(call, task, None) as (run, terms):
+    sender, terms = _sender(call, task, None)
+    with sender as run:
         return _delegate(run, call, terms, outer)[1] if run else {}
 
 
-@contextmanager
-def _sender(call: Mapping[str, Any], task: Any, stated: Any) -> Iterator[tuple[od.Run | None, dict[str, Any]]]:
-    """The run whose handoff a task is, if any, and the call's terms over the task's."""
+def _sender(
+    call: Mapping[str, Any], task: Any, stated: Any
+) -> tuple[AbstractContextManager[od.Run | None], dict[str, Any]]:
+    """A block that gives the run whose handoff a task is, if any, and the call's terms over the task's."""
     declared = getattr(task, _OPTION, None)
     for given in (declared, stated):
         if not (given is None or given is False or isinstance(given, Mapping)):
@@ -156,17 +159,15 @@ def _sender(call: Mapping[str, Any], task: Any, stated: Any) -> Iterator[tuple[o
     chosen, run = declared if stated is None else stated, od.current()
     terms = {**(declared or {}), **(stated or {})}
     if chosen is False or (chosen is None and run is None):
-        yield None, terms
-        return
-    described = {"args": call.get("args") or (), "kwargs": call.get("kwargs") or {}}
-    described |= {key: call.get(key) for key in ("name", "task_id")}
-    terms["ref"] = integration.ref_of_call(terms.get("ref"), described)
+        return nullcontext(), terms
+    if "ref" in terms:
+        described = {"args": call.get("args") or (), "kwargs": call.get("kwargs") or {}}
+        described |= {key: call.get(key) for key in ("name", "task_id")}
+        terms["ref"] = integration.ref_of_call(terms["ref"], described)
     if terms.pop("detached", False) or run is None:
         # The operation begins here and not in the worker, so that it is seen in the queue and outlives a redelivery.
-        with od.run(call.get("name", ""), expect=None, detached=True, ref=terms["ref"]) as own:
-            yield own, terms
-    else:
-        yield run, terms
+        return od.run(call.get("name", ""), expect=None, detached=True, ref=terms.get("ref")), terms
+    return nullcontext(run), terms
 
 
 def _delegate(

@@ -8,7 +8,6 @@ that itself, so the worker's main process does, from its own signals.
 
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
@@ -54,8 +53,8 @@ def _prerun(task: Any, **_: Any) -> None:
         executing.set(Attempt(request, outer, headers, handling=sys.exception()))
         return
     run = od.accept(headers, enforce=OBSERVE not in headers).open()
-    attached = ExitStack()
-    attached.enter_context(run.use())
+    attached = run.use()
+    attached.__enter__()
     executing.set(attempt := Attempt(request, outer, headers, run, attached, handling=sys.exception()))
     if WAIT in headers:
         integration.end_wait(run, headers[WAIT])
@@ -112,7 +111,7 @@ def _close(attempt: Attempt, error: BaseException | None) -> None:
         attempt.run.stop("cancelled" if isinstance(error.code, int) and error.code < 0 else "error")
     elif isinstance(error, Retry) and error.is_eager and error.sig is not None:
         error.sig.set(headers=sending.retry_headers(attempt, error.sig.options.get("headers")))
-    attempt.attached.close()
+    attempt.attached.__exit__(None, None, None)
     attempt.run.close(error)
 
 

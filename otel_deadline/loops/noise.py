@@ -80,6 +80,7 @@ _HEX = re.compile(rb"[0-9a-fA-F]+")
 _CHANGE_OF_KIND = re.compile(rb"[a-z](?=[A-Z0-9])|[A-Z](?=\d|[A-Z][a-z])|\d(?=\D)")
 _ZERO = ord("0")
 _LONGEST_ID = 64
+_DIGITS_OF_A_TIME = 10
 _COLOUR = re.compile(rb"\x1b\[[\d;]*+m")
 _ESCAPE, _COLON, _EQUALS = b"\x1b:="
 _CONTENT = re.compile(rb"[^\s\0\"'.+:-]")
@@ -87,6 +88,8 @@ _CONTENT = re.compile(rb"[^\s\0\"'.+:-]")
 
 def mask(text: bytes) -> bytes:
     """Return UTF-8 text with each piece of noise replaced by the same mark."""
+    if len(text) < _DIGITS_OF_A_TIME and text.isdigit():
+        return text
     if _ESCAPE in text:
         text = _COLOUR.sub(b"", text)
     lower, shape = text.lower(), text.translate(_SHAPE)
@@ -97,7 +100,8 @@ def mask(text: bytes) -> bytes:
         patterns = _WORTH_TRYING[shape.find(b"000") >= 0, _COLON in text or _EQUALS in text]
     for word, pattern in patterns:
         if lower.find(word) >= 0:
-            spans += (found.span(found.lastindex or 0) for found in pattern.finditer(lower))
+            for found in pattern.finditer(lower):
+                spans.append(found.span(found.lastindex or 0))
     if not spans:
         return text
     pieces: list[bytes] = []

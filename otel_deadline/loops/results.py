@@ -103,8 +103,10 @@ def failure_of(failure: object) -> object:
 def as_data(value: Any) -> Any:
     """Frameworks pass arguments and results on as JSON text."""
     if issubclass(type(value), str) and value.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
+        try:
             return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
     return value
 
 
@@ -121,6 +123,8 @@ class _Cleaner:
             return value
         if kind is str:
             return self._text(value, value.encode(errors="surrogatepass"), in_list)
+        if kind is dict:
+            return self._fields(value, depth, in_list) if 0 < len(value) <= _MOST_PARTS else value
         if kind is int or kind is float:
             return _NOISE if not in_list and (1.5e9 <= value < 2.1e9 or 1e12 <= value < 1e40) else value
         if kind is bytes:
@@ -134,7 +138,7 @@ class _Cleaner:
                 return [self.clean(item, depth - 1, in_list or (kind is list and not self.in_error)) for item in value]
             lines = all(type(item) is str for item in value) and " " in value[0]
             return self.clean("\n".join(value), depth, in_list) if lines else value
-        if (fields := value if kind is dict else fields_of(value)) is not None:
+        if (fields := fields_of(value)) is not None:
             return self._fields(fields, depth, in_list) if 0 < len(fields) <= _MOST_PARTS else value
         content = content_of(value)
         return value if content is value else self.clean(content, depth - 1, in_list)
