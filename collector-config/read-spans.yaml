@@ -6,7 +6,7 @@
 # These spans may hold prompts, so their queue is in memory and never on disk. docs/read-spans.md has more.
 
 processors:
-  # A filter drops what matches: here, a span with none of the attributes that mark an agent's.
+  # A filter drops what matches: here, a span with neither the attributes nor the name that mark an agent's.
   filter/otel_deadline_agent_spans:
     error_mode: ignore
     trace_conditions:
@@ -15,7 +15,9 @@ processors:
         span.attributes["openinference.span.kind"] == nil and
         span.attributes["traceloop.span.kind"] == nil and
         span.attributes["llm.request.type"] == nil and
-        span.attributes["ai.operationId"] == nil
+        span.attributes["ai.operationId"] == nil and
+        not IsMatch(span.name, "^(invoke_(agent|workflow|graph|swarm)|execute_tool) ") and
+        not (IsMatch(span.name, "^(chat|generate_content|text_completion) ") and IsMatch(span.attributes, "gen_ai[.]"))
 
 exporters:
   otlp_http/otel_deadline_agent_spans:

@@ -178,7 +178,7 @@ class SpanAgent(SpanEntry):
             last, error = how_it_ended(twin, last), twin.error or error
         if self.role is Role.WORKFLOW and handoff and (twin or not calls.steps):
             # A workflow of the application's own shows by its status whether it got over its last agent's failure.
-            is_frameworks = not self._scopes.isdisjoint((keys.OPENAI_AGENTS, keys.ADK, keys.CREWAI, keys.STRANDS))
+            is_frameworks = not self._scopes.isdisjoint(keys.HIDE_FAILURES)
             is_failure = handoff.cause not in ("step_limit", "token_limit")
             last = UNKNOWN if is_failure and not is_frameworks else Ending(handoff.cause, handoff.condition)
             error = handoff.error
@@ -205,7 +205,8 @@ class SpanAgent(SpanEntry):
         answer = calls.answer
         if not isinstance(read.output, Missing):
             answer = digest(run._key, b"output", result_of(ANY_TOOL, read.output))
-        if asked and self.role is Role.AGENT:
+        # What it was asked is news only now, and must not end the loop in which it has stopped.
+        if asked and self.role is Role.AGENT and (stop.cause in FINISHES or not run._progress.is_looping()):
             run._progress.report_input(asked)
         if stop.cause not in FINISHES:
             return

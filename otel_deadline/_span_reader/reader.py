@@ -35,12 +35,13 @@ from otel_deadline._span_reader.calls import SpanCalls
 from otel_deadline._span_reader.node import Node
 from otel_deadline.contract.vocabulary import FINISHES
 from otel_deadline.loops.repeats import Recent
-from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, keys, read, role_of, view_of
+from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, has_agent_keys, keys, read, role_of, view_of
 from otel_deadline.spans.names import label
 from otel_deadline.spans.view import parsed
 
 _AGENTS = (Role.AGENT, Role.WORKFLOW)
 _CALLS = (Role.MODEL, Role.TOOL)
+_UNKNOWN = (Role.PENDING, Role.OTHER)
 _USUAL_NODES = ("model", "agent", "tools", "__start__")
 _NAMED_LIKE_A_MODEL = re.compile(r"(?!.*(Prompt|Template|Parser))\w*Chat\w*").fullmatch
 _MOST_NAMES = 1000
@@ -89,6 +90,8 @@ class SpanReader:
                 parent = None
             if not (may_be_call or (parent and parent.entry)):
                 return around
+            if parent and parent.role in _UNKNOWN and not scope_is_known[parent.scope]:
+                self._begin_if_marked(parent)
             node = self._follow(span, parent, around)
             if may_be_call:
                 self._begin(node, span)
@@ -125,6 +128,13 @@ class SpanReader:
         self._begin(node, span)
         return node
 
+    def _begin_if_marked(self, node: Node) -> None:
+        """Likewise for a span that is followed already, which may also have been marked as a call's."""
+        if (span := node.span()) and span.is_recording() and has_agent_keys(span.attributes or ()):
+            self._begin(node, span)
+            if node.agent:
+                _restamp(span, node)
+
     def _begin(self, node: Node, span: Span) -> None:
         view, parent = SpanView(node.name, node.scope, span.attributes.copy(), ended=False), node.parent  # type: ignore[attr-defined]
         depends_on_parent = node.scope == keys.LANGCHAIN or view.attributes.get(keys.OPENINFERENCE_KIND) == "AGENT"
@@ -148,7 +158,7 @@ class SpanReader:
 
     def _gives_away(self, parent: Node, child: Node) -> bool:
         """Whether the start of `child` shows that its parent is an agent."""
-        if parent.role not in (Role.PENDING, Role.OTHER):
+        if parent.role not in _UNKNOWN:
             return False
         if parent.scope == keys.LANGCHAIN:
             is_node = child.role is Role.PENDING and child.name in _USUAL_NODES

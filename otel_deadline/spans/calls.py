@@ -38,6 +38,8 @@ class Call:
     conversation: str | None = None
     ends_agent: bool = False
     """The agent around this span has ended with it. OpenInference never ends the span of a smolagent that raises."""
+    answered: bool = False
+    """An agent's or a workflow's span has an answer, which is not just how its framework reports a failure."""
 
     @property
     def has_content(self) -> bool:
@@ -88,6 +90,9 @@ def read(span: SpanView, parent: SpanView | None = None, *, with_content: bool =
         # An agent of smolagents finishes by calling a tool, so its last reply always asks for one.
         ending=ending or (FINISHED if span.ended and span.scope == keys.SMOLAGENTS else outcomes.of_reason(span)),
         conversation=conversation,
+        answered=not (
+            failed or isinstance(answer, Missing) or answer in (None, "") or span.scope in keys.HIDE_FAILURES
+        ),
     )
 
 
@@ -128,6 +133,8 @@ def how_it_ended(agent: Call, last: Ending = UNKNOWN) -> Ending:
     """
     if agent.ending == outcomes.ERROR:  # A framework's wrapper may hide an overflow that the model's span shows.
         return last if last.condition and last.cause in ("error", "token_limit") else agent.ending
+    if agent.answered and last in (outcomes.ERROR, Ending("timeout")):  # It has got over that, as with a fallback.
+        last = UNKNOWN
     for ending in (agent.ending, last):
         if ending.cause not in (None, FINISHED.cause):
             return ending

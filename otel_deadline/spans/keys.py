@@ -32,6 +32,8 @@ PYDANTIC_AI: Final = "pydantic-ai"
 SMOLAGENTS: Final = "openinference.instrumentation.smolagents"
 STRANDS: Final = "strands.telemetry.tracer"
 TRACELOOP: Final = "traceloop.tracer"
+HIDE_FAILURES: Final = frozenset({OPENAI_AGENTS, ADK, CREWAI, STRANDS})
+"""An agent's or a workflow's span of these may end without an error though the last call in it failed."""
 
 # What kind of span it is.
 OPERATION: Final = _gen_ai("gen_ai.operation.name")
@@ -97,12 +99,18 @@ PYDANTIC_MESSAGES: Final = _key("pydantic_ai.all_messages")
 REPLY_TEXT: Final = (
     _key("llm.output_messages.0.message.content"),
     _key("llm.output_messages.0.message.contents.0.message_content.text"),
+    _key("gen_ai.completion.0.content"),
 )
-FIRST_TOOL_CALL: Final = _key("llm.output_messages.0.message.tool_calls.0.tool_call.function.name")
+FIRST_TOOL_CALL: Final = (
+    _key("llm.output_messages.0.message.tool_calls.0.tool_call.function.name"),
+    _key("gen_ai.completion.0.tool_calls.0.name"),
+)
 
 # OpenInference spreads a list over numbered keys that begin like this.
 NUMBERED_MESSAGES: Final = "llm.input_messages."
 NUMBERED_TOOLS: Final = "llm.tools."
+# So does OpenLLMetry, in the releases that do not follow the GenAI conventions yet.
+NUMBERED_PROMPT: Final = "gen_ai.prompt."
 
 EXCEPTION_EVENT: Final = "exception"
 CHOICE_EVENT: Final = "gen_ai.choice"
@@ -115,9 +123,9 @@ EVENT_NAMES: Final = frozenset({EXCEPTION_EVENT, CHOICE_EVENT, USER_EVENT, ASSIS
 """The only span events that the mapping reads."""
 
 MARKER_KEYS: Final = frozenset({OPERATION, OPENINFERENCE_KIND, TRACELOOP_KIND, TRACELOOP_REQUEST, VERCEL_OPERATION})
-"""A finished span that has none of these attributes is no agent span."""
+"""A finished span that has none of these attributes is no agent span, unless it is named as a call."""
 
 
 def is_needed(key: str) -> bool:
     """Whether the mapping may read the span attribute `key`. A reader of OTLP need not decode the others."""
-    return key in _needed or key.startswith((NUMBERED_MESSAGES, NUMBERED_TOOLS))
+    return key in _needed or key.startswith((NUMBERED_MESSAGES, NUMBERED_TOOLS, NUMBERED_PROMPT))

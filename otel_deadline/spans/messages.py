@@ -81,7 +81,7 @@ def answer_in(span: SpanView) -> object:
 
 def tool_asked_for(span: SpanView) -> str:
     """The name of a tool that a model's reply calls, or the empty string. It is content."""
-    name = span.text(keys.FIRST_TOOL_CALL) or last_in(span, keys.OUTPUT_MESSAGES, None, "tool_call", "name")
+    name = span.text(*keys.FIRST_TOOL_CALL) or last_in(span, keys.OUTPUT_MESSAGES, None, "tool_call", "name")
     return name if isinstance(name, str) else ""
 
 
@@ -94,8 +94,16 @@ def request_of(span: SpanView) -> list[Message]:
         case {"messages": [{"role": _}, *_] as sent} | {"input": [{}, *_] as sent} | ([{"role": _}, *_] as sent):
             return _messages(sent)
     events = {keys.USER_EVENT: "user", keys.ASSISTANT_EVENT: "assistant", keys.TOOL_EVENT: "tool"}
-    sent = [{"role": events[name], "parts": found.get("content")} for name, found in span.events if name in events]
-    return _messages(sent) or _messages(list(_numbered(span)))
+    sent = [_in_event(events[name], found) for name, found in span.events if name in events]
+    return _messages(sent) or _messages(list(_numbered(span))) or _messages(list(_numbered_prompt(span)))
+
+
+def _in_event(role: str, event: Part) -> Part:
+    """Strands lists a message's parts in `content`. The conventions have text there, and the calls beside it."""
+    if role == "tool" and "id" in event:
+        return {"role": role, "tool_call_id": event["id"], "content": event.get("content")}
+    parts = [part for part in items(event.get("content")) if isinstance(part, Mapping)]
+    return {"role": role, "content": parts or event.get("content"), "tool_calls": event.get("tool_calls")}
 
 
 def conventional(span: SpanView, key: str) -> list[Message]:
@@ -188,3 +196,17 @@ def _numbered(span: SpanView) -> Iterator[Part]:
             calls.append(_call(get(call + "id"), name, get(call + "function.arguments")))
         text = get(prefix + "content", get(prefix + "contents.0.message_content.text"))
         yield {"role": role, "content": text, "tool_calls": calls, "tool_call_id": get(prefix + "tool_call_id")}
+
+
+def _numbered_prompt(span: SpanView) -> Iterator[Part]:
+    """OpenLLMetry's numbered keys, likewise."""
+    get = span.attributes.get
+    for index in range(len(span.attributes)):
+        prefix = f"{keys.NUMBERED_PROMPT}{index}."
+        if not (role := get(prefix + "role")):
+            return
+        calls: list[Part] = []
+        while name := get((call := f"{prefix}tool_calls.{len(calls)}.") + "name"):
+            calls.append(_call(get(call + "id"), name, get(call + "arguments")))
+        text, call_id = get(prefix + "content"), get(prefix + "tool_call_id")
+        yield {"role": role, "content": text, "tool_calls": calls, "tool_call_id": call_id}

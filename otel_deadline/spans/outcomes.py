@@ -77,7 +77,7 @@ def of_model(span: SpanView, parent: SpanView | None) -> Ending:
     ending = of_reason(span)
     # Gemini and OpenAI's Responses API report a plain finish even when the reply calls tools.
     if ending in (endings.FINISHED, endings.UNKNOWN) and (
-        span.text(keys.FIRST_TOOL_CALL) or last_in(span, keys.OUTPUT_MESSAGES, None, "tool_call", "type")
+        span.text(*keys.FIRST_TOOL_CALL) or last_in(span, keys.OUTPUT_MESSAGES, None, "tool_call", "type")
     ):
         return endings.ASKS_FOR_TOOLS
     return ending

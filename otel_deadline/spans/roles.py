@@ -47,6 +47,8 @@ _LLAMAINDEX_MODEL_METHODS: Final = {
     f"{prefix}{method}" for prefix in ("", "a", "stream_", "astream_") for method in ("chat", "complete")
 }
 
+CALL_NAMES: Final = tuple(f"{operation} " for operation in _OPERATIONS)
+"""How the GenAI conventions begin the name of a call's span."""
 NAME_PREFIXES: Final = ("invoke_", "execute_tool", "chat", "generate_content", "text_completion")
 SCOPE_PREFIXES: Final = (
     "openinference.",
@@ -96,7 +98,17 @@ def role_of(span: SpanView, parent: SpanView | None = None) -> Role:
         return _OPERATIONS.get(operation, Role.OTHER)
     if span.text(keys.TRACELOOP_REQUEST) in ("chat", "completion"):
         return Role.MODEL
-    return Role.OTHER if span.ended else _by_name(span)
+    if not span.ended:
+        return _by_name(span)
+    return _OPERATIONS[span.name.partition(" ")[0]] if is_named_as_a_call(span) else Role.OTHER
+
+
+def is_named_as_a_call(span: SpanView) -> bool:
+    """Whether a finished span with no marker is a call by its name, such as `invoke_agent clerk`. Raises nothing."""
+    if not span.name.startswith(CALL_NAMES) or span.scope.startswith(SCOPE_PREFIXES):
+        return False
+    is_model = _OPERATIONS[span.name.partition(" ")[0]] is Role.MODEL  # `chat room` is the application's own.
+    return not is_model or any(key.startswith("gen_ai.") for key in span.attributes)
 
 
 def _by_name(span: SpanView) -> Role:

@@ -25,13 +25,14 @@ def gen_ai(operation, attributes=(), **options):
         ("GET /users", Role.OTHER),
         ("chat", Role.PENDING),
         ("invoke_agent", Role.PENDING),
+        ("chat room", Role.PENDING),
         ("chatter", Role.OTHER),
         ("invoke_agent billing", Role.AGENT),
     ],
 )
-def test_a_name_alone_never_makes_a_finished_span_a_call(name, open_role):
+def test_a_name_alone_makes_a_call_only_in_the_conventions_full_form(name, open_role):
     assert spans.role_of(SpanView(name, "app", {}, ended=False)) is open_role
-    assert spans.role_of(SpanView(name, "app", {})) is Role.OTHER
+    assert spans.role_of(SpanView(name, "app", {})) is (Role.OTHER if open_role is Role.PENDING else open_role)
 
 
 def test_an_ordinary_span_is_turned_away():

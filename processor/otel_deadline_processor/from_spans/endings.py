@@ -13,6 +13,7 @@ _WINDING_UP = SECOND
 """If an agent goes on for longer after its last known span, a later span may be missing."""
 _AT_ONCE = SECOND // 20
 """Too short for a model call, so no reply can be missing after the last one that is known."""
+_FAILURES = ("error", "timeout", "cancelled", "budget_refused")
 
 
 def last_span(agent: Agent) -> Note | None:
@@ -23,7 +24,10 @@ def last_span(agent: Agent) -> Note | None:
 def ending_of(agent: Agent, own: Note, ended: Mapping[Agent, Ending], *, looping: bool) -> Ending:
     """`own` is the agent's `last_span`, and `ended` has the endings of its handoffs."""
     steps = [(note, note.ending) for note in (*agent.models.values(), *agent.others)]
-    steps += [(each.note, ended[each]) for each in agent.handoffs if each.note and not each.in_tool and each in ended]
+    for each in agent.handoffs:
+        if each.note and not each.in_tool and each in ended:
+            got_over = each.note.failed and ended[each].cause in _FAILURES and not (own.failed or own.hides_failures)
+            steps.append((each.note, UNKNOWN if got_over else ended[each]))
     end, _, last = max(
         ((note.end, note.span, ending) for note, ending in steps), key=itemgetter(0, 1), default=(own.end, b"", UNKNOWN)
     )
@@ -38,6 +42,8 @@ def ending_of(agent: Agent, own: Note, ended: Mapping[Agent, Ending], *, looping
     at_limit = (
         (looping or _ended_on_a_usual_tool(agent)) if unexplained <= _AT_ONCE else looping and own.ending.asks_for_tools
     )
+    if ending.asks_for_tools and own.answered and not (looping or own.ending.asks_for_tools):
+        return FINISHED  # A tool's result was its answer.
     if ending.asks_for_tools and at_limit:
         return Ending("step_limit")
     if ending.asks_for_tools and _handed_over(agent, own):

@@ -64,6 +64,9 @@ class Note(msgspec.Struct, array_like=True, gc=False):
     in_crew: bool = False
     may_be_model_call: bool = False
     """An agent span of the kind that the Vercel AI SDK opens even for one plain call of a model."""
+    answered: bool = False
+    hides_failures: bool = False
+    """An agent span whose status does not show whether it got over the failure of its last handoff."""
 
     def as_call(self) -> Call:
         return Call(
@@ -74,6 +77,7 @@ class Note(msgspec.Struct, array_like=True, gc=False):
             ending=self.ending,
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
+            answered=self.answered,
         )
 
 
@@ -113,6 +117,7 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
             note.at_limit = outcomes.of_model(span, _A_CREW) == outcomes.STEP_LIMIT
     elif call.role is not Role.OTHER:
         note.members = tuple(map(storable, spans.members_of(span)))
+        note.answered, note.hides_failures = call.answered, span.scope in keys.HIDE_FAILURES
         note.conversation = call.conversation and storable(call.conversation)
         note.at_limit = outcomes.of_model(SpanView("", "", {}), span) == outcomes.STEP_LIMIT
         note.may_be_model_call = not span.scope.startswith(spans.SCOPE_PREFIXES) and bool(span.text(*keys.MODEL_NAME))

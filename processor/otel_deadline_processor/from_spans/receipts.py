@@ -17,16 +17,14 @@ from otel_deadline.contract.endings import FINISHED, Ending
 from otel_deadline.contract.reading import LATEST
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.ticket import UnitContext
-from otel_deadline.contract.vocabulary import FINISHES, LOOP_REPEATS, NOTHING_EXPECTED, PAUSES, SECOND
+from otel_deadline.contract.vocabulary import FINISHES, LOOP_REPEATS, NOTHING_EXPECTED, PAUSES
 from otel_deadline.loops.drafts import Draft
 from otel_deadline.loops.progress import Progress
 from otel_deadline.spans import Call, Role, task_name
 from otel_deadline_processor.from_spans.endings import ending_of, last_span
 from otel_deadline_processor.from_spans.notes import Note
-from otel_deadline_processor.from_spans.runs import Agent, Run
+from otel_deadline_processor.from_spans.runs import ROUNDING, Agent, Run
 
-_ROUNDING = SECOND // 200
-"""JavaScript dates a span to the millisecond, so two calls in a row may seem to overlap a little."""
 _END, _START = 0, 1
 
 _Moment = tuple[int, int, int, Callable[[Note], None], Note]
@@ -222,7 +220,7 @@ class _Writer:
         # Where tool spans lack the requests' call IDs, only their number can be compared with that of the results.
         unmatched = sum(not (tool.call_id and self._ids_agree) for tool in tools)
         if previous and (
-            model.start < previous.end - _ROUNDING
+            model.start < previous.end - ROUNDING
             or not (model.results or tools or is_retry)
             or (model.call_id and model.call_id not in self._own_calls and model.call_id not in self._shown_calls)
             or 0 < unmatched < len(results)

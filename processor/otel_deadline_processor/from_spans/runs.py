@@ -5,6 +5,7 @@ it ends, so the calls of a run that is still going have a parent that is missing
 own. An operation's ID comes from the ID of its run's span, which the calls name, so it is the same before and after.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,8 +13,12 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
+from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.spans import Role, merge_models, outcomes
 from otel_deadline_processor.from_spans.notes import WATCHED, Note
+
+ROUNDING = SECOND // 200
+"""JavaScript dates a span to the millisecond, so two calls in a row may seem to overlap a little."""
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +60,7 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
     children: defaultdict[bytes, list[Note]] = defaultdict(list)
     for note in sorted(notes.values(), key=lambda note: (note.start, note.span)):
         children[note.parent].append(note)
+    _adopt_turns(notes, children)
     traced_calls = {note.call_id for note in notes.values() if note.role is Role.TOOL and note.call_id}
 
     runs: list[Run] = []
@@ -90,6 +96,32 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
         for agent in run.agents:
             agent.tools.sort(key=lambda tool: (tool.start, tool.end, tool.span))
     return [run for run in runs if run.notes]
+
+
+def _adopt_turns(notes: dict[bytes, Note], children: defaultdict[bytes, list[Note]]) -> None:
+    """Give an agent that has no children the calls which ran during it, under spans that are not read.
+
+    A framework may open a plain span for each turn, and only the times then show whose turn it was. Turns that overlap
+    are those of several agents, and are left where they are.
+    """
+    turns = sorted(
+        (calls[0].start, max(call.end for call in calls), parent)
+        for parent, calls in children.items()
+        if parent and parent not in notes and all(call.role in (Role.MODEL, Role.TOOL) for call in calls)
+    )
+    agents = [note for note in notes.values() if note.role is Role.AGENT and note.span not in children] if turns else []
+    for agent in sorted(agents, key=lambda note: (note.end - note.start, note.span)):  # Inner agents choose first.
+        own, busy_until = [], agent.start
+        for index in range(bisect_left(turns, (agent.start,)), bisect_left(turns, (agent.end,))):
+            start, end, parent = turns[index]
+            if parent == agent.parent or parent not in children or children[parent][0].service != agent.service:
+                continue
+            if start < busy_until - ROUNDING or end > agent.end + ROUNDING:
+                break
+            own.append(parent)
+            busy_until = end
+        else:
+            children[agent.span] = [call for parent in own for call in children.pop(parent)]
 
 
 def _add_model(models: dict[bytes, Note], note: Note, inside: bytes | None, parent: Note | None) -> bytes:

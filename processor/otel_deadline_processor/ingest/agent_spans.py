@@ -12,13 +12,14 @@ from otel_deadline import spans
 from otel_deadline.contract.reading import LATEST
 from otel_deadline.contract.receipt import Deployment
 from otel_deadline.contract.vocabulary import PREFIX
+from otel_deadline.spans.roles import CALL_NAMES, is_named_as_a_call
 from otel_deadline_processor.from_spans.notes import WATCHED, Note, fill
 from otel_deadline_processor.ingest.batch import MAX_RECEIPTS, BadRequest, Batch
 
 STAMP: Final = PREFIX + "operation.id"
 """Our own processor puts this on the spans of the runs that it watches."""
 
-_MARKERS = re.compile(b"|".join(re.escape(key.encode()) for key in spans.MARKER_KEYS))
+_MARKERS = re.compile(b"|".join(re.escape(key.encode()) for key in (*spans.MARKER_KEYS, *CALL_NAMES)))
 _SHORT = 256
 """Longer attributes are content. They are not cached, since hashing one takes longer than reading it."""
 _LONG_SPAN = 1024
@@ -84,7 +85,7 @@ class SpanReader:
             trace, span, parent, start, end, view = found
             if STAMP in view.attributes:
                 notes[trace] = [Note(WATCHED)]
-            elif not spans.MARKER_KEYS.isdisjoint(view.attributes):
+            elif not spans.MARKER_KEYS.isdisjoint(view.attributes) or is_named_as_a_call(view):
                 note = Note(span, parent if len(parent) == 8 and any(parent) else b"", start, max(start, end), *service)
                 fill(note, view, self._secret + trace, self._traced_calls)
                 notes.setdefault(trace, []).append(note)
