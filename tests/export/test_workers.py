@@ -70,7 +70,6 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 
 def test_a_child_of_celerys_pool(collector, python):
-    pytest.importorskip("billiard")
     python("""
 import billiard
 pool = billiard.Pool(1)

@@ -134,7 +134,9 @@ def with_faulty_processor():
         with_faulty_processor,
     ],
 )
-def test_receipts_are_whole_and_share_a_trace_whatever_becomes_of_the_span(install, provider):
+def test_receipts_are_whole_and_share_a_trace_whatever_becomes_of_the_span(install, provider, faults):
+    if provider is with_faulty_processor:
+        faults.allow("start a run's span")  # Before SDK 1.46, another processor's exception reaches us.
     installed = install(provider())
     with od.run("export", expect=None), od.run("draft", expect=None) as child:
         child.progress("outline")
