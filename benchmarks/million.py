@@ -69,17 +69,17 @@ class _Figures(NamedTuple):
     memory: float
 
 
-def _receipt(unit: int, sequence: int, event: str, facts: dict[str, Any]) -> bytes:
+def _receipt(unit: int, sequence: int, event: str, facts: dict[str, Any], ago: int = 60) -> bytes:
     """Of an open unit, whose IDs are as scattered as real ones. It is dated before the unit's deadline."""
     ids = hashlib.sha256(b"%d" % unit).digest()
     identity = {"operation.id": ids[:16].hex(), "execution.id": ids[16:24].hex(), "sequence": sequence}
     named = {f"agent_run.{name}": value for name, value in (identity | facts).items()}
-    return span(f"agent_run.{event}", named, ids[:16], ids[24:], ago=_LATENESS + 60)
+    return span(f"agent_run.{event}", named, ids[:16], ids[24:], ago=_LATENESS + ago)
 
 
 def _opening(unit: int, task: str, deadline: str, worker: int = 0) -> bytes:
     terms = {"deadline": deadline, "estimate": 0.0, "stall_after": 86_400.0, "outcome.expected": "report"}
-    return _receipt(unit, 0, "started", {"task": task, "worker.id": worker_id(worker), **terms})
+    return _receipt(unit, 0, "started", {"task": task, "worker.id": worker_id(worker), **terms}, ago=65)
 
 
 def _fill(stage: Stage, units: int, workers: int, deadline: str) -> None:

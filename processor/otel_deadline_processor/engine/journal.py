@@ -24,14 +24,15 @@ from otel_deadline_processor.store.inbox import WAKE
 from otel_deadline_processor.store.records import join_parts, unpack_parts
 from otel_deadline_processor.store.schema import JOURNAL
 
-_ENTRY = struct.Struct("<qIqIIIB")
-"""The hash of the operation's ID; `_fingerprint` of the next receipt; `Steady.since`; `Steady.until` and
-`repeats_until`, in whole seconds after that; the sweep that wrote its last row; its receipts in the journal."""
+_ENTRY = struct.Struct("<qIIIIIB")
+"""The hash of the operation's ID, by which the entry is found; `_fingerprint` of the next receipt; the three instants
+of its `Steady`, in seconds and rounded inwards; the sweep that wrote its last row; its receipts in the journal."""
 _KEY = struct.Struct("<q").pack
 _LARGEST = 2**32 - 1
-_BUCKETS = 2**16
-_BUCKET_BYTES = 32 * _ENTRY.size
-"""A full bucket takes no more operations, which bounds memory: to about 70 MB, at two million operations."""
+_BUCKETS = 2**14
+"""More and smaller ones would waste memory as they grow."""
+_BUCKET_BYTES = 128 * _ENTRY.size
+"""A full bucket takes no more operations, which bounds memory: to 61 MB of entries, for two million operations."""
 _MOST_RECEIPTS = 32
 """Of one operation in the journal."""
 _SEQUENCE = attrgetter("sequence")
@@ -85,9 +86,9 @@ class Journal:
         """Journal this execution's next progress, if it is steady. The operation must have been taken out."""
         if not self._db.shared:
             handoff, sequence, since, until, repeats_until = steady
-            seconds = (min(max(instant - since, 0) // SECOND, _LARGEST) for instant in (until, repeats_until))
+            seconds = (min(instant // SECOND, _LARGEST) for instant in (since + SECOND - 1, until, repeats_until))
             expected = _fingerprint(execution, handoff, sequence)
-            self._changed[operation] = _ENTRY.pack(hash(operation), expected, since, *seconds, 0, 0)
+            self._changed[operation] = _ENTRY.pack(hash(operation), expected, *seconds, 0, 0)
 
     def write(self) -> None:
         """Append this sweep's rows. A sweep that touched no operation writes nothing, and is not counted."""
@@ -126,7 +127,7 @@ class Journal:
         _, execution, sequence, _, handoff = receipts[0][:5]
         if count + len(receipts) > _MOST_RECEIPTS or _fingerprint(execution, handoff, sequence) != expected:
             return False
-        steady = Steady(handoff, sequence, since, since + until * SECOND, since + repeats_until * SECOND)
+        steady = Steady(handoff, sequence, since * SECOND, until * SECOND, repeats_until * SECOND)
         if not still_steady({execution: steady}, receipts):
             return False
         expected, count = _fingerprint(execution, handoff, sequence + len(receipts)), count + len(receipts)

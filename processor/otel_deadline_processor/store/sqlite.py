@@ -22,7 +22,7 @@ from otel_deadline_processor.store.sqlite_files import Files
 _SETTINGS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
-    PRAGMA cache_size = -32768;
+    PRAGMA cache_size = -20480;
     PRAGMA wal_autocheckpoint = 8192;
     PRAGMA journal_size_limit = 67108864;
     SELECT count(*) FROM sqlite_master;  -- The first read opens the write-ahead log.
