@@ -10,7 +10,7 @@ from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.version import __version__ as sdk_version
-from opentelemetry.trace import TracerProvider
+from opentelemetry.trace import TracerProvider, get_current_span
 
 from otel_deadline import _phoenix
 from otel_deadline._export import Pipeline, Record
@@ -23,7 +23,7 @@ from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open, w
 from otel_deadline._runtime.options import reads_spans
 from otel_deadline._runtime.span import OPERATION
 from otel_deadline._runtime.writer import release_held
-from otel_deadline._span_reader import SpanReader, named_like_a_call, scope_is_known
+from otel_deadline._span_reader import SpanReader, is_marked, named_like_a_call, scope_is_known
 from otel_deadline.spans import MARKER_KEYS
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Stamper(SpanProcessor):
                         or ((attributes := span.attributes) and not _is_unmarked(attributes))
                     ):
                         run = reader.start(span, parent_context, run, may_be_call=True)
-                    elif watched_spans:
+                    elif watched_spans or (run is None and span.parent and is_marked(get_current_span(parent_context))):
                         run = reader.start(span, parent_context, run, may_be_call=False)
                 except Exception as error:
                     contain("read a span", error)

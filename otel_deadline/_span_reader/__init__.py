@@ -8,6 +8,6 @@ What a single span says is worked out in `otel_deadline.spans`. Nothing here ref
 content is only digested.
 """
 
-from otel_deadline._span_reader.reader import SpanReader, named_like_a_call, scope_is_known
+from otel_deadline._span_reader.reader import SpanReader, is_marked, named_like_a_call, scope_is_known
 
-__all__ = ["SpanReader", "named_like_a_call", "scope_is_known"]
+__all__ = ["SpanReader", "is_marked", "named_like_a_call", "scope_is_known"]

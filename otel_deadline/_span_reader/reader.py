@@ -69,6 +69,11 @@ named_like_a_call = _StartsWith(("invoke_", "execute_tool", "chat ", "generate_c
 """Whether a span is named as the GenAI conventions ask."""
 
 
+def is_marked(span: trace.Span) -> bool:
+    """Whether a span has an attribute that marks a call's by now."""
+    return bool(attributes := getattr(span, "attributes", None)) and has_agent_keys(attributes or ())
+
+
 class SpanReader:
     """All readers of a process share one tree, so a span that passes two processors is read once."""
 
@@ -84,8 +89,9 @@ class SpanReader:
         node: Node | None = watched_spans.get(span.context.span_id)
         if node is None:
             parent: Node | None = watched_spans.get(span.parent.span_id) if span.parent else None
-            if parent is None and may_be_call and span.parent:
-                parent = self._follow_late(trace.get_current_span(context), around)
+            if parent is None and span.parent and (may_be_call or around is None):
+                above = trace.get_current_span(context)
+                parent = self._follow_late(above, around) if may_be_call or is_marked(above) else None
             if parent and not (around is None or around is parent.around):
                 parent = None
             if not (may_be_call or (parent and parent.entry)):
@@ -121,7 +127,7 @@ class SpanReader:
             node.began, node.calls_before = node.calls.run._clock.now(), node.calls.begun
 
     def _follow_late(self, span: trace.Span, around: ContextEntry | None) -> Node | None:
-        """The application may mark its span as an agent's after starting it. That shows when a call begins in it."""
+        """The application may mark its span as an agent's after starting it. That shows when a span begins in it."""
         if not (isinstance(span, Span) and span.is_recording() and role_of(view_of(span)) in _AGENTS):
             return None
         node = self._follow(span, None, around)
@@ -130,7 +136,7 @@ class SpanReader:
 
     def _begin_if_marked(self, node: Node) -> None:
         """Likewise for a span that is followed already, which may also have been marked as a call's."""
-        if (span := node.span()) and span.is_recording() and has_agent_keys(span.attributes or ()):
+        if (span := node.span()) and span.is_recording() and is_marked(span):
             self._begin(node, span)
             if node.agent:
                 _restamp(span, node)

@@ -134,6 +134,14 @@ def test_a_sub_agent_that_is_marked_after_its_start():
     assert played(delegating(), marked_late=True) == [FINE, LOOPED]
 
 
+def test_a_workflow_that_is_marked_after_its_start_keeps_its_agents():
+    made = Trace()
+    began = made.now
+    made.agent(SAME, parent=9, last="length")
+    made.add(9, 7, began, "invoke_workflow", {})
+    assert played(made.spans, marked_late=True) == ["bounded_stop/token_limit"] * 2
+
+
 def in_plain_turns(spans):
     """Each model call and its tool get a parent that is no agent span, and is left out as the overlay leaves it out."""
     calls = [span | {"parent": span["id"] // 1000 * 1000 + 500 + index // 2} for index, span in enumerate(spans[:-1])]
