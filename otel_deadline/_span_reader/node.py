@@ -8,7 +8,8 @@ from opentelemetry.sdk.trace import Span
 
 from otel_deadline._runtime.calls import StepCall
 from otel_deadline._runtime.context import WatchedSpan
-from otel_deadline.spans import Call, Role, SpanView, read, view_of
+from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, read, view_of
+from otel_deadline.spans.names import label
 
 if TYPE_CHECKING:
     from otel_deadline._span_reader.agents import SpanAgent
@@ -54,4 +55,8 @@ class Node(WatchedSpan):
         return read(view, self.parent_view(), with_content=False) if view else Call(self.role)
 
     def find_name(self) -> str | None:
-        return self.read().name
+        """The name of a call that has been open for long. A call of a made-up tool would have failed by now."""
+        found = self.read()
+        if found.name is None and found.role is Role.TOOL and not self.scope.startswith(SCOPE_PREFIXES):
+            return label(found.raw_name) or None
+        return found.name
