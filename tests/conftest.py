@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -24,6 +25,13 @@ def _private_spool_for_wider_fixtures(tmp_path_factory):
 def _private_spool(tmp_path_factory, monkeypatch):
     """No test reads or writes the user's own spool, or adopts what another test left."""
     monkeypatch.setenv("OTEL_DEADLINE_SPOOL", str(tmp_path_factory.getbasetemp() / "spools" / os.urandom(8).hex()))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _collected_garbage():
+    """An abandoned task or span acts when it is collected. That must not happen in another file's test."""
+    yield
+    gc.collect()
 
 
 def _forbid_skipping(report):

@@ -96,7 +96,6 @@ assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
 @pytest.mark.integration
 @pytest.mark.parametrize("parent", ["", "jobs.set_up()"], ids=["set up in the job", "set up in the worker"])
 def test_each_job_of_a_forking_rq_worker(collector, python, parent):
-    pytest.importorskip("rq")
     port = free_port()
     command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
     with Process(command, ready=lambda: listening(port)):

@@ -71,6 +71,7 @@ class App:
 
 @contextmanager
 def application(processors=1, **options):
+    left_by_other_tests = set(watched_spans)
     provider, exported = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exported))
     for _ in range(processors):
@@ -81,7 +82,7 @@ def application(processors=1, **options):
             assert "SECRET" not in str(seen.receipts)
     finally:
         provider.shutdown()
-    assert not watched_spans
+    assert watched_spans.keys() <= left_by_other_tests
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ def use_in_every_way(content):
         if (unit := read(ticket)) is None or unit.handoff:  # To reject a run is the caller's mistake, and raises.
             od.reject(ticket)
         od.reconcile(ticket, "key", committed=True)
-        assert od.verify(ticket, lambda: True) is None
+        assert od.verify(ticket, lambda: True) is (True if unit else None)
         for enter in (od.accept, od.resume):
             with enter(ticket) as run, run.effect("key", idempotent=True):
                 run.progress(done=1, total=2)
