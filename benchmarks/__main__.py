@@ -48,7 +48,9 @@ def main() -> None:
     modules = _modules()
     parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="MODULE", help=f"by default all: {', '.join(modules)}")
-    parser.add_argument("--write", action="store_true", help="replace these modules' rows in docs/performance.md")
+    parser.add_argument(
+        "--write", action="store_true", help="replace these modules' published rows in docs/performance.md"
+    )
     options = parser.parse_args()
     if unknown := set(options.names) - set(modules):
         parser.error(f"no module {', '.join(sorted(unknown))}: choose from {', '.join(modules)}")
@@ -67,7 +69,7 @@ def main() -> None:
         if failed:
             failures.append(name)
         elif options.write:
-            _table.write(hardware, name, lines, modules)
+            _table.write(hardware, name, lines)
     sys.exit(f"Failed: {', '.join(failures)}" if failures else 0)
 
 

@@ -15,6 +15,20 @@ from benchmarks import Row
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 HEADER = ("| Module | Path | Ours | Beside | Theirs | Ours ÷ theirs |", "|---|---|---|---|---|---|")
 
+_PUBLISHED = {
+    "time_to_alarm": "to the notification",
+    "stamp": "BaggageSpanProcessor|the bare SDK",
+    "receipt": "A spooled receipt",
+    "adapters": "Pydantic AI|OpenAI Agents|create_agent",
+    "celery_task": "",
+    "sender": "runs of 20 tool calls",
+    "whole_run": "",
+    "ingest": "interleaved",
+    "read_spans": "a CPU second",
+    "million": "with heartbeats|peak memory|at p99",
+}
+"""The rows that a user would choose by, which the page keeps: for each module, a pattern that they match."""
+
 _MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 
 
@@ -56,11 +70,12 @@ def is_from(machine: str) -> bool:
     return _written(PAGE.read_text(encoding="utf-8"))[:1] in ([], [machine])
 
 
-def write(machine: str, module: str, lines: Sequence[str], order: Sequence[str]) -> None:
-    """Replace one module's rows. Those of another machine, or of a module that is no more, are dropped."""
+def write(machine: str, module: str, lines: Sequence[str]) -> None:
+    """Replace one module's published rows. Those of another machine are dropped."""
     page = PAGE.read_text(encoding="utf-8")
     old = _written(page) if is_from(machine) else []
     block = [machine, "", *HEADER]
-    for name in order:
-        block += lines if name == module else [row for row in old if row.startswith(f"| `{name}` |")]
+    for name, pattern in _PUBLISHED.items():
+        rows = lines if name == module else old
+        block += [row for row in rows if row.startswith(f"| `{name}` |") and re.search(pattern, row)]
     PAGE.write_text(_MARKED.sub(lambda _: "\n".join([*block, "", ""]), page), encoding="utf-8")

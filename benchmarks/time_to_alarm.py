@@ -31,7 +31,8 @@ def trouble_begins():
     print("trouble at", time.time(), flush=True)
 
 def call(query):
-    time.sleep(1)
+    with run.step("model"):
+        time.sleep(1)
     with run.tool("search", query) as tool:
         tool.result = query
 
