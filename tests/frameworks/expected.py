@@ -29,7 +29,7 @@ FRAMEWORKS = {
     "langgraph": Framework("LangGraph", "OpenInference"),
     "strands": Framework("Strands", "Its own", adapter=None),
     "smolagents": Framework("smolagents", "OpenInference"),
-    "crewai": Framework("CrewAI", "OpenInference", (YES, YES, YES, YES, YES, "No `looped`", YES)),
+    "crewai": Framework("CrewAI", "OpenInference", (YES, YES, YES, YES, YES, YES, YES)),
     "llamaindex": Framework("LlamaIndex", "OpenInference", (YES, YES, YES, "Unnamed", YES, YES, YES)),
     "agent_framework": Framework(
         "Agent Framework", "Its own", (YES, YES, "No", YES, FINISH, FINISH, YES), has_content=False
