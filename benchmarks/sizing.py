@@ -26,6 +26,7 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 import psutil
+import psycopg
 
 from benchmarks import Row, _load, _table
 from benchmarks._sink import sink
@@ -129,18 +130,20 @@ def _on_sqlite(bodies: list[bytes], *options: str) -> Measured:
 
 
 def _on_postgres(replicas: int, bodies: list[bytes], *options: str) -> Measured:
-    with _postgres() as server, closing(connect(url := server.new_database())) as db:
+    with _postgres() as server, psycopg.connect(url := server.new_database(), autocommit=True) as db:
 
         def spent() -> tuple[float, int]:
             """So far. Autovacuum would not get its turn in so short a time, so the vacuum is done here."""
-            db.query("VACUUM ANALYZE")
-            return _server_cpu(server), db.query("SELECT (pg_current_wal_lsn() - '0/0')::bigint")[0][0]
+            db.execute("VACUUM ANALYZE")
+            return _server_cpu(server), db.execute("SELECT (pg_current_wal_lsn() - '0/0')::bigint").fetchall()[0][0]
 
         empty = spent()
         result = _ingest(url, replicas, bodies, *options)
         full = spent()
-        db.query("VACUUM FULL")
-        result.stored, compacted = db.size(), spent()
+        db.execute("VACUUM FULL")
+        with closing(connect(url)) as store:
+            result.stored = store.size()
+        compacted = spent()
         result.expiry_cpu = _expire(url, replicas, *options)
         marks = zip(empty, full, compacted, spent(), strict=True)
         result.database_cpu, result.logged = (second - first + fourth - third for first, second, third, fourth in marks)
