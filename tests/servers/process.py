@@ -40,15 +40,20 @@ def listening(port):
 
 
 def until(condition, timeout=60, *, pause=0.05):
-    """Poll until `condition()` is true, and return its value. A failed `assert` in it means "not yet"."""
+    """Poll until `condition()` is true, and return its value.
+
+    Any exception means "not yet", because a state in between may lack a key, an item or a listener. The last one is
+    raised at the timeout. A condition that calls `pytest.fail` ends the wait at once.
+    """
     end = time.monotonic() + timeout
     while True:
+        last = time.monotonic() > end  # Read first, so that a pause of this process is followed by one more try.
         try:
             value = condition()
             assert value, f"still {value!r} after {timeout} s"
             return value
-        except AssertionError:
-            if time.monotonic() > end:
+        except Exception:
+            if last:
                 raise
         time.sleep(pause)
 
@@ -107,15 +112,10 @@ class Process:
                 start_new_session=True,
                 **self._options,
             )
-        until(self._is_ready, 120)
-        return self
-
-    def _is_ready(self):
-        if self._ready():
-            return True
-        if not self.running:
+        until(lambda: not self.running or self._ready(), 120)
+        if not self.running and not self._ready():
             raise RuntimeError(f"{self.name} exited with {self.popen.returncode} before it was ready")
-        return False
+        return self
 
     def wait(self, timeout=60):
         """Wait for it to end by itself, and return its exit code."""
