@@ -68,7 +68,7 @@ class Pipeline:
         """Spool a receipt. Never raises. Only the end of a run in a `Pool` worker waits for the network."""
         try:
             lifecycle.check_for_fork()
-            segment = self._spool.append(self._line(record))
+            segment = self._spool.append(line(record if self._signer is None else self._signer.sign(record)))
             self._heartbeat.follow(record)
             # What is only in memory does not wait, since it would die with the process.
             if isinstance(record, RoutineProgress) and isinstance(segment, FileSegment):
@@ -86,10 +86,7 @@ class Pipeline:
     def _replace(self, segment: FileSegment, record: Record) -> bool:
         """Of two reports with one identity in a segment, only the later is sent: see `lines.read`."""
         lifecycle.check_for_fork()
-        return self._spool.append_if_open(segment, self._line(record))
-
-    def _line(self, record: Record) -> bytes:
-        return line(record if self._signer is None else self._signer.sign(record))
+        return self._spool.append_if_open(segment, line(record if self._signer is None else self._signer.sign(record)))
 
     def flush(self, timeout_seconds: float) -> bool:
         """Whether every receipt so far is delivered. A failed attempt ends the wait, so an outage costs little time."""

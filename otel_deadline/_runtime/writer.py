@@ -7,6 +7,7 @@ sequence number. So the disk always has the latest report, and the stage gets fe
 
 import copy
 import os
+import random
 import threading
 import time
 
@@ -39,6 +40,11 @@ def new_id(size: int) -> str:
 
 def new_number(size: int) -> int:
     return int.from_bytes(os.urandom(size)) or 1
+
+
+def _new_span_id() -> int:
+    """A receipt's span ID is no part of its identity, so it is not worth a call to the operating system."""
+    return _process.random.getrandbits(64) or 1
 
 
 class Writer:
@@ -101,11 +107,11 @@ class Writer:
         """Write `started` or `accepted`, and return its span ID."""
         self._opening = opening
         self._opened = True
-        return self._send(opening)
+        return self._send(*opening)
 
     def open_soon(self, opening: Draft) -> int:
         """As `open`, but the receipt waits for the next one, or for about `HOLD_SECONDS`."""
-        self._opening, self._opened, span_id = opening, True, new_number(8)
+        self._opening, self._opened, span_id = opening, True, _new_span_id()
         self.deferred, self.deferred_at = (opening, span_id), time.monotonic()
         _process.watch(self)
         return span_id
@@ -124,7 +130,7 @@ class Writer:
         with self.lock:
             if self.held or self.deferred:
                 self.release()
-            return self._send(Draft(event, self.clock.now(), facts, link))
+            return self._send(event, self.clock.now(), facts, link)
 
     def hold(self, drafts: list[Draft]) -> None:
         """Replace the held receipts with `drafts`, which go out within `HOLD_SECONDS`. Call it with the lock held."""
@@ -138,39 +144,44 @@ class Writer:
             _process.holding.discard(self)
             deferred, self.deferred = self.deferred, None
             if deferred:
-                self._send(*deferred)
+                self._send(*deferred[0], deferred[1])
             for draft in drafts:
-                self._send(draft)
+                self._send(*draft)
 
     def preview(self, draft: Draft, backend: Backend) -> None:
         """Send `backend` what would be the next receipt, and change nothing."""
         twin = copy.copy(self)
         twin.backend = backend
-        twin._send(draft)
+        twin._send(*draft)
 
-    def _send(self, draft: Draft, span_id: int = 0) -> int:
-        event, at, facts, link = draft
+    def _send(self, event: str, at: int, facts: Attributes, link: tuple[int, int] | None, span_id: int = 0) -> int:
         if not self._opened and self._opening and event in _NEEDS_OPENING:
             self._opened = True
             # A forked child is a new execution, so it needs an opening receipt of its own. That is dated 1 ns before
             # the parent's, because the judge takes the stop from the latest execution, which must be the parent.
-            self._send(self._opening._replace(time=self._opening.time - 1))
+            self._send(*self._opening._replace(time=self._opening.time - 1))
         attributes = {**self._identity, "sequence": 0}
         for name, value in facts.items():
             if value is not None:
                 attributes[name] = value
-        span_id = span_id or new_number(8)
+        span_id = span_id or _new_span_id()
         try:
             if event in _OPENINGS and (worker_id := self.backend.promise_heartbeats()):
                 attributes["worker.id"] = worker_id
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
-            self._number_and_send(Record(event, at, self.trace_id, span_id, parent_id, link, attributes))
+            record = Record(event, at, self.trace_id, span_id, parent_id, link, attributes)
+            if event == "progress":
+                self._send_progress(record)
+            else:
+                self._routine = self._changed_at = None
+                attributes["sequence"], self._sequence = self._sequence, self._sequence + 1
+                self.backend.send(record)
         except Exception as error:
             contain("write a receipt", error)
         return span_id
 
-    def _number_and_send(self, record: Record) -> None:
+    def _send_progress(self, record: Record) -> None:
         attributes, previous, changed_at = record.attributes, self._routine, self._changed_at
         self._routine = None
         self._changed_at = record.time if attributes.get("progress.changed") else None
@@ -196,6 +207,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        self.random = random.Random()  # Our own, which the application's `random.seed()` does not touch.
         self.holding: set[Writer] = set()
         self._timer: threading.Timer | None = None
 

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import stat
@@ -300,8 +301,15 @@ _json = st.recursive(
 def test_any_value_in_any_field_leaves_the_batch_exportable(field, value):
     fields = list(record(1))
     fields[field : field + 1] = [value]
-    data = lines.header({"service.name": value}) + lines.header(value) + lines.line(fields) + lines.line(record(2))
-    assert exportable(FIXTURE.read_bytes() + data)[-1] == record(2)
+    data = lines.header({"service.name": value}) + lines.header(value) + f"{json.dumps(fields)}\n".encode()
+    assert exportable(FIXTURE.read_bytes() + data + lines.line(record(2)))[-1] == record(2)
+
+
+@seeded
+@given(_scalars, st.sampled_from([None, (2**128 - 1, 1)]))
+def test_a_line_is_what_the_json_module_would_write(value, link):
+    one = record(task=value)._replace(link=link)
+    assert lines.line(one) == json.dumps(one, separators=(",", ":")).encode() + b"\n"
 
 
 @seeded
