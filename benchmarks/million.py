@@ -5,7 +5,7 @@ deadline is already past and the stage's timers trail by an hour of `--lateness`
 makes it fall due.
 
 Each worker runs a hundred of the units. Their progress goes to the journal, and work is left for later: it is filed
-with each operation's other receipts when that is next looked at, or at a restart. One row includes a filing of it all.
+with each operation's other receipts when that is next looked at. One row includes a filing of it all.
 """
 
 import hashlib
@@ -97,7 +97,7 @@ def _rates(stage: Stage, receipts: Iterable[bytes], workers: int) -> list[float]
 
 
 def _file_journal(stage: Stage) -> None:
-    """What the stage, which has stopped, would do first when it starts again."""
+    """All at once, as a copy of the store does. The stage has stopped."""
     with closing(connect(str(stage.db))) as db, db.transaction():
         journal.file_all(db)
 

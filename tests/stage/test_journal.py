@@ -3,7 +3,7 @@
 import pytest
 
 from otel_deadline_processor import metrics
-from otel_deadline_processor.engine import journal, review
+from otel_deadline_processor.engine import journal, journal_index, review
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.store import operations
 from tests.judge.cases import hex_id, receipts_of
@@ -69,12 +69,23 @@ def test_a_gap_is_found_at_once(journaling):
     assert [row.findings for row in journaling.rows()] == ["missing_receipts"]
 
 
-def test_a_restart_loses_none(journaling, start, path):
-    for seconds in (range(6, 10), range(10, 14)):
+@pytest.mark.parametrize("changes", [1, 3, 1000])
+def test_a_restart_goes_on_with_the_journal_as_it_is(start, path, monkeypatch, changes):
+    monkeypatch.setattr(journal_index, "_changes_after", lambda _: changes)
+    for seconds in (range(6), range(6, 10), range(10, 14)):
         rig = start(db=path, retry_pause=0)
-        assert rig.count("journal") == 0
         work(rig, seconds)
-    assert_stalls_after(rig, 13)
+        assert (rig.count("journal"), rig.count("receipts")) == (seconds[-1], 1)
+        assert rig.count("journal_index") <= 1 + changes
+    assert_stalls_after(start(db=path, retry_pause=0), 13)
+
+
+def test_a_restart_expects_no_progress_of_a_run_that_has_since_stalled(journaling, start, path):
+    journaling.run_to(70)
+    assert journaling.verdict() == "stalled/silent"
+    rig = start(db=path, retry_pause=0)
+    rig.send([RECEIPTS[6]._replace(time=RECEIPTS[59].time)])
+    assert rig.verdict() == "working/on_track"
 
 
 def test_a_second_process_on_the_file_sees_what_the_first_has_journaled(start, path):
@@ -106,7 +117,7 @@ def test_an_operation_that_is_set_aside_keeps_its_progress(journaling, monkeypat
 
 
 def test_an_operation_that_finds_no_room_in_memory_is_stored_as_on_a_replica(start, path, monkeypatch):
-    monkeypatch.setattr(journal, "_BUCKET_BYTES", 0)
+    monkeypatch.setattr(journal_index, "_BUCKET_BYTES", 0)
     rig = start(db=path)
     work(rig, range(6))
     assert rig.count("journal") == 0

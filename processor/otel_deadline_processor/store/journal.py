@@ -1,14 +1,19 @@
 """The table of progress that changed no verdict. `engine/journal.py` decides what goes in it.
 
-Rows are keyed by the number of the sweep that wrote them, so they are only ever appended. No index finds an operation's
-rows. Each names the sweep that wrote the one before it, and the stage remembers the sweep that wrote the last.
+Rows are keyed by the number of the sweep that wrote them, so they are only ever appended. Each names the sweep that
+wrote its operation's row before it, and `journal_index` has the sweep that wrote the last.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Final
 
 from otel_deadline_processor.store.database import Database
-from otel_deadline_processor.store.schema import JOURNAL
+from otel_deadline_processor.store.schema import JOURNAL, JOURNAL_INDEX
+
+CHANGES: Final = -1
+"""In place of a bucket's number, this marks a row of the index that holds one sweep's changes."""
 
 
 def follow(db: Database, last_sweeps: Mapping[str, int], *, remove: bool) -> dict[str, list[bytes]]:
@@ -31,3 +36,18 @@ def file_all(db: Database) -> None:
         "SELECT born, operation, -sweep, body FROM journal JOIN operations USING (operation) ORDER BY born, operation"
     )
     db.query("DELETE FROM journal")
+    replace_index(db, [])
+
+
+def read_index(db: Database) -> Iterator[tuple[int, bytes]]:
+    """The `bucket` and `entries` of each row of the index, oldest first."""
+    return chain.from_iterable(db.stream("SELECT bucket, entries FROM journal_index ORDER BY number"))
+
+
+def replace_index(db: Database, buckets: Iterable[bytes]) -> None:
+    db.query("DELETE FROM journal_index")
+    db.insert(JOURNAL_INDEX, [(number, entries) for number, entries in enumerate(buckets) if entries])
+
+
+def extend_index(db: Database, changed_entries: bytes) -> None:
+    db.insert(JOURNAL_INDEX, [(CHANGES, changed_entries)])

@@ -10,7 +10,7 @@ EXPIRED_THROUGH = "expired_through"
 COLLECTOR_SEEN, COLLECTOR_UP_SINCE = "collector_seen", "collector_up_since"
 """The last sign that a Collector was up, and since when such signs have come without a gap."""
 SWEEPS = "sweeps"
-"""How many sweeps have changed an operation. Replicas do not count them."""
+"""How many sweeps have changed the journal's index."""
 
 
 def read(db: Database) -> dict[str, int]:

@@ -59,6 +59,13 @@ JOURNAL: Final = Table(
     {"sweep": "integer", "operation": "text", "previous": "integer", "body": "bytes"},
     ("sweep", "operation"),
 )
+JOURNAL_INDEX: Final = Table(
+    "journal_index",
+    "Where each operation's rows in `journal` are, and which receipt may follow them",
+    {"bucket": "integer", "entries": "bytes"},
+    ("number", "bucket"),
+    queue=True,
+)
 UNITS: Final = Table(
     "units",
     "Each unit's present verdict",
@@ -249,4 +256,5 @@ TABLES: Final = (
     SEARCH_KEYS,
     SET_ASIDE,
     JOURNAL,
+    JOURNAL_INDEX,
 )
