@@ -27,6 +27,7 @@ def delegate(
     *,
     expect: str | None = None,
     accept_within: Duration | None = None,
+    queue: str | None = None,
     delay: Duration = 0,
     replaces: str | None = None,
     parent: UnitContext | None = None,
@@ -37,8 +38,8 @@ def delegate(
     Args:
         run: The run that sends the task.
         task, expect, accept_within, **terms: As for `Run.delegate`.
-        delay: How long the queue holds the task back. It is added to `timeout` and to `accept_within`. A delay of
-            up to 30 s leaves the default window alone, since only that one starts again while the queue moves.
+        queue: The queue's name. The task is then no orphan while the tasks ahead of it, of any kind, are being taken.
+        delay: How long the queue holds the task back. Its `timeout` and `accept_within` run from the end of that.
         replaces: The ID of the handoff that this one retries.
         parent: The unit whose handoff this is, from `contract.ticket.read`, if `run` only sends it on that unit's
             behalf, as one step of a chain sends the next. Cancelling `run` then does not cancel the handoff.
@@ -49,11 +50,16 @@ def delegate(
     checked = CheckedTerms.check(task, expect, terms)
     window = values.duration("accept_within", accept_within)
     if held := values.duration("delay", delay):
-        if window is not None or held > _SHORT_DELAY:
+        if window is not None or held > _SHORT_DELAY:  # Older stages know no `handoff.delay`.
             window = held + (DEFAULT_TERMS["accept_within"] if window is None else window)
         if checked.timeout is not None:
             checked = checked._replace(timeout=checked.timeout + held)
-    more: Attributes = {"accept_within": values.seconds(window), "handoff.replaces": replaces}
+    more: Attributes = {
+        "accept_within": values.seconds(window),
+        "handoff.replaces": replaces,
+        "handoff.queue": values.label("queue", queue),
+        "handoff.delay": values.seconds(held or None),
+    }
     with run._writer.lock:
         handoff = Handoff(run, run._delegate(checked, more, parent))
         if parent is None:
@@ -98,7 +104,7 @@ def fail_unless_resumable(run: Run, condition: str) -> None:
     """Say that the work will be tried again from the start, by an attempt that is given no ticket.
 
     An operation that has a `key=`, or was entered by a ticket, can go on in that attempt, and is left alone. Any other
-    ends here, so it and the inline handoffs down to `run` will stop as `error`.
+    ends here, so it and the inline handoffs down to `run` will stop as `cancelled`, which needs no person.
 
     Args:
         run: The innermost run of the attempt that is being given up.
@@ -109,4 +115,5 @@ def fail_unless_resumable(run: Run, condition: str) -> None:
         nested.append(parent)
     if nested[-1]._unit.handoff is None and not nested[-1]._resumable:
         for each in nested:
-            cast(Run, each).stop("error", condition=condition)
+            cast(Run, each).stop("cancelled", condition=condition)
+            each._handoffs.clear()  # What it has sent to others goes on, so the stop must not cancel that.

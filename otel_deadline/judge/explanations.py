@@ -7,6 +7,7 @@ from .budget import relies_on_history, risky_from, work_left
 from .calls import QUICK_TOOL_WINDOW, overdue_call
 from .facts import Facts
 from .loops import Loop
+from .queues import accept_window
 from .verdicts import MAX_DEPTH, checkable_since, steps_in_conflict
 
 
@@ -55,8 +56,10 @@ def _verdict(unit: Facts) -> str:
             return f"{lost}, {where}" if (where := _whereabouts(unit, unit.lost_since or now)) else lost
         case "timeout_without_progress":
             return f"timed out with no progress in the {_span(terms['stall_after'])} before"
+        case "acceptance" if unit.declared and "handoff.delay" in unit.declared.facts and now < unit.queued_since:
+            return f"delayed; due in {_span(unit.queued_since - now)}"
         case "acceptance" | "never_accepted":
-            return f"not accepted for {_span(now - unit.queued_since)}; allowed {_span(terms['accept_within'])}"
+            return f"not accepted for {_span(now - unit.queued_since)}; allowed {_span(accept_window(unit))}"
         case "verification" | "never_checked":
             return f"unchecked for {_span(now - checkable_since(unit))}; allowed {_span(terms['verify_within'])}"
         case "verified" | "check_failed":

@@ -27,12 +27,18 @@ class Surroundings(Protocol):
     def worker(self, worker_id: str) -> WorkerStatus | None:
         """The status of the process that a `started` or `accepted` names, or None if nothing is known of it."""
 
-    def queue_moved_at(self, handoff_id: str, task: str, delegated_at: int) -> int | None:
-        """The latest first acceptance, in any operation, of a queued handoff of this task that was delegated earlier.
+    def queue_moved_at(self, handoff_id: str, queue: str, due: int, /) -> int | None:
+        """The latest first acceptance, in any operation, of a handoff that joined `queue` before `due`.
 
         Only those ahead of it count, so a lost message is still found out while later ones are served. Of siblings
         with one date, the judge takes their sender's order.
         """
+
+
+def place_in_queue(delegation: Receipt) -> tuple[str, int]:
+    """The queue that this `delegated` receipt's handoff joins, and when. With no queue named, its task is one."""
+    facts = delegation.facts
+    return facts.get("handoff.queue") or facts.get("task", ""), delegation.time + facts.get("handoff.delay", 0)
 
 
 class Queues:
@@ -50,22 +56,23 @@ class Queues:
             for (event, handoff), sent in first.items():
                 taken = first.get(("accepted", handoff))
                 if event == "delegated" and taken and not sent.facts.get("handoff.inline"):
-                    served[sent.facts["task"]].append((sent.time, min(taken.time, taken.arrived or taken.time)))
-        self._delegated: dict[str, list[int]] = {}
+                    queue, due = place_in_queue(sent)
+                    served[queue].append((due, min(taken.time, taken.arrived or taken.time)))
+        self._due: dict[str, list[int]] = {}
         self._latest_taken: dict[str, list[int]] = {}
-        for task, handoffs in served.items():
-            self.load(task, handoffs)
+        for queue, handoffs in served.items():
+            self.load(queue, handoffs)
 
-    def __contains__(self, task: str) -> bool:
-        return task in self._delegated
+    def __contains__(self, queue: str) -> bool:
+        return queue in self._due
 
-    def load(self, task: str, handoffs: Iterable[tuple[int, int]]) -> None:
-        """Set all that is known of `task`: when each of its `handoffs` was delegated, and when first accepted."""
+    def load(self, queue: str, handoffs: Iterable[tuple[int, int]]) -> None:
+        """Set all that is known of `queue`: when each of its `handoffs` was due, and when first accepted."""
         handoffs = sorted(handoffs)
-        self._delegated[task] = [delegated for delegated, _ in handoffs]
-        self._latest_taken[task] = list(accumulate((taken for _, taken in handoffs), max))
+        self._due[queue] = [due for due, _ in handoffs]
+        self._latest_taken[queue] = list(accumulate((taken for _, taken in handoffs), max))
 
-    def moved_at(self, task: str, delegated_at: int) -> int | None:
-        """When a handoff of `task` that was delegated before `delegated_at` was last accepted, if one was."""
-        ahead = bisect_left(self._delegated.get(task, ()), delegated_at)
-        return self._latest_taken[task][ahead - 1] if ahead else None
+    def moved_at(self, queue: str, due: int) -> int | None:
+        """When a handoff that joined `queue` before `due` was last accepted, if one was."""
+        ahead = bisect_left(self._due.get(queue, ()), due)
+        return self._latest_taken[queue][ahead - 1] if ahead else None

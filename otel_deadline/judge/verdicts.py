@@ -13,6 +13,7 @@ from .budget import fits_until
 from .calls import overdue_call
 from .facts import Facts
 from .family import descendants
+from .queues import is_orphan
 from .timers import GRACE
 from .waits import held_for_approval
 from .workers import worker_id
@@ -212,16 +213,9 @@ def withdrawn(unit: Facts) -> Ruling | None:
 
 @row("`orphaned` / `never_accepted`")
 def never_accepted(unit: Facts) -> Ruling | None:
-    """Not accepted after `accept_within`, which starts again whenever a handoff ahead of it with the same `task` is
-    first accepted: a sibling or, under the default window, one of any operation"""
-    if unit.accepted or not unit.timers.after(unit.queued_since + unit.terms["accept_within"]):
-        return None
-    if unit.surroundings and unit.declared and unit.handoff_id and unit.task and "accept_within" in unit.defaulted:
-        moved_at = unit.surroundings.queue_moved_at(unit.handoff_id, unit.task, unit.declared.time)
-        unit.queued_since = max(unit.queued_since, moved_at or 0)
-    return (
-        ("orphaned", "never_accepted") if unit.timers.after(unit.queued_since + unit.terms["accept_within"]) else None
-    )
+    """Not accepted after `accept_within`, which starts again whenever a handoff ahead of it is first accepted: a
+    sibling with the same `task` or, under the default window, one of any operation with the same `task` or queue"""
+    return ("orphaned", "never_accepted") if not unit.accepted and is_orphan(unit) else None
 
 
 @row("`stalled` / `worker_lost`")

@@ -241,7 +241,7 @@ def test_outside_a_run_only_a_task_with_terms_is_watched(stage, worker):
 
 def test_a_run_that_a_task_opens_is_not_left_paused_by_a_retry(stage, worker):
     tasks.own_run.delay().get(60)
-    until(lambda: sorted(unit["verdict"] for unit in stage.units(task="own")) == ["failed", "unverified"])
+    until(lambda: sorted(unit["verdict"] for unit in stage.units(task="own")) == ["bounded_stop", "unverified"])
 
 
 def test_a_delayed_task_is_no_orphan_while_its_twin_is(sending):

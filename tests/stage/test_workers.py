@@ -313,3 +313,17 @@ def test_a_moving_queue_has_no_orphans_but_its_lost_job(start):
     assert [number for number in jobs if "orphaned" in rig.history(number, "h")] == [5]
     rig.run_to(1000)
     assert rig.count("queues") == 0
+
+
+def test_an_orphan_is_cleared_when_its_queue_moves_again(start):
+    rig = start()
+    ahead = receipts_of([*QUEUED, {"at": 300, "event": "accepted", "handoff": "h"}])
+    rig.send(ahead[:2], "ahead")
+    rig.send([each | {"at": 1} for each in QUEUED])
+    rig.run_to(300)
+    rig.send(ahead[2:], "ahead")
+    assert rig.history("job", "h") == ["pending", "orphaned"]
+    rig.run_to(330)
+    assert rig.verdict("job", "h") == exported(rig, 330, "job", "h") == "pending/acceptance"
+    rig.run_to(421)
+    assert rig.verdict("job", "h") == "orphaned/never_accepted"

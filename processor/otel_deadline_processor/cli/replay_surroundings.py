@@ -10,6 +10,7 @@ from functools import cached_property
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import WORKER_LOST_AFTER
 from otel_deadline.judge import Queues
+from otel_deadline.judge.surroundings import place_in_queue
 from otel_deadline.judge.timers import GRACE
 from otel_deadline_processor.answers import Answers, WorkerAnswer
 from otel_deadline_processor.ingest.batch import Batch, Heartbeat
@@ -39,13 +40,16 @@ class SavedSurroundings:
             return self._exported.get(operation) or Answers()
         answers = Answers()
         accepted = {each.handoff: each.time for each in reversed(receipts) if each.event == "accepted"}
-        for time, _, _, event, handoff, facts, *_ in receipts:
+        for receipt in receipts:
+            time, _, _, event, handoff, facts, *_ = receipt
             if "worker.id" in facts and (lost := self._lost(facts["worker.id"])):
                 answers.workers[facts["worker.id"]] = lost
             # One that was accepted at once was never near being an orphan.
             waited = event == "delegated" and accepted.get(handoff, time + GRACE) >= time + GRACE
-            if waited and handoff and (moved_at := self._queues.moved_at(facts["task"], time)):
-                answers.queues[handoff] = moved_at
+            if waited and handoff:
+                queue, due = place_in_queue(receipt)
+                if moved_at := max(self._queues.moved_at(name, due) or 0 for name in (queue, facts["task"])):
+                    answers.queues[handoff] = moved_at
         return answers
 
     @cached_property

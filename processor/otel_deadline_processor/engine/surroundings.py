@@ -17,7 +17,7 @@ QUEUE_MEMORY: Final = 2 * DEFAULT_TERMS["accept_within"]
 
 
 class Lookups:
-    """What one sweep has read from the store: each worker and each task's queue once."""
+    """What one sweep has read from the store: each worker and each queue once."""
 
     def __init__(self, db: Database, watermark: int) -> None:
         self._db = db
@@ -35,10 +35,10 @@ class Lookups:
             self.read_workers({worker_id})
         return self.workers[worker_id]
 
-    def queue_moved_at(self, task: str, delegated_at: int) -> int | None:
-        if task not in self._queues:
-            self._queues.load(task, queues.served_since(self._db, task, self._watermark - QUEUE_MEMORY))
-        return self._queues.moved_at(task, delegated_at)
+    def queue_moved_at(self, queue: str, due: int) -> int | None:
+        if queue not in self._queues:
+            self._queues.load(queue, queues.served_since(self._db, queue, self._watermark - QUEUE_MEMORY))
+        return self._queues.moved_at(queue, due)
 
 
 class Recording:
@@ -60,8 +60,8 @@ class Recording:
                 self._answers.workers.pop(worker_id, None)
         return self._answers.worker(worker_id)
 
-    def queue_moved_at(self, handoff_id: str, task: str, delegated_at: int) -> int | None:
+    def queue_moved_at(self, handoff_id: str, queue: str, due: int) -> int | None:
         recorded = self._answers.queues
-        if moved_at := self._lookups.queue_moved_at(task, delegated_at):
+        if moved_at := self._lookups.queue_moved_at(queue, due):
             recorded[handoff_id] = max(moved_at, recorded.get(handoff_id, 0))
         return recorded.get(handoff_id)

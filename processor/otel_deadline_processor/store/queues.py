@@ -1,6 +1,6 @@
-"""When each task's queue last moved.
+"""When each queue last moved. The columns `task` and `delegated` hold a handoff's `place_in_queue`.
 
-A row stands for all the handoffs of a task that were first accepted in one second, and keeps the one that was delegated
+A row stands for all the handoffs of a queue that were first accepted in one second, and keeps the one that was due
 first. So the cost of a question depends on how many seconds it looks back, and not on the length of the queue.
 """
 
@@ -17,16 +17,16 @@ _KEEP_EARLIEST = (
 
 
 def add(db: Database, handoffs: Iterable[tuple[str, int, int]]) -> None:
-    """Note `handoffs`: for each its task, when it was delegated, and when it was first accepted."""
+    """Note `handoffs`: for each its queue, when it was due, and when it was first accepted."""
     earliest: dict[tuple[str, int], tuple[int, int]] = {}
-    for task, delegated, accepted in sorted(handoffs):
-        earliest.setdefault((task, accepted // SECOND), (delegated, accepted))
+    for queue, due, accepted in sorted(handoffs):
+        earliest.setdefault((queue, accepted // SECOND), (due, accepted))
     db.insert(QUEUES, sorted((*key, *times) for key, times in earliest.items()), _KEEP_EARLIEST)
 
 
-def served_since(db: Database, task: str, instant: int) -> list[tuple[int, int]]:
-    """When the handoffs of `task` that were accepted since `instant` were delegated, and when accepted."""
-    return db.query("SELECT delegated, accepted FROM queues WHERE task = ? AND second >= ?", task, instant // SECOND)
+def served_since(db: Database, queue: str, instant: int) -> list[tuple[int, int]]:
+    """When the handoffs of `queue` that were accepted since `instant` were due, and when accepted."""
+    return db.query("SELECT delegated, accepted FROM queues WHERE task = ? AND second >= ?", queue, instant // SECOND)
 
 
 def forget_before(db: Database, instant: int) -> None:
