@@ -115,3 +115,22 @@ def test_a_first_start_with_the_option_sends_only_what_is_still_going_on(start, 
     stage.rig.send(failure(-7 * 86_400), "from an old spool")
     stage.run_to(2200)
     assert stage.inbox.heard == [("firing", "stalled", "stuck")]
+
+
+def test_trouble_that_comes_and_goes_while_a_destination_is_down_is_sent_once_it_is_back(notifying):
+    stage = notifying()
+    stage.inbox.down = True
+    stage.play([STARTED | {"task": "first"}], "first")
+    stage.play([STARTED | {"at": 1, "task": "second"}], "second")
+    stage.run_to(60.5)
+    stage.rig.run_to(61.25)  # The second stalls while the sender pauses after its failure with the first.
+    stage.deliver()
+    for name, at in (("first", 0), ("second", 1)):
+        stage.rig.send([STARTED | {"at": at, "task": name}, stopped(61.25, "natural_finish")], name)
+    stage.run_to(100)
+    stage.inbox.down = False
+    for second in (130, 1000):
+        stage.run_to(second)
+    messages = sorted(text.single(news, STAGE_URL) for [news] in stage.inbox.deliveries)
+    assert [each.title for each in messages] == ["Cleared: stalled in first", "Cleared: stalled in second"]
+    assert all("It began and ended while messages could not be delivered" in each.lines for each in messages)

@@ -8,6 +8,9 @@
 | `firing` | Needs a person, at the same level or a lower one | None |
 | `firing` | Needs nobody, and has settled or has stayed so for `CALM` | `cleared` |
 
+A `firing` that cannot be delivered is stored as *missed*. It is made afresh at each attempt, and if the trouble is over
+by the time the destination is back, that hears of it in the `cleared`.
+
 A failure that has settled has not got better, so it is not `cleared`. Alertmanager differs in two ways: it must be
 reminded of whatever is firing, and its alert is `ended` once the page no longer lists the failure.
 """
@@ -38,6 +41,8 @@ class Told(msgspec.Struct, array_like=True):
     calm_since: int | None = None
     times_cleared: int = 0
     ended: bool = False
+    missed: bool = False
+    """The `firing` could not be delivered."""
 
 
 class News(NamedTuple):
@@ -58,6 +63,13 @@ class Decision(NamedTuple):
     """How long until the operation must be looked at again, if its verdicts do not change."""
 
 
+def if_undelivered(news: News, told: Told) -> Told:
+    """What to store while `news` waits for a destination that knows `told`, so that passing trouble is not lost."""
+    if told.unit is None or (told.missed and news.about.level > told.level):
+        return replace(news.about, missed=True)
+    return told
+
+
 def decide(told: Told, standing: Standing, now: int, *, least: Level, reminding: bool) -> Decision:
     """Apply the table above at the instant `now`.
 
@@ -65,10 +77,10 @@ def decide(told: Told, standing: Standing, now: int, *, least: Level, reminding:
     """
     cause, wait = standing.cause, min(standing.wait, TOO_OLD)
     news = None
-    known = 0 if told.at < standing.resolved_at <= now else told.level
+    known = 0 if told.missed or told.at < standing.resolved_at <= now else told.level
     if cause and cause.level >= max(least, known + 1) and now - (cause.settled_at or now) < TOO_OLD:
         earlier, told = told, Told(cause.unit, cause.level, now, times_cleared=told.times_cleared)
-        news = News("firing", cause.unit, told, earlier if earlier.unit else None)
+        news = News("firing", cause.unit, told, earlier if earlier.unit and not earlier.missed else None)
     elif told.unit is None:
         return Decision(None, told, wait)
     elif cause:
@@ -83,5 +95,5 @@ def decide(told: Told, standing: Standing, now: int, *, least: Level, reminding:
         wait = min(wait, left)
     if reminding and told.unit and (cause or not told.ended):
         news = news or News("firing", cause.unit if cause else told.unit, told)
-        return Decision(news, replace(told, ended=False), min(wait, REMIND_EVERY))
+        return Decision(news, replace(told, ended=False, missed=False), min(wait, REMIND_EVERY))
     return Decision(news, told, wait)

@@ -27,7 +27,7 @@ from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs.background import Background
 from otel_deadline_processor.outputs.notify.cause import assess
 from otel_deadline_processor.outputs.notify.destination import Destination, Undelivered
-from otel_deadline_processor.outputs.notify.news import TOO_OLD, News, Told, decide
+from otel_deadline_processor.outputs.notify.news import TOO_OLD, News, Told, decide, if_undelivered
 from otel_deadline_processor.store import notices
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.notices import Notice
@@ -52,6 +52,14 @@ _Item = tuple[Notice, Notice, News]
 """A row as it was read, as it will be once the news is delivered, and the news."""
 
 
+def _told(row: Notice) -> Told:
+    return msgspec.msgpack.decode(row.told, type=Told) if row.told else Told()
+
+
+def _waiting(row: Notice, news: News) -> Notice:
+    return row._replace(told=pack(if_undelivered(news, _told(row))))
+
+
 class Sender:
     """Delivers one destination's news. `on_worker` runs a function on the thread that may write, and waits for it."""
 
@@ -67,6 +75,8 @@ class Sender:
         self._stage, self._reader, self._stage_url, self._on_worker = stage, reader, stage_url, on_worker
         self._db = connect(stage.settings.db)
         self._leased_until = self._failures = self._retry_at = self._tidied_at = 0
+        self._noted: set[tuple[str, int]] = set()
+        """While the destination is down: each waiting operation, and its `changes` when it was last looked at."""
         for result in ("sent", "failed", "dropped"):
             self._count(result, 0)
 
@@ -78,14 +88,29 @@ class Sender:
         now = self._stage.clock.now()
         if now - self._tidied_at >= _TIDY_EVERY:
             self._tidy(now)
-        if now < self._retry_at <= now + _LONGEST_RETRY or not notices.due(self._db, self.destination.key, now, 1):
+        pausing = now < self._retry_at <= now + _LONGEST_RETRY
+        if not (self._unnoted(now) if pausing else notices.due(self._db, self.destination.key, now, 1)):
             return False
         if not (self._allowance() and self._lease()):
             return False
         try:
-            return self._round()
+            if self._failures:
+                self._note_missed(now)
+            return not pausing and self._round()
         finally:
             self._lease(release=True)
+
+    def _unnoted(self, now: int) -> list[Notice]:
+        rows = notices.due(self._db, self.destination.key, now, _MOST_IN_SUMMARY)
+        self._noted &= {(row.operation, row.changes) for row in rows}
+        return [row for row in rows if (row.operation, row.changes) not in self._noted]
+
+    def _note_missed(self, now: int) -> None:
+        """While the destination is down, look once at each change, since its trouble may be over by the next round."""
+        looked_at = [(row, *self._look_at(row)) for row in self._unnoted(now)]
+        noted = [_waiting(row, news) if news else after for row, after, news in looked_at]
+        self._write(lambda: notices.save(self._stage.db, noted))
+        self._noted.update((row.operation, row.changes) for row, _, news in looked_at if news)
 
     def _round(self) -> bool:
         destination, allowance = self.destination, self._allowance()  # Another replica may just have used some.
@@ -107,10 +132,10 @@ class Sender:
         try:
             operation = self._reader.operation(row.operation)
             if operation is None or not operation.judgement.units:
-                self._count("dropped", not row.told)  # It expired before its turn came.
+                self._count("dropped", not row.told or _told(row).missed)  # It expired before its turn came.
                 return row._replace(due=notices.FINISHED), None
-            told = msgspec.msgpack.decode(row.told, type=Told) if row.told else Told()
-            decision = decide(told, assess(operation), now, least=destination.least, reminding=destination.takes_alerts)
+            standing = assess(operation)
+            decision = decide(_told(row), standing, now, least=destination.least, reminding=destination.takes_alerts)
         except Unavailable:
             raise
         except Exception:
@@ -129,7 +154,8 @@ class Sender:
             # Any other exception's text might quote the URL.
             self._failed(str(error) if isinstance(error, Undelivered) else type(error).__name__)
             # They go to the back, in case it is one of them that the destination will not take.
-            self._write(lambda: notices.save(self._stage.db, [row._replace(due=clock.now()) for row, _, _ in items]))
+            waiting = [_waiting(row, news)._replace(due=clock.now()) for row, _, news in items]
+            self._write(lambda: notices.save(self._stage.db, waiting))
             return False
         self._count("sent", 1)
         if self._failures:

@@ -81,6 +81,7 @@ def single(news: News, stage_url: str) -> Message:
         lines += [f"Verdict: {verdict}", f"Why: {explanation(unit)}", f"Next: {unit['next_action']}"]
     else:
         title = f"Cleared: {headline(news.about.unit or unit)}"
+        lines += ["It began and ended while messages could not be delivered"] if news.about.missed else []
         lines += ["Resolved by a person"] if unit.get("resolved") else []
         lines += [f"Verdict now: {verdict}", f"Why: {explanation(unit)}"]
     return Message(title, [*lines, link(stage_url, unit)])
