@@ -219,3 +219,14 @@ def test_an_operation_that_cannot_be_judged_is_no_all_clear(rig, monkeypatch):
     assert all("1 operation cannot be judged" in text for text in shown(rig, ""))
     rig.run_to(700)
     assert all("Nothing needs a person" in text for text in shown(rig, ""))
+
+
+def test_a_run_whose_worker_was_killed_still_needs_a_person_after_its_deadline(rig):
+    handoff = {"at": 0, "handoff": "h"}
+    sent = {**handoff, "event": "delegated", "task": "embed-pages", "estimate": 40}
+    rig.send(run("index-site", 0, sent, {**handoff, "event": "accepted", "worker.id": "p"}, deadline=100))
+    rig.run_to(200)
+    [unit] = overview(rig, "task=embed-pages")["units"]
+    assert (unit["verdict"], unit["reason"]) == ("stalled", "worker_lost")
+    assert all("1 unit needs a person" in text for text in shown(rig, "task=embed-pages"))
+    assert "still running" not in rig.operation().judgement.units[unit["handoff_id"]].explain()

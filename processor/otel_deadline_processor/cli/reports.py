@@ -16,7 +16,7 @@ def status_report(overview: Json, url: str) -> str:
     lines = [printable(f"{headlines.headline(overview)}, as of {wording.stamp(overview['judged_at'])}.")]
     if headlines.never_received(overview):
         return "\n".join([*lines, *_first_steps(url)])
-    lines += map(_wrapped, filter(None, [wording.hold_notice(overview), *headlines.loose_matches(overview)]))
+    lines += map(_wrapped, filter(None, [wording.hold_notice(overview), *headlines.remarks(overview)]))
     if unknown := headlines.unknown_names(overview):
         lines += (_wrapped(f"{headlines.known_names_lead(key)} {', '.join(unknown[key]) or 'none'}") for key in unknown)
     elif overview["units"]:

@@ -70,6 +70,8 @@ def headline(overview: Json) -> str:
         return f"{counted(aside, 'operation')} cannot be judged: the stage's log says which, and why"
     if overview["holding"]:
         return "Cannot tell whether anything needs a person"
+    if overview.get("loops_unseen"):
+        return "Nothing is known to need a person, but some loops cannot be seen"
     if not any(wanted.values()):
         return "Nothing needs a person"
     if overview["units"]:
@@ -89,12 +91,18 @@ def former_title(overview: Json) -> str:
     return f"{units} had the {key} {overview['filter'][key]} earlier"
 
 
-def loose_matches(overview: Json) -> Iterator[str]:
-    """A sentence for each filter that was not taken to the letter."""
+def remarks(overview: Json) -> Iterator[str]:
+    """A sentence for each filter that was not taken to the letter, and one if the list could be missing a loop."""
     for key, found in overview.get("names", {}).items():
         if names := found["matched"]:
-            more = f" and {len(names) - _MOST_MATCHES_NAMED:,} more" if names[_MOST_MATCHES_NAMED:] else ""
-            yield f'The {key} "{overview["filter"][key]}" matches {", ".join(names[:_MOST_MATCHES_NAMED])}{more}.'
+            yield f'The {key} "{overview["filter"][key]}" matches {_some(names)}.'
+    if tasks := overview.get("loops_unseen"):
+        yield f"Loops cannot be seen in {_some(tasks)}. Have the agent's spans record tool arguments and results."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_MATCHES_NAMED:,} more" if names[_MOST_MATCHES_NAMED:] else ""
+    return ", ".join(names[:_MOST_MATCHES_NAMED]) + more
 
 
 def known_names_lead(key: str) -> str:

@@ -17,7 +17,9 @@ from otel_deadline_processor.outputs.headlines import MOST_FORMER
 from otel_deadline_processor.outputs.names import match_names
 from otel_deadline_processor.outputs.views import describe_row, instant
 from otel_deadline_processor.outputs.wording import needs_person
+from otel_deadline_processor.store import unseen
 from otel_deadline_processor.store.records import Labels, UnitRow
+from otel_deadline_processor.store.totals import HOUR
 from otel_deadline_processor.store.units import Filter, Position
 
 _URGENT: Final = [name for name in VERDICTS if VERDICTS[name].needs_person]
@@ -69,10 +71,20 @@ def describe_overview(reader: Reader, stage: Stage, query: Query) -> dict[str, A
         "set_aside": len(reader.set_aside()),
         "needing_person": urgent,
         "counts": {name: counts[name] for name in (*VERDICTS, *FINDINGS) if counts[name]} if exact else None,
+        "loops_unseen": _loops_unseen(reader, [row for _, row in rows[: query.most]]),
         "units": units,
         "former": former,
         "next": _cursor(*rows[query.most - 1]) if len(rows) > query.most else None,
     }
+
+
+def _loops_unseen(reader: Reader, listed: list[UnitRow]) -> list[str]:
+    """The tasks of the listed runs in which a loop could pass unseen, going by the runs that began in the same hour."""
+    runs = {(row.service, row.task, row.began // HOUR) for row in listed if not row.handoff}
+    if not (hours := [hour for _, _, hour in runs]):
+        return []
+    blind = reader.read(lambda db: unseen.runs(db, range(min(hours), max(hours) + 1)))
+    return sorted({task for service, task, hour, _ in blind if (service, task, hour) in runs})
 
 
 def _cursor(section: str, last: UnitRow) -> str:

@@ -13,7 +13,7 @@ from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.outputs.details import describe_stage
 from otel_deadline_processor.outputs.names import match_names
 from otel_deadline_processor.outputs.views import instant
-from otel_deadline_processor.store import meta, totals
+from otel_deadline_processor.store import meta, totals, unseen
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.totals import HOUR, PAST_DEADLINE
 from otel_deadline_processor.store.units import Filter
@@ -75,7 +75,10 @@ def _read(db: Database, query: Query) -> Json:
         for kind, hour, version, name, count in totals.details(db, service, task, query.hours):
             (by_hour[hour] if kind == "verdict" else versions[version].counts[kind])[name] += count
         periods = _periods(by_hour, query.hours)
-    described = [_task(*key, versions, periods) for key, versions in sorted(tasks.items())]
+    blind: Counter[tuple[str, str]] = Counter()
+    for service, task, _, count in unseen.runs(db, query.hours):
+        blind[service, task] += count
+    described = [_task(*key, tasks[key], periods) | {"loops_unseen": blind[key]} for key in sorted(tasks)]
     described.sort(key=lambda task: (not task["worse_versions"], -task["undelivered"], -task["runs"]))
     expired = meta.read(db).get(meta.EXPIRED_THROUGH, -1)
     return {

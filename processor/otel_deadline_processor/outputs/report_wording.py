@@ -106,6 +106,9 @@ def sections(task: Json) -> dict[str, list[Row]]:
     def stuck(name: str, how: str) -> Row:
         return runs(name, lambda each: _stuck_runs(each, name, how), how)
 
+    stuck_in = "hung or looped"
+    if blind := task.get("loops_unseen"):  # An older stage does not say.
+        stuck_in = f"hung or looped (loops cannot be seen in {counted(blind, 'run')})"
     return {
         "Outcome": [
             row("runs", lambda each: f"{each['runs']:,}"),
@@ -120,9 +123,7 @@ def sections(task: Json) -> dict[str, list[Row]]:
             runs("took over 80% of the time allowed", lambda each: sum(each["budget_used"][8:])),
             runs("reached the deadline", lambda each: each["budget_used"][-1]),
         ],
-        "Tools in which runs hung or looped": [
-            stuck(each["tool"], each["how"]) for each in task["tools"][:_MOST_TOOLS]
-        ],
+        f"Tools in which runs {stuck_in}": [stuck(each["tool"], each["how"]) for each in task["tools"][:_MOST_TOOLS]],
         "Tokens": [
             row("in all", lambda each: f"{n:,}" if (n := sum(each["tokens"].values())) else "-"),
             row("on runs that did not deliver", undelivered_tokens),
