@@ -7,9 +7,10 @@ import typer
 from otel_deadline_processor.durations import read_duration
 
 
-def option(name: str, text: str, **settings: Any) -> Any:
-    """An option that is also the variable `OTEL_DEADLINE_<NAME>`."""
-    return typer.Option(f"--{name}", envvar=f"OTEL_DEADLINE_{name.upper().replace('-', '_')}", help=text, **settings)
+def option(name: str, text: str, *, variable: str = "", **settings: Any) -> Any:
+    """An option that is also the variable `OTEL_DEADLINE_<NAME>`, or `OTEL_DEADLINE_<variable>` if that is given."""
+    variable = variable or name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", envvar=f"OTEL_DEADLINE_{variable}", help=text, **settings)
 
 
 def duration(name: str, text: str) -> Any:

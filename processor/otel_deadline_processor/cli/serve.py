@@ -42,7 +42,10 @@ def serve(
         int, option("max-label-sets", "Pairs of service and task that get metric series of their own.", min=1)
     ] = _DEFAULT.max_label_sets,
     policy: Annotated[Path | None, option("policy", "A TOML file of terms by task.")] = None,
-    read_spans: Annotated[bool, option("read-spans", "Also judge agents that send only their usual spans.")] = False,
+    # `OTEL_DEADLINE_READ_SPANS` is the SDK's, and the two may share an environment.
+    read_spans: Annotated[
+        bool, option("read-spans", "Also judge agents that send only their usual spans.", variable="STAGE_READ_SPANS")
+    ] = False,
     trace_url: Annotated[
         str | None, option("trace-url", "Where the page links a trace, such as `http://jaeger:16686/trace/{trace_id}`.")
     ] = None,
