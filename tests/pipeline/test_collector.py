@@ -1,6 +1,8 @@
 """The shipped Collector configs in a real Collector, between stand-ins for the stage and the user's backend."""
 
 import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -161,6 +163,32 @@ def test_a_collector_that_uses_grpc_waits_for_the_right_token_too():
             stage.env["OTEL_DEADLINE_WRITE_TOKEN"] = "new"
             stage.restart()
             until(lambda: verdicts(stage, write), 15)
+
+
+@pytest.mark.parametrize("compression", ["zstd", "snappy"])
+def test_a_compression_that_grpc_cannot_read_is_reported(compression):
+    write, address = Writer(), f"127.0.0.1:{free_port()}"
+    with Stage() as stage:
+        exporter = {"endpoint": stage.grpc, "tls": {"insecure": True}, "compression": compression}
+        config = {
+            "receivers": {"otlp": {"protocols": {"http": {"endpoint": address}}}},
+            "exporters": {"otlp_grpc": exporter},
+            "service": {"pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["otlp_grpc"]}}},
+        }
+        with Collector(config):
+            for _ in range(3):
+                post_traces(f"http://{address}", request(write()))
+            until(lambda: stage.metric("agent_run_stage_requests_refused_total", cause="incomplete") == 3, 15)
+            until(lambda: stage.get("/api/status").json()["holding"])
+            assert stage.log().count("set its compression to gzip") == 1
+            doctor = subprocess.run(
+                [sys.executable, "-m", "otel_deadline_processor", "doctor", "--url", stage.url, "--wait", "3"],
+                env=os.environ | {"OTEL_DEADLINE_ENDPOINT": f"http://{address}", "OTEL_DEADLINE_SPOOL": "off"},
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            assert doctor.returncode == 1 and "compression to gzip" in doctor.stdout
 
 
 def test_a_full_queue_refuses_receipts_aloud_and_nothing_else(merged, stage, backend):

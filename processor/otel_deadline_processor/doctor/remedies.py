@@ -97,6 +97,11 @@ def not_heard(setup: Setup, refused: Mapping[str, int], *, other_stage: bool) ->
             "Meanwhile it refused requests for their path or encoding. "
             "Set the Collector's OTEL_DEADLINE_STAGE_URL to the stage's address, with no path."
         )
+    if refused.get("incomplete"):
+        return (
+            "Meanwhile requests ended before it could read them. If the Collector exports to it over gRPC with zstd or "
+            "snappy, it is dropping receipts: set that exporter's compression to gzip, or export over HTTP."
+        )
     if refused:
         return "Meanwhile it refused requests, because it is overloaded or cannot store. Read its log."
     return (

@@ -138,7 +138,7 @@ class Intake:
             except MemoryError:
                 raise Refused.overload() from None
         except Refused as refusal:
-            self._note(refusal, sender)
+            self.note(refusal, sender)
             raise
         finally:
             self._requests -= 1
@@ -194,7 +194,8 @@ class Intake:
             self._logged_at[message + topic] = now
             _log.warning(message, *arguments)
 
-    def _note(self, refusal: Refused, sender: Sender) -> None:
+    def note(self, refusal: Refused, sender: Sender) -> None:
+        """Count a refusal, log it if a setting is wrong, and hold the timers if receipts are missing because of it."""
         self._recorder.count(metrics.REFUSED_REQUESTS, refusal.cause)
         if sender.keeps_receipts and (refusal.wrong_setting or refusal.cause == "overload"):
             self._destination.note_refusal(sender.host)

@@ -1,9 +1,13 @@
 """OTLP/gRPC: `TraceService/Export`.
 
 A Collector drops what is refused as `UNAUTHENTICATED`, so one with a wrong token gets `UNAVAILABLE`, which it retries.
+
+grpcio knows only gzip and deflate. It ends a call in any other compression with `INTERNAL`, which a Collector does not
+retry, before our answer can be sent. All that we see is a call that is cancelled at once, so that is what is reported.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import TypeAlias
 from urllib.parse import unquote
@@ -21,6 +25,12 @@ _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _CODES = {"malformed": grpc.StatusCode.INVALID_ARGUMENT, "unauthorized": grpc.StatusCode.UNAUTHENTICATED}
 _READS_AT_ONCE = 4
 """Few, because a message's size is not known until it is all in memory, where gRPC holds up to three copies."""
+_AT_ONCE = 2
+"""Seconds. A call that is cancelled later has more likely timed out."""
+_UNREADABLE = (
+    "a gRPC call ended before its message could be read. If the sender compresses with zstd or snappy, it is dropping "
+    "its receipts: set its compression to gzip, or send over HTTP"
+)
 
 
 def server(intake: Intake, tokens: Tokens, ready: Callable[[], bool], max_connections: int) -> grpc.aio.Server:
@@ -31,10 +41,16 @@ def server(intake: Intake, tokens: Tokens, ready: Callable[[], bool], max_connec
         with intake.request(sender) as claim:
             if not tokens.allow("write", _metadata(context, "authorization") or ""):
                 raise Refused("unauthorized", "send the write token as `authorization: Bearer`")
-            async with reading:
-                claim(0)
-                body = await _read(context)
-                claim(len(body))
+            began = time.monotonic()
+            try:
+                async with reading:
+                    claim(0)
+                    body = await _read(context)
+                    claim(len(body))
+            except asyncio.CancelledError:
+                if time.monotonic() - began < _AT_ONCE:
+                    intake.note(Refused("incomplete", _UNREADABLE, status=415), sender)
+                raise
             return (await intake.store(decode_protobuf, body, sender)).SerializeToString()
 
     # Declared as a stream, which is the same on the wire. The message then stays with its sender until the token is
