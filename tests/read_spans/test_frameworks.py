@@ -22,6 +22,8 @@ def test_finished_runs(source, plays, mode, tmp_path):
         return
     expected = {"healthy": FINE, "blocked": FINE, "sub_agent": FINE, "error": "failed/error"}
     expected["step_limit"] = FINE if (source, mode) in LIMIT_LOOKS_FINISHED else "bounded_stop/step_limit"
+    if (source, mode) == ("openllmetry", "bare"):  # Nothing shows whether the last tool's result was its answer.
+        expected["step_limit"] = "uncertain/no_stop_cause"
     expected["tool_error"] = "failed/error" if plays[mode]["tool_error"]["raised"] else FINE
     if source not in NO_FINISH_REASON and not source.startswith("vercel"):  # There it is one lone model call.
         expected["filtered"] = "failed/error"

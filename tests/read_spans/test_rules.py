@@ -18,6 +18,8 @@ from .made import SAME, Trace, different, named, without_content
 from .otlp import as_json, as_protobuf, replayed, rulings
 
 FINE, LOOPING, LOOPED = "unverified/nothing_expected", "stalled/looping", "bounded_stop/step_limit looped"
+CANNOT_TELL = "uncertain/no_stop_cause"
+ASKED, ANSWERED = {"input.value": "SECRET-prompt"}, {"output.value": "SECRET-answer"}
 
 
 @pytest.fixture
@@ -70,7 +72,35 @@ def test_a_made_up_tool_loops_in_the_requests_alone(tmp_path):
 
 
 def test_without_content_no_loop_is_guessed(judged):
-    assert judged(without_content(Trace().agent(SAME * 9, last=None))) == ["bounded_stop/step_limit"]
+    assert judged(without_content(Trace().agent(SAME * 9, last=None))) == [CANNOT_TELL]
+
+
+def test_without_content_only_a_finish_reason_tells_a_limit_from_a_tools_answer(judged):
+    assert judged(Trace().agent(different(3), last=None, also=ASKED | ANSWERED)) == [FINE]
+    assert judged(without_content(Trace().agent(different(3), last=None))) == [CANNOT_TELL]
+    wants_more = {"gen_ai.response.finish_reasons": ["tool_calls"]}
+    assert judged(without_content(Trace().agent(different(3), last=None, also=wants_more))) == [
+        "bounded_stop/step_limit"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shown", "error", "expected"),
+    [
+        ({}, None, CANNOT_TELL),
+        ({"gen_ai.response.finish_reasons": ["stop"]}, None, FINE),
+        (ASKED | ANSWERED, None, FINE),
+        (ASKED, None, "failed/error"),
+        ({}, "APIError", "failed/error"),
+    ],
+    ids=["no content", "finish reason", "fallback answer", "no answer", "raised"],
+)
+def test_an_agent_whose_last_model_call_failed(judged, shown, error, expected):
+    trace = Trace()
+    began = trace.now
+    trace.add(10, 9, began, "chat", {}, "APIError")
+    trace.add(9, 7, began, "invoke_agent", shown, error)
+    assert judged(trace.spans) == [expected]
 
 
 @pytest.mark.parametrize("lost", [(1,), (0, 1), (1, 2)], ids=["tool", "request and tool", "tool and next request"])

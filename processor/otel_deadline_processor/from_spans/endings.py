@@ -1,7 +1,6 @@
 """How an agent ended. Where its spans cannot tell, the cause is None, and the verdict `uncertain`."""
 
 from collections.abc import Mapping
-from operator import itemgetter
 
 from otel_deadline.contract.endings import FINISHED, UNKNOWN, Ending
 from otel_deadline.contract.vocabulary import PAUSES, SECOND
@@ -24,14 +23,15 @@ def last_span(agent: Agent) -> Note | None:
 def ending_of(agent: Agent, own: Note, ended: Mapping[Agent, Ending], *, looping: bool) -> Ending:
     """`own` is the agent's `last_span`, and `ended` has the endings of its handoffs."""
     steps = [(note, note.ending) for note in (*agent.models.values(), *agent.others)]
+    caught_failures = not (own.failed or own.hides_failures)
     for each in agent.handoffs:
         if each.note and not each.in_tool and each in ended:
-            got_over = each.note.failed and ended[each].cause in _FAILURES and not (own.failed or own.hides_failures)
+            got_over = each.note.failed and ended[each].cause in _FAILURES and caught_failures
             steps.append((each.note, UNKNOWN if got_over else ended[each]))
-    end, _, last = max(
-        ((note.end, note.span, ending) for note, ending in steps), key=itemgetter(0, 1), default=(own.end, b"", UNKNOWN)
-    )
-    call = own.as_call()
+    last_step, last = max(steps, key=lambda step: (step[0].end, step[0].span), default=(own, UNKNOWN))
+    if last_step.failed and last.cause in _FAILURES and caught_failures and not _shows_answers(agent, own):
+        return own.ending if own.ending.cause else UNKNOWN  # It may have given a fallback answer.
+    end, call = last_step.end, own.as_call()
     ending = how_it_ended(call, last)
     unexplained = own.end - max([end, *(tool.end for tool in agent.tools)])
     if unexplained > _WINDING_UP and not own.failed:
@@ -39,9 +39,11 @@ def ending_of(agent: Agent, own: Note, ended: Mapping[Agent, Ending], *, looping
             return UNKNOWN
         ending = how_it_ended(call)
     # A limit, a done tool and an approval all end an agent whose model still asks for tools.
-    at_limit = (
-        (looping or _ended_on_a_usual_tool(agent)) if unexplained <= _AT_ONCE else looping and own.ending.asks_for_tools
-    )
+    if unexplained <= _AT_ONCE:
+        has_no_answer = own.ending.asks_for_tools or _shows_answers(agent, own)
+        at_limit = looping or (has_no_answer and _ended_on_a_usual_tool(agent))
+    else:
+        at_limit = looping and own.ending.asks_for_tools
     if ending.asks_for_tools and own.answered and not (looping or own.ending.asks_for_tools):
         return FINISHED  # A tool's result was its answer.
     if ending.asks_for_tools and at_limit:
@@ -59,6 +61,11 @@ def _ended_on_a_usual_tool(agent: Agent) -> bool:
     earlier = {tool.name for tool in agent.tools[:-1] if tool.start <= asked and not tool.failed}
     latest = {tool.name for tool in agent.tools if tool.start >= asked}
     return bool(latest) and None not in latest and latest <= earlier
+
+
+def _shows_answers(agent: Agent, own: Note) -> bool:
+    """Whether its span would have an answer if it gave one. That takes a framework that records content."""
+    return not own.hides_failures and any(note.fingerprint or note.outcome for note in (own, *agent.tools))
 
 
 def _handed_over(agent: Agent, own: Note) -> bool:
