@@ -11,6 +11,7 @@ import pytest
 from otel_deadline_processor import limits, metrics
 from otel_deadline_processor.engine import decisions
 from otel_deadline_processor.ingest import Batch, decode_json, decode_protobuf, encode_json
+from otel_deadline_processor.outputs.notify import text
 from tests.judge.cases import at, receipts_of
 from tests.servers import until
 from tests.servers.stage import Stage
@@ -82,6 +83,37 @@ def test_a_loop_keeps_its_operation_when_the_spans_above_it_come(rig):
     assert units(rig) == [("report", False, *LOOPED[2:]), ("researcher", True, *LOOPED[2:])]
 
 
+def test_what_was_said_of_sub_agents_is_taken_back_when_their_caller_has_recovered(notifying):
+    stage, trace = notifying(read_spans=True), Trace(1, at(-20))
+    for name in ("first", "second"):
+        trace.agent(SAME, name=name, parent=9, error="KeyError")
+    send(stage.rig, trace.spans)
+    stage.deliver()
+    assert sorted(stage.inbox.heard) == [("firing", "failed", "first"), ("firing", "failed", "second")]
+
+    trace.agent(SAME, name="third", parent=9)
+    trace.add(9, 7, at(-20), "invoke_workflow", {"gen_ai.workflow.name": "report"})
+    send(stage.rig, trace.spans)
+    stage.run_to(2)
+    cleared = [text.single(news, "https://stage.test") for (news,) in stage.inbox.deliveries[2:]]
+    first, second = sorted(cleared)
+    assert (first.title, second.title) == ("Cleared: failed in first", "Cleared: failed in second")
+    assert first.lines[-1].endswith(stage.rig.rows()[0].operation)
+    assert "part of another run" in second.lines[-2] and second.lines[-1] == "https://stage.test/"
+
+
+def test_a_failure_that_ends_its_caller_too_is_told_once_and_never_cleared(notifying):
+    stage, trace = notifying(read_spans=True, retention=600), Trace(1, at(-20))
+    send(stage.rig, trace.agent(SAME, parent=9, error="KeyError"))
+    stage.deliver()
+    trace.add(9, 7, at(-20), "invoke_workflow", {"gen_ai.workflow.name": "report"}, "KeyError")
+    send(stage.rig, trace.spans)
+    for second in (2, 5000):
+        stage.run_to(second)
+    assert stage.inbox.heard == [("firing", "failed", "researcher")]
+    assert stage.rig.count("operations") == stage.rig.count("notices") == 0
+
+
 @pytest.mark.parametrize(("more", "verdict"), [([], "stalled"), (different(1), "uncertain")])
 def test_a_run_whose_span_never_comes_settles_and_expires(start, more, verdict):
     rig = start(read_spans=True, retention=86_400)
@@ -125,6 +157,13 @@ def test_a_long_trace_is_bounded_and_keeps_its_verdicts(rig, monkeypatch):
         sizes += rig.stage.db.query("SELECT length(body) FROM traces")[0]
     send(rig, trace.spans[3:17])
     assert units(rig) == [LOOPED] * 20 and max(sizes) < 5 * sizes[0]
+
+
+@pytest.mark.parametrize(("variable", "runs"), [("OTEL_DEADLINE_STAGE_READ_SPANS", 1), ("OTEL_DEADLINE_READ_SPANS", 0)])
+def test_the_sdks_variable_is_not_the_stages(variable, runs):
+    with Stage(env={variable: "true"}) as stage:
+        assert stage.post(as_protobuf(Trace(1, time_ns() - 10**10).agent(SAME))).status == 200
+        assert len(stage.units()) == runs
 
 
 def test_a_real_stage_over_each_transport(tmp_path):

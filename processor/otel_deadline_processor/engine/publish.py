@@ -110,6 +110,8 @@ class Publisher:
         """Take a whole operation out of the units, the gauges, the report's totals and the search index."""
         for published in state.published_units.values():
             self.withdraw(published)
+        if state.troubled:
+            self.writes.notices.setdefault(row.operation, False)
         self.watch(row.operation, state, frozenset())
         totals.count(self.writes.totals, state.summary, -1)
         self.writes.removed_search_keys += search.rows_of(row.operation, row.born, state.search_keys)

@@ -10,7 +10,7 @@ from operator import attrgetter
 import msgspec
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import RESOLVED
+from otel_deadline.contract.vocabulary import FINISHES, RESOLVED
 from otel_deadline_processor import limits
 from otel_deadline_processor.from_spans.notes import WATCHED, Note
 from otel_deadline_processor.from_spans.receipts import receipts_of
@@ -70,7 +70,8 @@ def _read(trace_id: bytes, trace: Trace, arrived: list[Note], now: int) -> dict[
         receipts = receipts_of(run, now)
         states[operation] = (*extent, bool(receipts))
         if receipts:
-            if run.agents[0].note is None or operation != run.operation:
+            finished = run.agents[0].note and receipts[-1].facts.get("stop.cause") in FINISHES
+            if not finished or operation != run.operation:
                 trace.early_ids[run.agents[0].span] = operation
             changed[operation] = [pack(receipts)]
     for operation, (_, _, had_receipts) in trace.runs.items():

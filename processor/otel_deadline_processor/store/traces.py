@@ -28,7 +28,7 @@ class Trace(msgspec.Struct, array_like=True):
     floor: int = 0
     """Spans that ended by this instant were dropped at the limit, and are not taken again."""
     early_ids: dict[bytes, str] = {}
-    """By span ID, the operation ID under which a run was shown before that span came."""
+    """By span ID, the operation ID of a run that is still going or has ended badly, which its caller takes over."""
 
 
 _unpack_notes = msgspec.msgpack.Decoder(Notes).decode

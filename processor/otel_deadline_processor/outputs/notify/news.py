@@ -7,6 +7,7 @@
 | `firing` | Needs a person again, having been resolved since | `firing` |
 | `firing` | Needs a person, at the same level or a lower one | None |
 | `firing` | Needs nobody, and has settled or has stayed so for `CALM` | `cleared` |
+| `firing` | Is gone, because its spans turned out to be part of another run | `cleared` |
 
 A `firing` that cannot be delivered is stored as *missed*. It is made afresh at each attempt, and if the trouble is over
 by the time the destination is back, that hears of it in the `cleared`.
@@ -15,6 +16,7 @@ A failure that has settled has not got better, so it is not `cleared`. Alertmana
 reminded of whatever is firing, and its alert is `ended` once the page no longer lists the failure.
 """
 
+from datetime import datetime
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
@@ -97,3 +99,12 @@ def decide(told: Told, standing: Standing, now: int, *, least: Level, reminding:
         news = news or News("firing", cause.unit if cause else told.unit, told)
         return Decision(news, replace(told, ended=False, missed=False), min(wait, REMIND_EVERY))
     return Decision(news, told, wait)
+
+
+def withdrawal(told: Told, now: int, retention: float) -> News | None:
+    """The news about an operation that is gone. There is none if it may just have outlived its `retention` seconds."""
+    if told.unit is None or now / SECOND - datetime.fromisoformat(told.unit["began_at"]).timestamp() >= retention:
+        return None
+    why = "its spans turned out to be part of another run, which is judged in its place"
+    unit = {name: value for name, value in told.unit.items() if name != "problem"}
+    return News("cleared", unit | {"withdrawn": True, "explanation": why}, told)

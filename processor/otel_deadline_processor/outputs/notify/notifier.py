@@ -27,7 +27,7 @@ from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.outputs.background import Background
 from otel_deadline_processor.outputs.notify.cause import assess
 from otel_deadline_processor.outputs.notify.destination import Destination, Undelivered
-from otel_deadline_processor.outputs.notify.news import TOO_OLD, News, Told, decide, if_undelivered
+from otel_deadline_processor.outputs.notify.news import TOO_OLD, News, Told, decide, if_undelivered, withdrawal
 from otel_deadline_processor.store import notices
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.notices import Notice
@@ -133,7 +133,7 @@ class Sender:
             operation = self._reader.operation(row.operation)
             if operation is None or not operation.judgement.units:
                 self._count("dropped", not row.told or _told(row).missed)  # It expired before its turn came.
-                return row._replace(due=notices.FINISHED), None
+                return row._replace(due=notices.FINISHED), withdrawal(_told(row), now, self._stage.settings.retention)
             standing = assess(operation)
             decision = decide(_told(row), standing, now, least=destination.least, reminding=destination.takes_alerts)
         except Unavailable:

@@ -52,7 +52,7 @@ def _look_alike(char: str) -> str:
 
 
 def link(stage_url: str, unit: Mapping[str, Any]) -> str:
-    return f"{stage_url}/operations/{unit['operation_id']}"
+    return f"{stage_url}/" if unit.get("withdrawn") else f"{stage_url}/operations/{unit['operation_id']}"
 
 
 def headline(unit: Mapping[str, Any]) -> str:
@@ -83,7 +83,8 @@ def single(news: News, stage_url: str) -> Message:
         title = f"Cleared: {headline(news.about.unit or unit)}"
         lines += ["It began and ended while messages could not be delivered"] if news.about.missed else []
         lines += ["Resolved by a person"] if unit.get("resolved") else []
-        lines += [f"Verdict now: {verdict}", f"Why: {explanation(unit)}"]
+        lines += [] if unit.get("withdrawn") else [f"Verdict now: {verdict}"]
+        lines.append(f"Why: {explanation(unit)}")
     return Message(title, [*lines, link(stage_url, unit)])
 
 
