@@ -1,6 +1,7 @@
 """Loops by count and by time, and the honest work that looks like them. `run.looping` always agrees with the judge."""
 
 import asyncio
+import base64
 import dataclasses
 import json
 import random
@@ -8,7 +9,7 @@ import string
 import subprocess
 import uuid
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
@@ -83,6 +84,15 @@ def token(length, alphabet=string.ascii_letters + string.digits):
     return "".join(chance.choices(alphabet, k=length))
 
 
+def url_safe(size, seed):
+    """As `secrets.token_urlsafe`, but seeded."""
+    return base64.urlsafe_b64encode(random.Random(seed).randbytes(size)).decode().rstrip("=")
+
+
+def bar(n, done=100):
+    return f"Indexing: {done:3}%|{'#' * (done // 10):10}| {done}/100 [00:{n:02}<00:{n % 3:02}, {90 / n:5.2f}it/s]"
+
+
 @dataclasses.dataclass
 class Reply:
     state: str
@@ -114,6 +124,15 @@ NOISY = [
     lambda n: subprocess.CompletedProcess(["pytest"], 1, f"1 failed in {n}.5s".encode()),
     lambda n: OSError(f"refused after {n} ms"),
     lambda n: f"line of the log, after {n} ms\n" * 2000,
+    lambda n: f"{bar(n)}\nnothing found",
+    lambda n: "\r".join(bar(n, done) for done in (*range(0, 100, 10 + n), 100)) + "\nnothing found",
+    lambda n: "\n".join(bar(n, done) for done in (*range(0, 100, 10 + n), 100)),
+    lambda n: "".join(f"Receiving objects: {done}%\r" for done in range(0, 100, n)) + "Receiving objects: done",
+    lambda n: f"50it [00:{n:02}, {n}.5 rows/s], 2 MB at {n}.1 MB/s or {n}Mbps, ETA 00:{n:02}",
+    lambda n: str({"state": "queued", "at": datetime(2030, 1, 2, 3, 4, n, n), "age": timedelta(seconds=n / 7)}),
+    lambda n: f"down at {datetime.fromtimestamp(n, timezone(timedelta(hours=2)))!r}",
+    lambda n: f"session {url_safe(16, n)} has expired, see /errors/{url_safe(32, n)} or {url_safe(64, n)}",
+    lambda n: f"rejected eyJhbGciOiJIUzI1NiJ9.eyJ{url_safe(120, n)}.{url_safe(256, n)}",
 ]
 HONEST = [
     lambda n: f"{n} of 500 rows",
@@ -126,6 +145,16 @@ HONEST = [
     lambda n: f"Rows left to process: {900 - n}",
     lambda n: f"encoded {n * 10} seconds",
     lambda n: f"row[{1000 + n}] is invalid",
+    lambda n: f"{bar(n, 0)}\r{bar(n, n)}",
+    lambda n: f"{bar(n, n)}\n{bar(n).replace('Indexing', 'Saving')}",
+    lambda n: f"{n}% off shoes\r\n5% off hats\r\n",
+    lambda n: f"wind {n} m/s",
+    lambda n: f"next slot 10:{n:02}, room 2",
+    lambda n: f"booked {datetime(2030, 1, n)!r} for {timedelta(days=2)!r}",
+    lambda n: repr(datetime.fromtimestamp(n, UTC)),
+    lambda n: f"wrote Invoice_2031_Q1_Page{n}.pdf",
+    lambda n: f"wrote part_{n}_{url_safe(16, n)}.csv",
+    lambda n: url_safe(32, n),
     lambda n: {"id": str(uuid.UUID(int=n)), "closed": True, "error": None},
     lambda n: {"jobId": uuid.UUID(int=n), "status": "done"},
     lambda n: {"synced": 100, "next_page_token": f"{chance.getrandbits(128):032x}"},
