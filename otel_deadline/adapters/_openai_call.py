@@ -3,7 +3,7 @@
 import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, exceptions, get_current_trace, trace
 from agents.result import RunResultBase
@@ -12,6 +12,7 @@ from agents.run_internal.agent_runner_helpers import resolve_trace_settings
 from agents.tracing.traces import TraceState
 
 from otel_deadline import register_cause
+from otel_deadline.adapters import _openai_pauses as pauses
 from otel_deadline.adapters._replies import MALFORMED_OUTPUT, PREAMBLE, broken
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.endings import ending_of_error, ending_of_error_type, ending_of_reason
@@ -39,6 +40,8 @@ class Call(AgentCall):
     """One call of `Runner`."""
 
     remembers_pause = False
+    _drops: str | None = None
+    """The reference of the pause that its input has dropped."""
 
     def __init__(self, options: Options, kwargs: dict[str, Any]) -> None:
         """Takes the runner's arguments, and wraps the error handlers among them."""
@@ -49,7 +52,7 @@ class Call(AgentCall):
         if state:
             self.go_on_from(state)
         else:
-            self.read_input(kwargs["input"])
+            self.read_input(kwargs["input"], kwargs["starting_agent"])
         self.config = kwargs.get("run_config") or _DEFAULTS
         self.result: RunResultBase | None = None
         self.request: ModelCall | None = None
@@ -84,16 +87,25 @@ class Call(AgentCall):
             self.stamp_ending()
 
     @contained
-    def read_input(self, given: Any) -> None:
+    def read_input(self, given: Any, agent: Any) -> None:
         """Of a conversation, take the last item's content: the items' IDs differ even when the task is the same."""
         if isinstance(given, str):
             self.input = given
         elif given and isinstance(given, list) and isinstance(given[-1], dict):
             self.input = given[-1].get("content")
+            if dropped := pauses.dropped_by(given, may_be_answered=agent.tool_use_behavior == "run_llm_again"):
+                self.pause_key, self._drops = dropped
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self._drops:
+            self.drop_pause(self._drops)
+        return self
 
     @contained
     def go_on_from(self, state: RunState[Any]) -> None:
         self.resumes = _pause_for(state.get_interruptions())
+        pauses.forget(self.resumes)
         self.steps, self.limit = state._current_turn, state._max_turns  # noqa: SLF001
         if self.resumes and (traced := state._trace_state):  # noqa: SLF001
             self.continues = traced.extra.get(_REFERENCE)
@@ -143,15 +155,21 @@ class Call(AgentCall):
             return None
         if self.handled:
             return self.handled
-        if asked := getattr(result, "interruptions", None):
+        if result and (asked := getattr(result, "interruptions", None)):
             for item in asked:
                 self.pause(item.call_id or str(id(item)), item.name or "tool", item)
             self.pause_key = _pause_for(asked)
+            self._remember_pause(result)
             return Stop("approval_required")
         self.output = result and result.final_output
         if result and _is_rejection(result):
             return Stop("cancelled", "guardrail")
         return self.ending or (Stop("cancelled") if self.output is None else None)
+
+    @contained
+    def _remember_pause(self, result: RunResultBase) -> None:
+        if reference := self.reference:
+            pauses.remember(result.to_input_list(), pauses.Pause(self.pause_key, reference))
 
     def _fault_in_reply(self) -> Stop | None:
         return broken(ending_of_reason(self.request and self.request.finish_reason))

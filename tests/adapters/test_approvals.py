@@ -247,3 +247,36 @@ def test_openai_keeps_the_reference_with_tracing_off(seen, install, mode):
     agent.more["run_config"] = sys.modules["agents"].RunConfig(tracing_disabled=True)
     agent.call(mode, agent.call(mode))
     assert verdicts(seen) == ["unverified"]
+
+
+NEVER_MIND = {"role": "user", "content": "Never mind"}
+
+
+@pytest.mark.parametrize("answers", [False, True])
+@pytest.mark.parametrize("around", ["nothing", "run", "trace"])
+def test_openai_drops_a_pause_when_the_application_goes_on_from_its_history(seen, install, around, answers):
+    agent, agents = payer(install("openai")).agent, sys.modules["agents"]
+    blocks = {"nothing": nullcontext, "run": lambda: od.run("job", expect=None), "trace": lambda: agents.trace("chat")}
+    with blocks[around]():
+        history = agents.Runner.run_sync(agent, SECRET).to_input_list()
+        declined = {"type": "function_call_output", "call_id": history[-1]["call_id"], "output": "Declined"}
+        agents.Runner.run_sync(agent, [*history, *[declined] * answers, NEVER_MIND])
+    assert (
+        verdicts(seen)
+        == {"nothing": ["bounded_stop", "unverified"], "run": ["unverified"], "trace": ["bounded_stop"]}[around]
+    )
+    assert (("cancelled", "new_input", None, None) in stops(seen)) == (around != "run")
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_openai_does_not_drop_a_pause_that_was_resumed(seen, install, monkeypatch, elsewhere):
+    agent, agents = payer(install("openai")).agent, sys.modules["agents"]
+    if elsewhere:
+        monkeypatch.setattr("otel_deadline.adapters._openai_pauses.forget", lambda key: None)
+    paused = agents.Runner.run_sync(agent, SECRET)
+    state = paused.to_state()
+    state.approve(paused.interruptions[0])
+    history = paused.to_input_list()
+    resumed = agents.Runner.run_sync(agent, state)
+    agents.Runner.run_sync(agent, [*(resumed.to_input_list() if elsewhere else history), NEVER_MIND])
+    assert verdicts(seen) == ["unverified"] * 2
