@@ -32,6 +32,7 @@ LEFT_OUT = [
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(1200)  # It runs several files, whose tests each have the usual limit.
 @pytest.mark.parametrize(
     ("name", "files"),
     [("oldest-agents", [CLOUDS, *(f"test_{name}.py" for name in TESTS)]), ("gemini-and-bedrock", [CLOUDS])],

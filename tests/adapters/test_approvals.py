@@ -39,8 +39,7 @@ def wait_for(stage, unit, verdict):
     def found():
         return [(one["verdict"], one["findings"]) for one in stage.operation(unit.operation) or ()][:1]
 
-    until(lambda: found() and found()[0][0] == verdict)
-    assert verdict != "unverified" or found() == [(verdict, [])]
+    until(lambda: found() == [(verdict, [])] if verdict == "unverified" else found()[0][0] == verdict)
 
 
 @pytest.fixture

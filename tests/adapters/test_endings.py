@@ -98,7 +98,7 @@ class Play:
         async def hang(item):
             await asyncio.sleep(600)
 
-        self.go(Spec([[("hang", 1)]], {"hang": hang}), margin=598)
+        self.go(Spec([[("hang", 1)]], {"hang": hang}), margin=596)
         assert isinstance(self.raised, TimeoutError | od.BudgetExhausted)
 
     def cancel(self):

@@ -9,6 +9,7 @@ from tests.servers import ROOT, environment
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(1200)  # It runs several files, whose tests each have the usual limit.
 @pytest.mark.parametrize(
     ("name", "files"),
     [

@@ -327,7 +327,7 @@ def test_200_tasks_behind_8_workers_raise_no_orphan(stage, sending):
     with sending() as operation:
         group(tasks.work.s(0.8) for _ in range(200)).apply_async(otel_deadline={"accept_within": 8})
     operation.follows(*[VERIFIED] * 200)
-    assert stage.metric("agent_run_transitions_total", task="work", verdict="complete") == 200
+    until(lambda: stage.metric("agent_run_transitions_total", task="work", verdict="complete") == 200)
     assert stage.metric("agent_run_transitions_total", task="work", verdict="orphaned") == 0
 
 

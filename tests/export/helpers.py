@@ -35,6 +35,8 @@ def until(condition):
 
 
 def warnings(caplog):
+    """The SDK logs on threads of its own, and waits for them only briefly."""
+    until(lambda: all(thread.name != "otel-deadline-report" for thread in threading.enumerate()))
     return [entry.getMessage() for entry in caplog.records if entry.levelno >= logging.WARNING]
 
 

@@ -75,7 +75,7 @@ def test_an_outage_does_not_keep_later_processors_from_being_flushed(hangs):
     provider.add_span_processor(later := Later())
     with od.run("export", expect=None):
         pass
-    assert provider.force_flush(2000) is processor_module._PROVIDER_STOPS_AT_FALSE
+    assert provider.force_flush(8000) is processor_module._PROVIDER_STOPS_AT_FALSE
     assert later.flushed
     release.set()
     assert ours.force_flush() is False

@@ -17,8 +17,8 @@ from tests.export.helpers import until
 def agent(collector, monkeypatch):
     """Its clock moves only by `after`, and its sender only when it is woken or flushed."""
     ahead, wakes = [0], []
-    now, wake = Clock.now, sender.Sender.wake
-    monkeypatch.setattr(Clock, "now", lambda clock: now(clock) + ahead[0])
+    began, wake = Clock().now(), sender.Sender.wake
+    monkeypatch.setattr(Clock, "now", lambda clock: began + ahead[0])
     monkeypatch.setattr(sender.Sender, "wake", lambda self: wakes.append(wake(self)))
     monkeypatch.setattr(retries, "SCAN_EVERY", 3600)
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY", "secret")

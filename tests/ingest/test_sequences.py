@@ -21,6 +21,7 @@ COMPRESSORS = {"identity": bytes, "gzip": gzip.compress, "zstd": zstd.compress, 
 
 def http_request(chance, write, *, faulty):
     """The bytes of one request. A faulty one has a cut body in whole HTTP, or is itself cut or damaged."""
+    chance = random.Random(chance.random())  # Its length varies from run to run, which must not shift later draws.
     kind, encode = chance.choice([("json", as_json), ("x-protobuf", as_protobuf)])
     encoding = chance.choice(list(COMPRESSORS))
     body = COMPRESSORS[encoding](encode(request(write())) if write else b"")

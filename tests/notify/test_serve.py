@@ -86,7 +86,7 @@ def test_alertmanager_routes_silences_and_resolves_each_run(tmp_path):
             stage.post(request(writer("outcome_checked", outcome__verified=True, outcome__source="validator")))
             until(lambda: heard(pager) == [("firing", "invoice"), ("resolved", "invoice")])
             assert heard(tickets) == [("firing", "\uff1c!here\uff1e")]
-            assert "cannot notify alertmanager-1" in stage.log()
+            until(lambda: "cannot notify alertmanager-1" in stage.log())
             assert "SECRET" not in stage.log()
 
 

@@ -70,7 +70,7 @@ def test_mail(send):
             envelopes.append(envelope)
             return "250 OK"
 
-    server = Controller(Handler(), hostname="127.0.0.1", port=free_port())
+    server = Controller(Handler(), hostname="127.0.0.1", port=free_port(), ready_timeout=60)
     server.start()
     try:
         send(f"mailto://127.0.0.1:{server.port}?from=stage@example.com&to=oncall@example.com")

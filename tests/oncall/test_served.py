@@ -27,6 +27,7 @@ def failed_run(stage, cause="error", **facts):
     resource = {"service.version": "1.4", "deployment.environment": "prod", "service.instance.id": "pod-7"}
     sent["resourceSpans"][0]["resource"]["attributes"] += [pair(*each) for each in resource.items()]
     stage.post(sent)
+    stage.wait_until_judged()
     return run
 
 
@@ -83,6 +84,7 @@ def test_a_workers_service_finds_its_handoffs(stage):
     stage.post(request(run(), run("delegated", handoff__id=handoff, task="render")))
     work = run("accepted", handoff__id=handoff), run("stopped", handoff__id=handoff, stop__cause="error")
     stage.post(request(*work, service="renderer"))
+    stage.wait_until_judged()
     assert [unit["handoff_id"] for unit in stage.units(service="renderer")] == [handoff]
     status = httpx.get(f"{stage.url}/api/status?service=Render", trust_env=False).json()
     assert (status["needing_person"], [unit["handoff_id"] for unit in status["units"]]) == (1, [handoff])
@@ -147,5 +149,6 @@ def test_the_page_says_where_no_loop_can_be_seen(stage):
     from_spans, live, seen = Writer(), Writer(), Writer()
     stage.post(request(from_spans(loops__unseen=True), live(), seen()))
     stage.post(request(live("progress", progress__changed=True, loops__unseen=True)))
+    stage.wait_until_judged()
     pages = [stage.get(f"/operations/{run.operation}").text for run in (from_spans, live, seen)]
     assert ["<dt>Loops</dt>" in page for page in pages] == [True, True, False]

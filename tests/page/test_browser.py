@@ -52,6 +52,7 @@ def page(browser):
 def test_from_an_alerts_link_to_the_reason_is_one_click(stage, page):
     page.goto(f"{stage.url}/?verdict=stalled&service=agents&task=charge")
     page.get_by_role("link", name="charge").click()
+    page.wait_for_url("**/operations/**")
     card = page.locator(".verdict")
     text = card.inner_text()
     assert re.search(r"stalled / silent.*no movement for \d+ s; allowed 20 s", text, re.DOTALL)
@@ -85,6 +86,7 @@ def test_filters_and_lookup(stage, page):
     assert page.locator(".units a").all_inner_texts() == ["slow"]
     page.get_by_label("Ref, or an operation, trace or handoff ID").fill(f" {stage.ids['slow'].upper()} ")
     page.get_by_role("button", name="Open").click()
+    page.wait_for_url("**/operations/**")
     assert re.fullmatch(r"\d+ s left; needs \d+ s \+ 15 s margin", page.locator(".why").inner_text())
 
 
@@ -108,9 +110,10 @@ def test_the_active_filter_shows_on_a_phone(stage, page):
 
 
 def refresh(page):
-    """Let five seconds pass on the page's clock, and wait until it shows the answer."""
-    page.evaluate("document.getElementById('as-of').firstChild.data = 'old'")
-    until(lambda: page.clock.run_for(5000) or "as of" in page.locator("#as-of").text_content())
+    """Move the page's clock until it has shown two answers, since the first may have been on its way already."""
+    for _ in range(2):
+        page.evaluate("document.getElementById('as-of').firstChild.data = 'old'")
+        until(lambda: page.clock.run_for(5000) or "as of" in page.locator("#as-of").text_content())
 
 
 def test_refreshing_keeps_what_the_reader_was_doing(page):
@@ -137,6 +140,7 @@ def test_refreshing_keeps_what_the_reader_was_doing(page):
         page.locator(".chip[href*='task=repo']", has_text="stalled").click()
         page.wait_for_url("**verdict=stalled**")
         page.get_by_role("link", name="report", exact=True).click()
+        page.wait_for_url("**/operations/**")
         page.locator("#facts-run summary").click()
         page.evaluate("scrollTo(0, 200)")
         refresh(page)
@@ -192,6 +196,7 @@ def test_a_person_finds_a_run_by_its_ref_and_resolves_it(page):
         caller, callee = Writer(), Writer()
         stage.post(request(caller(ago=2, ref="inv-7"), caller("stopped", ago=1, stop__cause="error")))
         stage.post(request(callee(task="render", caller__operation__id=caller.operation), service="renderer"))
+        stage.wait_until_judged()
         page.goto(stage.url)
         page.get_by_placeholder("Ref or any ID").fill(" INV-7 ")
         page.get_by_role("button", name="Open").click()
@@ -215,6 +220,7 @@ def test_a_deployment_takes_one_line_of_a_list_and_no_caption_runs_into_its_valu
     sent["resourceSpans"][0]["resource"]["attributes"] += [pair(*each) for each in resource.items()]
     with Stage() as stage:
         stage.post(sent)
+        stage.wait_until_judged()
         for width in (1100, 375):
             page.set_viewport_size({"width": width, "height": 800})
             page.goto(stage.url)

@@ -19,7 +19,7 @@ def ends_as(captured, *expected):
         assert rulings(captured, DAY) == list(expected)
         return True
 
-    until(holds, 10, pause=0.01)
+    until(holds, pause=0.01)
 
 
 def finished(task, reason="nothing_expected"):

@@ -13,7 +13,7 @@ from otel_deadline.adapters.http import hand_off
 from otel_deadline.children.httpx import limit
 from otel_deadline.contract.ticket import NAME, UnitContext
 from tests.peers import services
-from tests.peers.support import answering, ends_as, finished
+from tests.peers.support import answering, ends_as, finished, rulings
 from tests.servers import fetch, free_port, until
 
 FAILURES = (httpx.TransportError, httpx2.TransportError, requests.RequestException)
@@ -158,7 +158,7 @@ def test_only_an_enforcing_server_cancels_a_request(captured, serve, enforce, st
         captured.advance(55)
         services.gates["open"] = not enforce
         assert call.result().status_code == status
-    until(lambda: captured.unit("worker" if enforce else "job").reason == reason, 10)
+    until(lambda: captured.unit("worker" if enforce else "job").reason == reason)
 
 
 def test_a_ticket_goes_to_no_other_host_redirect_or_proxy(captured, post, url, serve):
@@ -251,4 +251,4 @@ def test_a_tool_that_repeats_one_call_to_a_peer_is_a_loop(captured, url):
         for _ in range(8):
             with run.tool("ask", "again") as call:
                 call.result = client.post(f"{url}/jobs/ok")
-        assert (captured.verdict("job"), captured.unit("job").reason) == ("stalled", "looping")
+        until(lambda: ("job", "stalled", "looping") in rulings(captured))  # The callee stops after it has answered.

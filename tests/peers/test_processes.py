@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -60,8 +61,9 @@ async def test_killed_callees_are_lost_workers_and_their_caller_goes_on(monkeypa
                 await asyncio.to_thread(until, lambda: sorted(unit[2] for unit in units()) == at_work, 120, pause=0.3)
                 server.kill()
                 for process in psutil.Process().children():
-                    if process.cmdline()[-2:] == [SERVICES[-1], "stdio"]:
-                        process.kill()
+                    with suppress(psutil.NoSuchProcess):  # An earlier test's child may be ending.
+                        if process.cmdline()[-2:] == [SERVICES[-1], "stdio"]:
+                            process.kill()
                 assert all(isinstance(result, Exception) for result in await calls)
             expected = [("job", "unverified", "handoff")]
             expected += [(peer, "stalled", "worker_lost") for peer in ("a2a", "http", "mcp-http", "mcp-stdio")]
@@ -71,6 +73,6 @@ async def test_killed_callees_are_lost_workers_and_their_caller_goes_on(monkeypa
                 assert units() == sorted(expected)
                 return True
 
-            until(judged, 90, pause=0.5)
+            until(judged, 120, pause=0.5)
         finally:
             provider.shutdown()

@@ -133,7 +133,7 @@ def test_a_wrong_setting_makes_receipts_wait_until_it_is_corrected(backend, tmp_
     with Stage(env=token) as stage:
         with collector(wrong(stage.url)) as mistaken:
             assert post_traces(mistaken.url, request(write())).status == 200
-            until(lambda: complaint in mistaken.log(), 30)
+            until(lambda: complaint in mistaken.log())
             mistaken.stop()
         if "in place of" in complaint:
             until(lambda: stage.get("/api/status").json()["holding"])
@@ -159,10 +159,10 @@ def test_a_collector_that_uses_grpc_waits_for_the_right_token_too():
         }
         with Collector(config) as collector:
             post_traces(f"http://{address}", request(write()))
-            until(lambda: "send the write token" in collector.log(), 15)
+            until(lambda: "send the write token" in collector.log())
             stage.env["OTEL_DEADLINE_WRITE_TOKEN"] = "new"
             stage.restart()
-            until(lambda: verdicts(stage, write), 15)
+            until(lambda: verdicts(stage, write))
 
 
 @pytest.mark.parametrize("compression", ["zstd", "snappy"])

@@ -70,9 +70,12 @@ def test_a_vercel_service(flavour, tmp_path):
             units = stage.units()
             return dict(zip([unit["task"] for unit in units], rulings(units), strict=True))
 
-        until(lambda: verdicts().keys() >= EXPECTED.keys() and span_names(files["yours"]).count("GET") == 7)
-        assert verdicts() == EXPECTED
+        def judged():
+            assert verdicts() == EXPECTED
+            return span_names(files["yours"]).count("GET") == 7 and span_names(files["sent"])
+
+        until(judged)
         assert stage.operation(early)[0]["task"] == "loop"
-        assert span_names(files["sent"]) and "GET" not in span_names(files["sent"])
+        assert "GET" not in span_names(files["sent"])
         stored = b"".join(path.read_bytes() for path in stage.folder.glob("stage.db*"))
         assert b"SECRET" not in stored + stage.log().encode()

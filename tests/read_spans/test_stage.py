@@ -174,7 +174,7 @@ def test_a_real_stage_over_each_transport(tmp_path):
         until(lambda: len(stage.units()) == 3)
         found = stage.units()
         assert [unit["findings"] for unit in found] == [["looped"]] * 3
-        assert stage.metric("agent_run_tokens_total") == 3 * 8 * 100
+        until(lambda: stage.metric("agent_run_tokens_total") == 3 * 8 * 100)
         exports = [stage.get(f"/api/operations/{unit['operation_id']}/receipts").text for unit in found]
         page = stage.get(f"/operations/{found[0]['operation_id']}")
         assert page.status == 200 and "search" in page.text

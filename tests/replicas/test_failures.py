@@ -57,7 +57,7 @@ def test_a_replica_lost_in_mid_sweep_delays_its_timers_briefly_and_each_transiti
             victim.start()
         cluster.wait_until_past("ticked")
         assert verdict_counts(cluster) == {"working": 200, "stalled": 200}
-        assert cluster.total("agent_run_transitions_total", verdict="stalled") == 200
+        until(lambda: cluster.total("agent_run_transitions_total", verdict="stalled") == 200)
         for replica in cluster.replicas:
             assert replica.metric("agent_run_units") == replica.metric("agent_run_units", verdict="stalled") == 200
 

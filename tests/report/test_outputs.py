@@ -77,10 +77,12 @@ def test_the_page_leads_to_the_bad_release(stage, page, scheme, width):  # noqa:
     page.goto(stage.url)
     for name in ("How tasks are doing", "invoice"):
         page.get_by_role("link", name=name, exact=True).click()
+        page.wait_for_load_state()
         assert page.get_by_text(WORSE).is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(WORST_CONTRAST) >= 4.5
     assert page.locator("thead .worse b").all_inner_texts() == ["1.10"]
     page.get_by_label("Task", exact=True).fill("sum")
     page.get_by_role("button", name="Show").click()
+    page.wait_for_url("**task=sum**")
     assert page.locator("thead b").inner_text() == ODD_NAME.replace("\x1b", r"\x1b")

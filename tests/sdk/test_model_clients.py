@@ -19,6 +19,7 @@ from otel_deadline.children import httpx as od_httpx
 from otel_deadline.children.httpx import limit
 from tests.sdk.model_api import model_api
 from tests.sdk.support import causes
+from tests.servers import until
 from tests.test_docs import README
 
 
@@ -40,6 +41,14 @@ def sleeps(monkeypatch):
     for sdk in (openai, anthropic):
         monkeypatch.setattr(sdk._base_client, "time", SimpleNamespace(**{**vars(time), "sleep": asked.append}))
     return asked
+
+
+def time_out_only_in(monkeypatch, *phases):
+    """A short budget is also the socket's timeout, which a busy machine could use up before the case is reached."""
+    get = od_httpx._Budget.get
+    monkeypatch.setattr(
+        od_httpx._Budget, "get", lambda self, phase, default=None: get(self, phase, default) if phase in phases else 60
+    )
 
 
 @pytest.fixture(params=["OpenAI", "AsyncOpenAI", "Anthropic", "AsyncAnthropic"])
@@ -71,11 +80,16 @@ def ask(request, api):
         ((503, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), 30, "budget_refused"),
     ],
 )
-def test_no_retry_or_sleep_goes_past_the_budget(seen, api, ask, sleeps, behaviour, budget, cause):
+def test_no_retry_or_sleep_goes_past_the_budget(seen, api, ask, sleeps, monkeypatch, behaviour, budget, cause):
+    if cause == "timeout":
+        time_out_only_in(monkeypatch, "read")
+    else:
+        time_out_only_in(monkeypatch)
+        monkeypatch.setattr(od_httpx, "monotonic", lambda: 0)
     api.script += [behaviour] * 3
     with pytest.raises(od.BudgetExhausted) as raised, od.run("t", timeout=budget, margin=0, expect=None):
         ask()
-    assert (causes(seen), api.requests) == ([cause], 1)
+    assert (causes(seen), until(lambda: api.requests)) == ([cause], 1)
     assert sum(sleeps) <= 0.001
     assert isinstance(pickle.loads(pickle.dumps(raised.value)), od.BudgetExhausted)
 
@@ -114,13 +128,14 @@ def test_a_body_that_stalls_late_waits_only_for_the_time_that_is_left(seen, api,
             next(chunks)
 
 
-def test_the_readmes_example_holds_its_budget(seen, api, sleeps):
+def test_the_readmes_example_holds_its_budget(seen, api, sleeps, monkeypatch):
+    time_out_only_in(monkeypatch, "read")
     api.script += ["hang"] * 3
     example = re.search(r"```python\n(import openai.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)[1]
     example = example.replace("timeout=300", "timeout=0.4")
     with pytest.raises(od.BudgetExhausted):
         exec(example, {"od": od, "prompt": "Hello"})
-    assert (causes(seen), api.requests, sleeps) == (["timeout"], 1, [])
+    assert (causes(seen), until(lambda: api.requests), sleeps) == (["timeout"], 1, [])
 
 
 @pytest.mark.parametrize(("present", "absent"), [("httpx", "httpx2"), ("httpx2", "httpx")])

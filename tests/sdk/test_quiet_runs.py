@@ -156,7 +156,7 @@ def test_the_innermost_function_of_the_application_is_found(seen, work, function
     thread.start()
     try:
         assert blocker.reached.wait(60)
-        until(lambda: f", at {HERE}.Blocker.{function};" in seen.unit(after=700).explain(), timeout=10)
+        until(lambda: f", at {HERE}.Blocker.{function};" in seen.unit(after=700).explain())
     finally:
         blocker.release.set()
         thread.join()

@@ -54,6 +54,10 @@ class Stage(Process):
         """Send an OTLP request (a dict, a protobuf message or its bytes) and return the `Reply`."""
         return post_traces(self.url, request, headers=self._authorized("WRITE", headers), tls=self.tls)
 
+    def wait_until_judged(self):
+        """Wait until all that was acknowledged has been judged. A read waits for that too, but only for a second."""
+        until(lambda: self.metric("agent_run_stage_sweep_lag_seconds") == 0, pause=0.02)
+
     def get(self, path, headers=None, **params):
         return fetch(self.url + path, params=params, headers=self._authorized("READ", headers), tls=self.tls)
 

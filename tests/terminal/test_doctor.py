@@ -157,7 +157,7 @@ def test_through_a_collector(stage, stage_url, token, named):
     stage_url = stage_url.format(url=stage.url, closed=f"http://127.0.0.1:{free_port()}")
     env = {"OTEL_DEADLINE_WRITE_TOKEN": token}
     with Sink() as backend, MergedCollector(stage_url=stage_url, backend_url=backend.url, env=env) as collector:
-        failures, _ = doctor(stage.url, "--wait", "2" if named else "30", OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
+        failures, _ = doctor(stage.url, "--wait", "5" if named else "30", OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
     assert named in failures if named else not failures
 
 

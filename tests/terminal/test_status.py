@@ -82,6 +82,7 @@ def test_a_stage_that_has_never_had_a_receipt_says_where_to_send_them():
 def test_a_new_store_cannot_yet_tell_about_earlier_runs():
     with Stage("--retry-pause", "600", await_backlog=True) as stage:
         stage.post(request(Writer()(ago=500)))
+        until(lambda: stage.metric("agent_run_stage_holding") == 1)
         result = command("status", "--url", stage.url)
         assert (result.returncode, result.stdout[:11]) == (1, "Cannot tell")
         assert "store is new" in result.stdout

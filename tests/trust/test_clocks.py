@@ -30,8 +30,8 @@ def test_clients_an_hour_off_and_steps_of_the_stages_clock_harm_no_other_run():
         Agent(stage.url, 1, WINDOW) as second,
         Agent(stage.url, 10, WINDOW) as healthy,
     ):
-        assert verdict(stage, *ahead.operations) == "uncertain/clock_skew"
-        assert verdict(stage, *behind.operations) == "working/on_track"  # Its heartbeats show the lag.
+        until(lambda: verdict(stage, *ahead.operations) == "uncertain/clock_skew")
+        until(lambda: verdict(stage, *behind.operations) == "working/on_track")  # Its heartbeats show the lag.
         for step, victim in (HOUR, first), (-HOUR, second):
             shift(stage, step)
             until(lambda step=step: abs(stage.metric("agent_run_stage_clock_step_seconds") - step) < 5)

@@ -96,7 +96,7 @@ def test_overload_pushes_back_in_bounded_memory():
             return over_grpc(stage.grpc, body, compression=compression) is not None
         except grpc.RpcError as error:
             if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-                raise
+                pytest.fail(f"an answer that a client would not retry: {error}")
 
     with Stage() as stage, ThreadPoolExecutor(senders) as pool:
         together, idle = threading.Barrier(senders), peak_memory(stage)
@@ -120,8 +120,8 @@ package.decode_json = decode_json
 
 
 def test_no_timer_passes_a_receipt_that_waits_behind_other_requests():
-    others, write = 30, Writer()
-    with preload(Stage("--lateness", "2"), SLOW) as stage, contextlib.ExitStack() as stack:
+    others, write = 50, Writer()
+    with preload(Stage("--lateness", "5"), SLOW) as stage, contextlib.ExitStack() as stack:
         started, *rest = finished(write, stall_after=1)
         deliver(stage.url, packed(started))
         ahead = [stack.enter_context(contextlib.closing(HTTPConnection(stage.http))) for _ in range(others)]

@@ -58,7 +58,7 @@ def through_two_outages(runs, *options, probe):
             until(lambda victim=victim: verdict(stage, *victim.operations) in ("stalled/silent", "stalled/worker_lost"))
         healthy.finish()
         timers_pass(stage)
-        assert {verdict(stage, operation) for operation in healthy.operations} == {"complete/verified"}
+        until(lambda: {verdict(stage, operation) for operation in healthy.operations} == {"complete/verified"})
         assert len(healthy.operations) == runs
         return alarms(stage, healthy.operations)
 

@@ -48,7 +48,7 @@ def becomes(stage, operation, *verdicts):
         assert sorted(f"{unit['verdict']}/{unit['reason']}" for unit in stage.operation(operation)) == sorted(verdicts)
         return stage.operation(operation)
 
-    return until(judged, 30)
+    return until(judged)
 
 
 def test_types_are_strict(app):
@@ -138,7 +138,7 @@ def test_the_bodys_own_error_gives_the_cause(app, tap):
             throw content.at(-1).error;
           },
         ]) {
-          const timeout = body.constructor.name === "AsyncFunction" ? 600 : 0.1;
+          const timeout = String(body).includes("sleep") ? 0.1 : 600;
           await assert.rejects(od.run("t", { ...terms, timeout }, (run) => (console.log(run.operationId), body(run))));
         }
     """

@@ -31,7 +31,7 @@ def test_ending(stage, played, name, interface):
 
     (stopped,) = tap.receipts(seen["operation"], "stopped")
     assert (stopped.get("stop.cause"), stopped.get("stop.condition")) == (ending.cause, ending.condition)
-    until(judged, 30)
+    until(judged)
     if ending.cause not in ("timeout", "cancelled"):  # A step may end while an abort unwinds.
         assert stopped["steps.count"] == seen["steps"]
 

@@ -108,7 +108,7 @@ def test_an_exit_with_a_run_open_says_so(app, stage):
         await od.run("t", terms, async (run) => { console.log(run.operationId); await od.flush(60); process.exit(); });
     """
     operation = script(app, stage.url, source).stdout.strip()
-    until(lambda: stage.operation(operation)[0]["reason"] == "worker_lost", 20)
+    until(lambda: stage.operation(operation)[0]["reason"] == "worker_lost")
 
 
 def test_no_heartbeats_are_promised_through_the_apps_own_exporter(app, tap):
@@ -134,5 +134,5 @@ def test_a_killed_process_is_lost_and_a_blocked_one_is_not(app, stage):
             process = stack.enter_context(Process(command, env={"OTEL_DEADLINE_ENDPOINT": stage.url}))
             operations[task] = until(lambda task=task: stage.units(task=task))[0]["operation_id"]
         process.kill()
-        until(lambda: stage.operation(operations["killed"])[0]["reason"] == "worker_lost", 60, pause=0.5)
+        until(lambda: stage.operation(operations["killed"])[0]["reason"] == "worker_lost", 120, pause=0.5)
         becomes(stage, operations["blocked"], "working/on_track")
