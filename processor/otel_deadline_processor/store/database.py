@@ -27,6 +27,11 @@ def replace(table: Table) -> str:
     return f"DO UPDATE SET {', '.join(changed)}"
 
 
+def conflict_clause(table: Table, action: str | None) -> str:
+    """What ends an INSERT that has this conflict action, or none."""
+    return f"ON CONFLICT ({', '.join(table.key)}) {action}" if action else ""
+
+
 class Database(ABC):
     """One connection, for one thread. It connects on demand, and a passing fault raises `Unavailable`."""
 
@@ -63,15 +68,16 @@ class Database(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _values(self, table: Table) -> str:
-        """SQL that stands for the rows given to `_bulk`."""
+    def insert(self, table: Table, rows: Rows, on_conflict: str | None = None) -> None:
+        """Add `rows`, which have the table's columns. `on_conflict` is the action for a key that is there already."""
 
     @abstractmethod
-    def _matches(self, table: Table, columns: Sequence[str]) -> str:
-        """A condition: the columns equal one of the rows given to `_bulk`."""
+    def select(self, table: Table, columns: str, keys: Rows, *, lock: bool = False) -> list[Any]:
+        """The rows whose key begins with one of `keys`. Locks are taken in key order, so replicas cannot deadlock."""
 
     @abstractmethod
-    def _bulk(self, sql: str, rows: Rows, *, fetch: bool) -> list[Any]: ...
+    def delete(self, table: Table, keys: Rows) -> None:
+        """Remove the rows whose key begins with one of `keys`."""
 
     @abstractmethod
     def definition(self, table: Table) -> str:
@@ -102,26 +108,6 @@ class Database(ABC):
     def among(self, select: str) -> str:
         """SQL for `IN (select)`, in the form for which this engine looks each value up in an index."""
         return f"IN ({select})"
-
-    def insert(self, table: Table, rows: Rows, on_conflict: str | None = None) -> None:
-        if rows:
-            action = f" ON CONFLICT ({', '.join(table.key)}) {on_conflict}" if on_conflict else ""
-            columns = ", ".join(table.columns)
-            self._bulk(f"INSERT INTO {table.name} ({columns}) {self._values(table)}{action}", rows, fetch=False)
-
-    def select(self, table: Table, columns: str, keys: Rows, *, lock: bool = False) -> list[Any]:
-        """The rows whose key begins with one of `keys`. Locks are taken in key order, so replicas cannot deadlock."""
-        if not keys:
-            return []
-        locking = f" ORDER BY {', '.join(table.key)} {self.LOCK}" if lock else ""
-        return self._bulk(f"SELECT {columns} {self._found_by(table, keys)}{locking}", keys, fetch=True)
-
-    def delete(self, table: Table, keys: Rows) -> None:
-        if keys:
-            self._bulk(f"DELETE {self._found_by(table, keys)}", keys, fetch=False)
-
-    def _found_by(self, table: Table, keys: Rows) -> str:
-        return f"FROM {table.name} WHERE {self._matches(table, table.key[: len(keys[0])])}"
 
     def prepare(self) -> bool:
         """Create the tables or upgrade them, and return whether they were there already. Raises as `check` does."""

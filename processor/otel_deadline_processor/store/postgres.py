@@ -20,7 +20,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from otel_deadline_processor.errors import SetupError, Unavailable
-from otel_deadline_processor.store.database import READ_FORMAT, Database, Rows
+from otel_deadline_processor.store.database import READ_FORMAT, Database, Rows, conflict_clause
 from otel_deadline_processor.store.schema import OPERATIONS, Table
 
 _log = logging.getLogger(__name__)
@@ -202,10 +202,23 @@ class PostgreSQL(Database):
         if self._session is not None:
             self._session.close()
 
-    def _values(self, table: Table) -> str:
-        return self._arrays(table, list(table.columns))
+    def insert(self, table: Table, rows: Rows, on_conflict: str | None = None) -> None:
+        if rows:
+            values, action = self._arrays(table, list(table.columns)), conflict_clause(table, on_conflict)
+            self._bulk(f"INSERT INTO {table.name} ({', '.join(table.columns)}) {values} {action}", rows)
 
-    def _matches(self, table: Table, columns: Sequence[str]) -> str:
+    def select(self, table: Table, columns: str, keys: Rows, *, lock: bool = False) -> list[Any]:
+        if not keys:
+            return []
+        locking = f"ORDER BY {', '.join(table.key)} {self.LOCK}" if lock else ""
+        return self._bulk(f"SELECT {columns} FROM {table.name} WHERE {self._matches(table, keys)} {locking}", keys)
+
+    def delete(self, table: Table, keys: Rows) -> None:
+        if keys:
+            self._bulk(f"DELETE FROM {table.name} WHERE {self._matches(table, keys)}", keys)
+
+    def _matches(self, table: Table, keys: Rows) -> str:
+        columns = table.key[: len(keys[0])]
         if len(columns) == 1:
             return f"{columns[0]} {self.among(self._arrays(table, columns))}"
         return f"({', '.join(columns)}) IN ({self._arrays(table, columns)})"
@@ -214,7 +227,7 @@ class PostgreSQL(Database):
         arrays = (f"?::{_TYPES[table.columns.get(column, 'integer')]}[]" for column in columns)
         return f"SELECT * FROM unnest({', '.join(arrays)})"
 
-    def _bulk(self, sql: str, rows: Rows, *, fetch: bool) -> list[Any]:
+    def _bulk(self, sql: str, rows: Rows) -> list[Any]:
         return self.query(sql, *map(list, zip(*rows, strict=True)))
 
     def definition(self, table: Table) -> str:

@@ -8,26 +8,34 @@ files it has open are still the ones at the store's path. If they are not, the o
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from otel_deadline_processor.errors import SetupError, Unavailable
-from otel_deadline_processor.store.database import READ_FORMAT, Database, Rows
+from otel_deadline_processor.store.database import READ_FORMAT, Database, Rows, conflict_clause
 from otel_deadline_processor.store.schema import OPERATIONS, RECEIPTS, Table
 from otel_deadline_processor.store.sqlite_files import Files
 
 _SETTINGS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = FAST;  -- Some builds would write each page of the inbox once more, as zeros.
     PRAGMA cache_size = -20480;
     PRAGMA wal_autocheckpoint = 8192;
     PRAGMA journal_size_limit = 67108864;
     SELECT count(*) FROM sqlite_master;  -- The first read opens the write-ahead log.
 """
 _BUSY_SECONDS = 1.0
+_ROWS_A_STATEMENT = 50
+"""A statement for each row costs half as much again, and lets other threads take the GIL at each."""
+
+# These change no value. Without an adapter, `sqlite3` searches for one each time that it binds either type.
+sqlite3.register_adapter(type(None), {None: None}.get)
+sqlite3.register_adapter(bytes, bytes)
 
 _owners: "WeakValueDictionary[str, SQLite]" = WeakValueDictionary()
 
@@ -66,7 +74,9 @@ class SQLite(Database):
             self._open[0].close()
             self._open = None
         uri = f"{Path(self.name).as_uri()}?mode={'rwc' if create else 'rw'}"
-        connection = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(
+            uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256, uri=True
+        )
         connection.executescript(_SETTINGS)
         self._open = connection, Files(self.name)
         return connection
@@ -122,19 +132,36 @@ class SQLite(Database):
     def columns(self, table: str) -> list[str]:
         return [name for (name,) in self.query("SELECT name FROM pragma_table_info(?)", table)]
 
-    def _values(self, table: Table) -> str:
-        return f"VALUES ({', '.join('?' * len(table.columns))})"
+    def insert(self, table: Table, rows: Rows, on_conflict: str | None = None) -> None:
+        if rows:
+            # OR FAIL spares SQLite a copy of each page for undoing one statement. An error undoes the transaction.
+            into = f"INSERT OR FAIL INTO {table.name} ({', '.join(table.columns)})"
+            self._bulk(f"{into} VALUES ? {conflict_clause(table, on_conflict)}", rows)
 
-    def _matches(self, table: Table, columns: Sequence[str]) -> str:
-        return " AND ".join(f"{column} = ?" for column in columns)
-
-    def _bulk(self, sql: str, rows: Rows, *, fetch: bool) -> list[Any]:
-        with self._connection() as connection:
-            if fetch:
-                execute = connection.cursor().execute
-                return [found for row in rows for found in execute(sql, row)]
-            connection.executemany(sql, rows)
+    def select(self, table: Table, columns: str, keys: Rows, *, lock: bool = False) -> list[Any]:
+        if not keys:
             return []
+        found = (f"{name} = column{number}" for number, name in enumerate(table.key[: len(keys[0])], 1))
+        return self._bulk(f"SELECT {columns} FROM (VALUES ?) CROSS JOIN {table.name} ON {' AND '.join(found)}", keys)
+
+    def delete(self, table: Table, keys: Rows) -> None:
+        if keys:
+            found = " AND ".join(f"{name} = ?" for name in table.key[: len(keys[0])])
+            with self._connection() as connection:
+                connection.executemany(f"DELETE FROM {table.name} WHERE {found}", keys)
+
+    def _bulk(self, sql: str, rows: Rows) -> list[Any]:
+        """Run `sql`, in which `?` stands for `rows`."""
+        found: list[Any] = []
+        row = f"({', '.join('?' * len(rows[0]))})"
+        whole = len(rows) - len(rows) % _ROWS_A_STATEMENT
+        with self._connection() as connection:
+            # Only two lengths of each statement, so that all stay in the connection's cache.
+            for size, starts in ((_ROWS_A_STATEMENT, range(0, whole, _ROWS_A_STATEMENT)), (1, range(whole, len(rows)))):
+                statement = sql.replace("?", ", ".join([row] * size)) if starts else ""
+                for start in starts:
+                    found += connection.execute(statement, [*chain.from_iterable(rows[start : start + size])])
+        return found
 
     def definition(self, table: Table) -> str:
         columns = ", ".join(f"{name} {self.COLUMN_TYPES[kind]}" for name, kind in table.columns.items())
