@@ -13,12 +13,14 @@ from otel_deadline.judge import VERDICTS
 from otel_deadline_processor.cli.reports import status_report
 from otel_deadline_processor.outputs import headlines
 from otel_deadline_processor.outputs.overview import describe_overview
+from otel_deadline_processor.outputs.report_text import report_text
 from otel_deadline_processor.store.schema import ALARMING
 from otel_deadline_processor.web.page.render import overview_page
 from otel_deadline_processor.web.queries import read_overview_query
 from tests.page.operations import CHECKED, FINISHED
 from tests.servers import Stage, until
 from tests.stage.conftest import location, postgres, start, time  # noqa: F401
+from tests.stage.test_totals import report
 
 PAID = {"event": "effect", "effect.key": "abcdef0123456789", "effect.state": "started"}
 
@@ -230,3 +232,13 @@ def test_a_run_whose_worker_was_killed_still_needs_a_person_after_its_deadline(r
     assert (unit["verdict"], unit["reason"]) == ("stalled", "worker_lost")
     assert all("1 unit needs a person" in text for text in shown(rig, "task=embed-pages"))
     assert "still running" not in rig.operation().judgement.units[unit["handoff_id"]].explain()
+
+
+def test_there_is_no_all_clear_on_loops_that_cannot_be_seen(rig):
+    rig.send(run("blind", 0, {"at": 0, "event": "progress", "progress.changed": True, "loops.unseen": True}), "blind")
+    rig.send(run("seen"), "seen")
+    for text in shown(rig):
+        assert "but some loops cannot be seen" in text and "Loops cannot be seen in blind." in text
+    assert headlines.headline(overview(rig, "task=seen")) == "Nothing here needs a person"
+    for task, caveat in (("blind", " (loops cannot be seen in 1 run)"), ("seen", "")):
+        assert f"hung or looped{caveat}: none seen" in report_text(report(rig, task=task))

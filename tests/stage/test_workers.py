@@ -327,3 +327,15 @@ def test_an_orphan_is_cleared_when_its_queue_moves_again(start):
     assert rig.verdict("job", "h") == exported(rig, 330, "job", "h") == "pending/acceptance"
     rig.run_to(421)
     assert rig.verdict("job", "h") == "orphaned/never_accepted"
+
+
+def test_a_delayed_task_waits_behind_tasks_of_other_kinds(start):
+    rig = start()
+    started, sent = QUEUED[0], QUEUED[1] | {"handoff.queue": "shared"}
+    rig.send([started, sent | {"task": "mail", "handoff.delay": 60, "accept_within": 180}])
+    rig.run_to(170)
+    rig.send([started, sent | {"at": 59}, {"at": 170, "event": "accepted", "handoff": "h"}], "ahead")
+    rig.run_to(290)
+    assert rig.history("job", "h") == ["pending"]
+    rig.run_to(291)
+    assert rig.verdict("job", "h") == "orphaned/never_accepted"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import Judgement, Unit, needs_person
+from otel_deadline.judge.surroundings import place_in_queue
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine.labels import LabelSets
 from otel_deadline_processor.engine.policy.learning import bucket, series
@@ -174,7 +175,9 @@ class Publisher:
         if accepted and not was_accepted and unit.handoff_id and unit.accepted_at:
             samples[metrics.ACCEPT_DURATION, labels].append(_seconds(unit.began_at, unit.accepted_at))
             if unit.task and not unit.inline:
-                self.writes.served.append((unit.task, unit.began_at, min(unit.accepted_at, self.now)))
+                delegation = next(each for each in unit.receipts if each.event in ("started", "delegated"))
+                queue, due = place_in_queue(delegation._replace(time=unit.began_at))
+                self.writes.served.append((queue, due, min(unit.accepted_at, self.now)))
         if stop > last_stop:
             self.measured.counts[metrics.STOPS, (*labels, unit.stop_cause or "unknown")] += 1
             samples[metrics.DURATION, labels].append(_seconds(unit.accepted_at or unit.began_at, stop))

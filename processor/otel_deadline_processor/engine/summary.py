@@ -29,6 +29,8 @@ def summarize(run: UnitRow, judgement: Judgement, at: int, before: Summary | Non
     for unit in judgement.units.values():
         for receipt in unit.receipts:
             event, facts = receipt.event, receipt.facts
+            if "loops.unseen" in facts:
+                stuck_in.add(("unseen", ""))  # For `store.unseen`.
             if event == "progress":
                 if "progress.tool" in facts and facts.get("progress.repeats", 0) >= LOOP_REPEATS:
                     stuck_in.add(("looped", facts["progress.tool"]))
