@@ -1,7 +1,7 @@
 """What a receipt costs on SQLite, and on PostgreSQL with one and two replicas.
 
 `python -m benchmarks.sizing` follows runs from their first receipt to their expiry, and writes the tables of
-docs/sizing.md. `make bench` only compares the two engines' ingest.
+docs/scaling.md. `make bench` only compares the two engines' ingest.
 
 - Each run has 1 to 9 steps, one in three delegates as much again, and one unit in ten ends badly. All are under way at
   once, so few receipts of one run share a sweep, as in life.
@@ -35,7 +35,7 @@ from otel_deadline_processor.store.database import connect
 from tests.servers import Stage, until
 from tests.servers.postgres import Postgres
 
-PAGE = Path(__file__).parents[1] / "docs/sizing.md"
+PAGE = Path(__file__).parents[1] / "docs/scaling.md"
 
 _RUNS = 15_000
 _DAY = 86_400

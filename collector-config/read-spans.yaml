@@ -3,7 +3,7 @@
 #
 #   otelcol-contrib --config read-spans.yaml --config yours.yaml
 #
-# These spans may hold prompts, so their queue is in memory and never on disk. docs/read-spans.md has more.
+# These spans may hold prompts, so their queue is in memory and never on disk. docs/agent-spans.md has more.
 
 processors:
   # A filter drops what matches: here, a span with neither the attributes nor the name that mark an agent's.

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from docs.tables import NOTES, PAGES, refreshed
+from otel_deadline.judge import FINDINGS
+from otel_deadline.judge.verdicts import ROWS
 
 README = Path(__file__).parents[1] / "README.md"
 
@@ -13,7 +15,7 @@ def test_generated_tables_are_current(page):
     assert page.read_text(encoding="utf-8") == refreshed(page), "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [README, *PAGES, *NOTES], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, README.with_name("CHANGELOG.md"), *PAGES, *NOTES], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
@@ -28,3 +30,10 @@ def anchors(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES if f"(docs/{page.name})" not in README.read_text(encoding="utf-8")] == []
+
+
+def test_every_reason_and_finding_is_explained():
+    page = (README.parent / "docs/verdicts.md").read_text(encoding="utf-8")
+    outcomes = re.sub(r"\(.*?\)", "", " ".join(ROWS.values()))
+    reasons = re.findall(r"`(\w+)`", outcomes)
+    assert [name for name in [*reasons, *FINDINGS] if f"`{name}`" not in page] == []

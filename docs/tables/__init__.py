@@ -8,16 +8,15 @@ import importlib
 import re
 from pathlib import Path
 
-PAGES = sorted(Path(__file__).parents[1].glob("*.md"))
+_ROOT = Path(__file__).parents[2]
+PAGES = sorted(_ROOT.glob("docs/*.md"))
 NOTES = [
-    Path(__file__).parents[2] / folder / "README.md"
-    for folder in (
-        "collector-config",
-        "otel_deadline/judge",
-        "otel_deadline/loops",
-        "processor/otel_deadline_processor/engine/policy",
-        "tests/trust",
-    )
+    _ROOT / "CONTRIBUTING.md",
+    _ROOT / "collector-config/README.md",
+    _ROOT / "otel_deadline/judge/README.md",
+    _ROOT / "otel_deadline/loops/README.md",
+    _ROOT / "processor/otel_deadline_processor/engine/policy/README.md",
+    _ROOT / "tests/trust/README.md",
 ]
 """Pages for maintainers, which stand beside the code."""
 _MARKED = re.compile(r"(<!-- table: (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -1,7 +1,6 @@
 """Every command and option, from the command line's own definitions."""
 
 import argparse
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,31 +38,21 @@ def _name(parameter: Any) -> str:
     return str(parameter.opts[0] if _is_option(parameter) else parameter.metavar or parameter.name.upper())
 
 
-def _row(parameter: Any) -> tuple[str, ...]:
+def _item(parameter: Any) -> str:
+    names = " or ".join(map(_code, filter(None, (_name(parameter), parameter.envvar))))
     default = _duration(parameter.default) if parameter.metavar == "DURATION" else parameter.default
-    return _code(_name(parameter)), _code(parameter.envvar), _code(default), parameter.help.rstrip(".")
+    return f"- {names}: {parameter.help.rstrip('.')}.{f' Default: {_code(default)}.' if default else ''}\n"
 
 
-def commands() -> Iterator[tuple[str, ...]]:
-    yield "Command", "Does"
+def commands() -> str:
+    """The page's introduction has `ID` and `--url`, which several commands share."""
+    sections = []
     for name, command in _COMMANDS.items():
+        items = [_item(parameter) for parameter in command.params if _name(parameter) not in ("ID", "--url")]
+        if name == "doctor":
+            options = doctor.add_options(argparse.ArgumentParser())
+            items = [f"- `{option.option_strings[0]}`: {str(option.help).rstrip('.')}.\n" for option in options]
         arguments = [_name(parameter) for parameter in command.params if not _is_option(parameter)]
-        yield _code(" ".join([name, *arguments])), command.help.splitlines()[0].rstrip(".")
-
-
-def serve() -> Iterator[tuple[str, ...]]:
-    yield "Option", "Variable", "Default", "Meaning"
-    yield from map(_row, _COMMANDS["serve"].params)
-
-
-def others() -> Iterator[tuple[str, ...]]:
-    """An option that several commands share is listed once."""
-    yield "Command", "Option", "Variable", "Default", "Meaning"
-    users = defaultdict(list)
-    for name, command in _COMMANDS.items():
-        for parameter in command.params if name != "serve" else ():
-            users[_row(parameter)].append(_code(name))
-    for row, names in sorted(users.items(), key=lambda item: len(item[1]) == 1):
-        yield ", ".join(names), *row
-    for option in doctor.add_options(argparse.ArgumentParser()):  # Its help gives its variable and its default.
-        yield "`doctor`", _code(option.option_strings[0]), "", "", str(option.help).rstrip(".")
+        heading = _code(" ".join([name, *arguments]))
+        sections.append(f"\n## {heading}\n\n{command.help.splitlines()[0]}\n\n{''.join(items)}".rstrip() + "\n")
+    return "".join(sections) + "\n"

@@ -10,15 +10,14 @@ _SHIPPED = Path(__file__).parents[2] / "collector-config"
 
 
 def alerts() -> Iterator[tuple[str, ...]]:
-    yield "Alert", "Severity", "When", "Next action"
+    yield "Alert", "Severity", "When"
     for group in yaml.safe_load((_SHIPPED / "prometheus/alerts.yaml").read_text(encoding="utf-8"))["groups"]:
         for rule in group["rules"]:
-            texts = rule["annotations"]
-            when = texts["summary"]
+            when = rule["annotations"]["summary"]
             if "}}" in when:
                 when = ("Runs or handoffs" if "$value" in when else "A task's runs") + when.rpartition("}}")[2]
             lasting = f" (for {rule['for']})" if "for" in rule else ""
-            yield f"`{rule['alert']}`", rule["labels"]["severity"], when + lasting, texts["next_action"]
+            yield f"`{rule['alert']}`", rule["labels"]["severity"], when + lasting
 
 
 def panels() -> Iterator[tuple[str, ...]]:

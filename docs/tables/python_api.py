@@ -1,4 +1,7 @@
-"""docs/python-api.md, from the public modules' signatures and docstrings.
+"""The Python API, from the public modules' signatures and docstrings.
+
+Each name gets its signature, the first paragraph of its docstring, its arguments and what it raises. An argument or an
+inherited member that was already described is left out, and so is an argument that only refers to another call's.
 
 Griffe reads the source without importing it, so an adapter is listed even if its framework is not installed.
 """
@@ -11,7 +14,9 @@ from typing import Any
 
 import griffe
 
-_SECTION = re.compile(r"^(Args|Raises|Returns|Yields|Attributes):\n((?:    .*\n?)+)", re.MULTILINE)
+_SECTION = re.compile(r"^(Args|Raises|Attributes):\n((?:    .*\n?)+)", re.MULTILINE)
+_WRONG_ARGUMENT = {"TypeError", "ValueError"}
+"""The page says once that these are raised."""
 
 
 @cache
@@ -20,24 +25,40 @@ def _package() -> Any:
 
 
 def core() -> str:
-    return _modules("")
+    first = ("od.run", "od.Run")
+    return _reference(dict(sorted(_exports("").items(), key=lambda item: item[0] not in first)))
 
 
 def checks_and_testing() -> str:
-    return _modules("checks", "testing")
+    return _reference(_exports("checks", "testing"))
 
 
 def children() -> str:
-    return _modules(*_with_submodules("children"))
+    return _reference(_exports(*_with_submodules("children")))
 
 
 def adapters() -> str:
-    return _modules("instrumentation", *_with_submodules("adapters"))
+    """The instrumentors all take the same options, so they are only named."""
+    names = _exports("instrumentation", *_with_submodules("adapters"))
+    instrumentors = [f"`{path}`" for path in names if path.endswith("Instrumentor")]
+    others = {path: item for path, item in names.items() if not path.endswith("Instrumentor")}
+    options = "\n".join(_details(_package()["integration.Options"], set()))
+    return (
+        f"\n{instrumentors[0]} installs every adapter. To install only one, use {', '.join(instrumentors[1:])}.\n\n"
+        "Each has `instrument(tracer_provider=None, **options)` and `uninstrument()`. "
+        f"All but Celery's take these options:\n\n{options}\n{_reference(others)}"
+    )
 
 
 def integration() -> str:
-    """Without what `otel_deadline.adapters` has already listed."""
-    return _modules("integration", without=_package()["adapters"].exports)
+    """One list item for each name that `otel_deadline.adapters` does not list."""
+    lines = []
+    for item in _exports("integration").values():
+        if item.name not in _package()["adapters"].exports:
+            lines.append(f"- {_call(item.name, item)}: {_summary(item)}\n")
+            if members := _members(item):
+                lines.append(f"  Members: {', '.join(f'`{member.name}`' for member in members)}.\n")
+    return "".join(lines)
 
 
 def _with_submodules(package: str) -> list[str]:
@@ -46,39 +67,48 @@ def _with_submodules(package: str) -> list[str]:
     return [package, *(f"{package}.{name}" for name in sorted(names))]
 
 
-def _modules(*paths: str, without: tuple[str, ...] = ()) -> str:
-    parts: list[str] = []
+def _exports(*paths: str) -> dict[str, Any]:
+    found = {}
     for path in paths:
         module = _package()[path] if path else _package()
         for name in sorted(module.exports, key=lambda name: (name[0].isupper(), name)):
-            if name not in without:
-                parts += [f"### `{path or 'od'}.{name}`", *_describe(module[name])]
-    return "\n" + "\n\n".join(parts) + "\n\n"
+            found[f"{path or 'od'}.{name}"] = module[name]
+    return found
 
 
-def _describe(item: Any) -> Iterator[str]:
+def _reference(names: dict[str, Any]) -> str:
+    said: set[str] = set()
+    parts: list[str] = []
+    for path, item in names.items():
+        members = [member for member in _members(item) if member.canonical_path not in said]
+        said.update(member.canonical_path for member in members)
+        attributes = [f"- `.{member.name}`: {_summary(member)}" for member in members if member.is_attribute]
+        call = _call(item.name, item)
+        parts += [f"### `{path}`", call if "(" in call else "", _summary(item)]
+        parts.append("\n".join([*_details(item, said), *attributes]))
+        for method in (member for member in members if member.is_function):
+            heading = _signature(f"{item.name}.{method.name}", method)
+            parts += [f"**{heading}**: {_summary(method)}", "\n".join(_details(method, said))]
+    return "\n" + "\n\n".join(filter(None, parts)) + "\n\n"
+
+
+def _members(item: Any) -> list[Any]:
+    """A member with no docstring is plumbing, or comes from OpenTelemetry's base class."""
+    members = item.all_members.values() if item.is_class else ()
+    return [member for member in members if member.docstring and not member.name.startswith("_")]
+
+
+def _call(name: str, item: Any) -> str:
+    """How the reader writes it. A class whose docstring names no arguments is made by the SDK."""
     if item.is_function:
-        yield _signature(item.name, item)
-    if not item.is_class:
-        yield _prose(item)
-        return
-    members = {name: member for name, member in item.all_members.items() if not name.startswith("_")}
-    constructor = item.all_members.get("__init__")
-    # A class whose docstring names no arguments is made by the SDK, and never by the reader.
-    if constructor and ("dataclass" in item.labels or (item.docstring and "Args:" in item.docstring.value)):
-        yield _signature(item.name, constructor)
-    elif "NamedTuple" in map(str, item.bases):
-        fields = (field for field in members.values() if "property" not in field.labels)
-        yield f"`{item.name}({', '.join(f'{f.name}={f.value}' if f.value else f.name for f in fields)})`"
-    yield _prose(item)
-    # A member with no docstring is plumbing, or comes from OpenTelemetry's base class. Each instrumentor inherits the
-    # same `instrument`, which is listed once.
-    listed = [member for member in members.values() if member.docstring]
-    listed = [member for member in listed if not (member.inherited and item.name.endswith("Instrumentor"))]
-    if attributes := [member for member in listed if member.is_attribute]:
-        yield "\n".join(f"- `.{member.name}`: {' '.join(member.docstring.value.split())}" for member in attributes)
-    for method in (member for member in listed if member.is_function):
-        yield from (f"#### `{item.name}.{method.name}`", _signature(method.name, method), _prose(method))
+        return _signature(name, item)
+    constructor = item.all_members.get("__init__") if item.is_class else None
+    if constructor and ("dataclass" in item.labels or "Args:" in _docstring(item)):
+        return _signature(name, constructor)
+    if item.is_class and "NamedTuple" in map(str, item.bases):
+        fields = (field for field in _members(item) if "property" not in field.labels)
+        return f"`{name}({', '.join(f'{f.name}={f.value}' if f.value else f.name for f in fields)})`"
+    return f"`{name}`"
 
 
 def _signature(name: str, function: Any) -> str:
@@ -94,18 +124,25 @@ def _signature(name: str, function: Any) -> str:
     return f"`{'async ' if 'async' in function.labels else ''}{name}({', '.join(parts)})`"
 
 
-def _prose(item: Any) -> str:
+def _docstring(item: Any) -> str:
     if not item.docstring:
         raise ValueError(f"{item.path} is public, and needs a docstring")
-    text = _SECTION.sub(_as_list, item.docstring.value).strip()
-    return re.sub(r"^(- .*\n)\n(?=- )", r"\1", text, flags=re.MULTILINE)  # One list, and not one for each section.
+    return str(item.docstring.value)
 
 
-def _as_list(section: re.Match[str]) -> str:
-    """A section such as `Args:`, whose entries are `name: text`, as a Markdown list."""
-    title, body = section.groups()
-    if title in ("Returns", "Yields"):
-        return f"{title}: {' '.join(body.split())}\n"
-    entries = (" ".join(entry.split()).partition(": ") for entry in re.split(r"\n(?=    \S)", body))
-    lead = "Raises " if title == "Raises" else ""
-    return "".join(f"- {lead}`{names.replace(', ', '`, `')}`: {text}\n" for names, _, text in entries)
+def _summary(item: Any) -> str:
+    return " ".join(_docstring(item).partition("\n\n")[0].split())
+
+
+def _details(item: Any, said: set[str]) -> Iterator[str]:
+    """A list item for each entry of `Args:` and `Raises:`. It adds to `said`, what is described so far."""
+    for title, body in _SECTION.findall(_docstring(item)):
+        for entry in re.split(r"\n(?=    \S)", body):
+            names, _, text = " ".join(entry.split()).partition(": ")
+            line = f"`{names.replace(', ', '`, `')}`: {text}"
+            if title == "Raises":
+                if not set(names.split(", ")) <= _WRONG_ARGUMENT:
+                    yield f"- Raises {line}"
+            elif line not in said and not re.fullmatch(r"As for `[\w.]+`\.", text):
+                said.add(line)
+                yield f"- {line}"

@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Iterator
 
-from otel_deadline.contract.vocabulary import ATTRIBUTES, DEFAULT_TERMS, EVENTS, LABEL_LIMIT, SECOND, TERMS
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, LABEL_LIMIT, TERMS
 from otel_deadline_processor.ingest.batch import MAX_ATTRIBUTES, MAX_FIELDS, MAX_READINGS, MAX_RECEIPTS
 
 _TYPES = {
@@ -26,12 +26,12 @@ def events() -> Iterator[tuple[str, ...]]:
         yield f"`{name}`", event.writer, _names(event.required), optional
 
 
-def attributes() -> Iterator[tuple[str, ...]]:
-    yield "Attribute", "Type", "Meaning"
+def attributes() -> str:
+    lines = []
     for name, (kind, meaning, choices) in ATTRIBUTES.items():
-        term = ". A term" if name in TERMS else ""
-        default = f". Default: {DEFAULT_TERMS[name] // SECOND}" if name in DEFAULT_TERMS else ""
-        yield f"`{name}`", _names(choices) or _TYPES[kind], meaning + term + default
+        term = " A term." if name in TERMS else ""
+        lines.append(f"- `{name}` ({_names(choices) or _TYPES[kind]}): {meaning}.{term}\n")
+    return "".join(lines)
 
 
 def limits() -> Iterator[tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""The tables in docs/verdicts.md."""
+"""The tables in docs/verdicts.md and the judge's README."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,9 @@ from otel_deadline.judge.verdicts import ROWS
 
 
 def verdicts() -> Iterator[tuple[str, ...]]:
-    yield "Verdict", "Meaning", "Next action", "Worth a page"
-    for name, (meaning, next_action, page, _) in VERDICTS.items():
-        yield f"`{name}`", meaning, next_action or "None", "yes" if page else "no"
+    yield "Verdict", "Meaning", "Next action", "Needs a person"
+    for name, verdict in VERDICTS.items():
+        yield f"`{name}`", verdict.meaning, verdict.next_action or "None", "yes" if verdict.needs_person else "no"
 
 
 def rows() -> Iterator[tuple[str, ...]]:

@@ -153,7 +153,7 @@ export function runOpened(): string | undefined {
 }
 export const runClosed = () => void openRuns--;
 
-// Tickets and digests. docs/tickets-and-digests.md specifies the formats. Times in a ticket are nanoseconds.
+// Tickets and digests. docs/receipts.md specifies the formats. Times in a ticket are nanoseconds.
 
 export type Unit = Record<"operation" | "key" | "task", string> &
   { handoff?: string; deadline?: number; margin?: number; stall_after?: number; trace?: string; span?: string };

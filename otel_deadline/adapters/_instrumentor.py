@@ -45,7 +45,7 @@ class Instrumentor(BaseInstrumentor):
 
         Args:
             tracer_provider: Where runs open their spans. By default the global provider, even if it is set later.
-            **given: The adapter's options, which docs/frameworks.md lists.
+            **given: The adapter's options, which docs/python-api.md lists.
 
         Raises:
             TypeError: An option is unknown or has the wrong type.

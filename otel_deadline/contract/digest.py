@@ -1,6 +1,6 @@
 """Keyed digests of values. Equal values have equal digests, in any process and whatever their dict order.
 
-A digest is made in three steps, which docs/tickets-and-digests.md specifies for JSON values:
+A digest is made in three steps, which docs/receipts.md specifies for JSON values:
 
 1. The value is copied into plain data: dicts, lists, strings, numbers, booleans and None. `_objects.simplify` does
    that for one object. Most values are plain already, and finding that out is much faster than copying.

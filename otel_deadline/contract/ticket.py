@@ -1,7 +1,7 @@
 """The ticket: what another process needs in order to write receipts for a run or a handoff (a "unit").
 
 It is a dictionary with one entry, whose name and value are safe in JSON, HTTP headers and environment variables.
-docs/tickets-and-digests.md specifies the format. Users store tickets, so every later release must read version 1.
+docs/receipts.md specifies the format. Users store tickets, so every later release must read version 1.
 """
 
 import base64

@@ -1,6 +1,6 @@
 """The verdicts, and the rows that decide them. The first row that holds decides.
 
-A row's docstring is its evidence and its decorator its outcomes, as docs/verdicts.md prints them.
+A row's docstring is its evidence and its decorator its outcomes, as README.md prints them.
 """
 
 from bisect import bisect_right
@@ -358,7 +358,7 @@ def held_up_by_handoff(unit: Facts) -> Ruling | None:
 @row("`stalled` / `silent` †")
 def hung_in_call(unit: Facts) -> Ruling | None:
     """An open call is more than 30 s past its own timeout, and the unit has not moved since that ended; or, under
-    the default window, it has not moved for 300 s in a [usually quick tool](policy.md#tools-that-are-usually-quick)"""
+    the default window, it has not moved for 300 s in a tool that is usually quick, as docs/policy.md defines that"""
     if not (unit.open_calls and overdue_call(unit)):
         return None
     unit.stuck = True

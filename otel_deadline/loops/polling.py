@@ -1,6 +1,6 @@
 """Finds the real pauses between a run's calls, which tell polling from a loop.
 
-A pause is time that is not the model's. docs/loops.md lists the kinds.
+A pause is time that is not the model's. README.md lists the kinds.
 
 Time is divided into turns, each of which ends with a tool call or a handoff. A turn's *gap* is its time outside any
 model call, tool call, handoff or step. A step may be a model call under another name, so it explains its time, unless

@@ -1,4 +1,4 @@
-"""Every ending that the tests drive, and what each must give. The table in the docs is made from this."""
+"""Every ending that the tests drive, and what each must give."""
 
 from typing import NamedTuple
 

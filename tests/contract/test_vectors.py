@@ -1,4 +1,4 @@
-"""The published vectors hold for the Python SDK, and follow from the steps in docs/tickets-and-digests.md."""
+"""The published vectors hold for the Python SDK, and follow from the steps in docs/receipts.md."""
 
 import hashlib
 import json

@@ -30,7 +30,7 @@ def test_published_vectors(vector):
 @pytest.mark.integration
 @pytest.mark.skipif(not shutil.which("node"), reason="needs node")
 def test_the_javascript_in_the_docs_agrees_with_the_vectors():
-    [code] = re.findall(r"```js\n(.*?)```", (DOCS / "signing.md").read_text(encoding="utf-8"), re.DOTALL)
+    [code] = re.findall(r"```js\n(.*?)```", (DOCS / "receipts.md").read_text(encoding="utf-8"), re.DOTALL)
     vectors = [vector for vector in VECTORS if "colour" not in vector["attributes"]]
     code += f"for (const v of {json.dumps(vectors)}) console.log(sign(v.secret, v.event, v.time, v.attributes));"
     output = subprocess.check_output(["node", "--input-type=module"], input=code, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""What is seen of each framework. `test_table.py` asserts each cell, and docs/more-frameworks.md shows them."""
+"""What is seen of each framework. `test_table.py` asserts each cell, and docs/frameworks.md shows them."""
 
 from typing import NamedTuple
 

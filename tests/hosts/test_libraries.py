@@ -1,4 +1,4 @@
-"""The set-ups of docs/tracing-libraries.md, each library in an environment of its own."""
+"""The set-ups of docs/vendors.md, each library in an environment of its own."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ from tests.servers import ROOT, Process, environment, until
 
 pytestmark = pytest.mark.integration
 
-PAGE = (ROOT / "docs" / "tracing-libraries.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "vendors.md").read_text(encoding="utf-8")
 CODE = {
     section.partition("\n")[0].lower(): block[1]
     for section in PAGE.split("\n### ")

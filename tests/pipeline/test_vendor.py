@@ -1,4 +1,4 @@
-"""The set-up in docs/deployment.md for agents whose traces go straight to a vendor."""
+"""The set-up in docs/vendors.md for agents whose traces go straight to a vendor."""
 
 import os
 import re
@@ -27,7 +27,7 @@ with od.run("export", expect=None), provider.get_tracer("app").start_as_current_
 
 
 def test_receipts_go_to_the_stage_and_traces_and_verdicts_to_the_vendor():
-    section = (ROOT / "docs/deployment.md").read_text(encoding="utf-8").partition("## Beside a vendor")[2]
+    section = (ROOT / "docs/vendors.md").read_text(encoding="utf-8").partition("## Any OTLP vendor")[2]
     script = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].replace("otel-deadline", shlex.join(COMMAND))
     with Sink() as vendor, Stage("--export", vendor.url, env={"OTEL_EXPORTER_OTLP_HEADERS": "x-api-key=k"}) as stage:
         script = script.replace("https://otlp.vendor.example", vendor.url).replace("http://127.0.0.1:4318", stage.url)

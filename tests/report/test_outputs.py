@@ -63,7 +63,8 @@ def test_a_name_that_matches_nothing_gives_the_known_ones(stage):
 
 
 def test_the_manuals_commands_run(stage):
-    [block] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/report.md").read_text(encoding="utf-8"), re.DOTALL)
+    section = (ROOT / "docs/operating.md").read_text(encoding="utf-8").partition("## See how a task is doing")[2]
+    [block] = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     for line in block.splitlines():
         result = command(stage, *shlex.split(line, comments=True)[2:])
         assert (result.exit_code, "invoice" in result.output) == (0, True), line

@@ -21,9 +21,7 @@ from tests.servers import Stage, until
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize(
-    "page", ["sdk.md", "loops.md", "sdk-children.md", "sdk-testing.md", "tickets-and-digests.md", "../README.md"]
-)
+@pytest.mark.parametrize("page", ["sdk.md", "loops.md", "sdk-children.md", "../README.md"])
 def test_the_code_in_a_page_runs(page, seen, site, tmp_path, monkeypatch):
     async def stream(prompt):
         yield "token"

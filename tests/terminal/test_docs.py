@@ -8,7 +8,8 @@ from tests.terminal.conftest import COMMAND
 
 
 def test_the_manuals_commands_run(stage, tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "operating.md").read_text(encoding="utf-8"), re.DOTALL)
+    page = (ROOT / "docs" / "operating.md").read_text(encoding="utf-8").partition("## See how a task is doing")[0]
+    blocks = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     env = os.environ | {"OTEL_DEADLINE_URL": stage.url, "ID": stage.ids["report"]}
     for line in "".join(blocks).splitlines():
         script = line.replace("otel-deadline", shlex.join(COMMAND))

@@ -1,4 +1,4 @@
-"""Every ending that the tests drive, by its name in scenarios.mjs. The table in the docs is made from this."""
+"""Every ending that the tests drive, by its name in scenarios.mjs."""
 
 from typing import NamedTuple
 

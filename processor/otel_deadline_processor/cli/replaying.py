@@ -112,7 +112,7 @@ class _Evidence:
             return f"no receipts up to {instant(self.now)}; {self._later:,} dated later (see --at)"
         if self.span_secret:
             return (
-                f"no receipts and no agent's run found in {self._skipped:,} spans; docs/read-spans.md says what is read"
+                f"no receipts and no agent's run found in {self._skipped:,} spans; docs/agent-spans.md says what counts"
             )
         hint = ". To judge an agent by its usual spans, use --read-spans" if self._skipped else ""
         return f"no receipts found, and {self._skipped:,} other spans; receipts have the scope otel_deadline{hint}"
