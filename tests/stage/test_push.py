@@ -7,7 +7,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
+from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline_processor.metrics import METRICS
+from otel_deadline_processor.outputs.push import ProbeSchedule
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.schema import OUTBOX
 from tests.ingest.wire import request
@@ -122,3 +124,14 @@ def test_a_damaged_span_blocks_no_other(stage, destination):
     stage.post(request(Writer()()))
     until(lambda: destination.spans and stage.metric("agent_run_stage_span_backlog") == 0)
     until(lambda: stage.metric("agent_run_stage_spans_total", result="dropped") == 1)
+
+
+def test_a_destination_that_returns_no_probe_gets_few_until_one_comes_back():
+    schedule, sent = ProbeSchedule(), []
+    for second in range(1, 2 * 86_400 + 11):
+        if schedule.is_due(second * SECOND, returning=second > 2 * 86_400):
+            schedule.note_taken(second * SECOND)
+            sent.append(second)
+    assert sent[:30] == list(range(1, 31))
+    assert sum(86_400 < second <= 2 * 86_400 for second in sent) == 144
+    assert sent[-10:] == list(range(2 * 86_400 + 1, 2 * 86_400 + 11))

@@ -3,6 +3,8 @@
 Each has a thread of its own, so a dead destination blocks neither the worker nor the other two. Verdict spans are
 leased from the outbox, and removed only once the destination has taken them; if it does not, the lease runs out and
 they are sent again.
+
+A vendor never returns a probe, and may bill for each. So while none comes back, they are sent less and less often.
 """
 
 import logging
@@ -34,11 +36,30 @@ _log = logging.getLogger(__name__)
 
 _TIMEOUT = 5
 _PROBE_TIMEOUT = 1
+_LONGEST_PROBE_PAUSE = 600 * SECOND
 _LEASE = 3 * _TIMEOUT * SECOND
 _SPANS_A_REQUEST = 1_000
 _POINTS_A_REQUEST = 8_000
 _LAST_CALL = 3
 """Seconds that shutdown waits for the last exports."""
+
+
+class ProbeSchedule:
+    """When to send a probe: at every turn, unless those that the destination has taken do not come back."""
+
+    def __init__(self) -> None:
+        self._unanswered_since: int | None = None
+        self._taken_at = 0
+
+    def is_due(self, now: int, *, returning: bool) -> bool:
+        if returning or now < self._taken_at:
+            self._unanswered_since = None
+        if self._unanswered_since is None:
+            return True
+        return now - self._taken_at >= min((now - self._unanswered_since) // 30, _LONGEST_PROBE_PAUSE)
+
+    def note_taken(self, now: int) -> None:
+        self._taken_at, self._unanswered_since = now, self._unanswered_since or now
 
 
 class Pusher(Background):
@@ -56,6 +77,7 @@ class Pusher(Background):
         self._spans = OTLPSpanExporter(f"{base}/v1/traces", timeout=_TIMEOUT)
         self._probes = OTLPSpanExporter(f"{base}/v1/traces", timeout=_PROBE_TIMEOUT)
         self._spans_stuck = False
+        self._probe_schedule = ProbeSchedule()
         tasks = (
             ("metrics", self._push_metrics, stage.settings.export_interval),
             ("verdict spans", self._push_spans, 0.5),
@@ -115,11 +137,12 @@ class Pusher(Background):
         self._stage.recorder.count(metrics.SPANS, "dropped", by=len(numbers) - delivered)
 
     def _push_probe(self) -> bool:
-        if self._stopping.is_set():
+        now, returning = self._stage.clock.now(), self._stage.watermark.probing
+        if self._stopping.is_set() or not self._probe_schedule.is_due(now, returning=returning):
             return True
-        now = self._stage.clock.now()
         if self._probes.export([probe_span(now, self._resource)]) is not SpanExportResult.SUCCESS:
             self._stage.watermark.probe_failed(self._stage.clock.now())
             return False
+        self._probe_schedule.note_taken(now)
         self._worker.call(lambda: probes.note_sent(self._stage.db, now)).result()
         return True
