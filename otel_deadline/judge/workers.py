@@ -29,7 +29,7 @@ def follow_worker(unit: Facts, surroundings: Surroundings) -> None:
     behind = unit.parent.timers.behind if unit.parent else 0
     named = unit.current.began.facts.get("worker.id") if unit.current else None
     status = surroundings.worker(named) if named else None
-    if status and status.behind > GRACE:
+    if status:
         behind = max(behind, status.behind)
     if behind:
         unit.timers.set_back(behind)

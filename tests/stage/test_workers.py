@@ -1,11 +1,16 @@
 """A worker whose heartbeats stop is lost, and no other is."""
 
+import socket
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.judge import judge
 from otel_deadline_processor import metrics
 from otel_deadline_processor.engine import liveness, review
+from otel_deadline_processor.engine.reconnections import Reconnections
 from otel_deadline_processor.ingest import Batch, encode_json
 from otel_deadline_processor.ingest.batch import Heartbeat
 from otel_deadline_processor.ingest.from_json import decode_saved
@@ -217,6 +222,68 @@ def test_an_open_connection_shows_that_the_collector_is_up(start):
     beat(rig, through_collector=True)
     rig.run_to(35, each_second=lambda: None)
     assert rig.verdict() == LOST
+
+
+@pytest.mark.parametrize(("on_this_machine", "lost_at"), [(False, 235), (True, 35)])
+def test_when_several_workers_fall_silent_together_their_collector_is_suspected(start, on_this_machine, lost_at):
+    rig = start(max_hold=200)
+    rig.stage.liveness.collector_connected = lambda: True
+    rig.stage.liveness.local_workers = lambda: {hex_id(name): False for name in "pqr" if on_this_machine}
+    for name in "pqr":
+        rig.send([STARTED | {"worker.id": name}], name)
+        beat(rig, name, through_collector=True)
+    for second, verdict in ((lost_at - 1, WORKING), (lost_at, LOST)):
+        rig.run_to(second, each_second=lambda: None)
+        assert {rig.verdict(name) for name in "pqr"} == {verdict}
+
+
+@pytest.mark.parametrize(("reconnects_at", "verdict"), [({22, 32}, LOST), (set(), WORKING)], ids=["up", "frozen"])
+def test_a_collector_that_reconnects_over_grpc_is_up(start, reconnects_at, verdict):
+    rig = start()
+    rig.stage.liveness.reconnections = SimpleNamespace(look=lambda _: rig.time.now in reconnects_at)
+    rig.send([STARTED])
+    beat(rig, through_collector=True)
+    rig.run_to(35, each_second=lambda: None)
+    assert rig.verdict() == verdict
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists connections")
+def test_only_a_connection_that_replaces_one_from_the_same_host_is_a_reconnection():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        ours, others = Reconnections(address[1]), Reconnections(address[1])
+
+        def look():
+            return ours.look("ipv4:127.0.0.1"), others.look("ipv6:[2001:db8::1]")
+
+        with socket.create_connection(address), server.accept()[0]:
+            assert look() == look() == (False, False)
+        with socket.create_connection(address), server.accept()[0]:
+            assert look() == (True, False)
+        assert look() == (False, False)
+
+
+def test_a_silent_worker_whose_lock_is_held_is_not_lost_until_it_dies(start):
+    rig, local = start(), {hex_id("p"): True}
+    rig.stage.liveness.local_workers = lambda: local
+    rig.send([STARTED])
+    for second in (35, 70):
+        rig.run_to(second)
+    assert rig.history() == ["working"]
+    local[hex_id("p")] = False
+    rig.run_to(105)
+    assert rig.verdict() == LOST
+
+
+def test_a_clock_that_is_a_little_slow_misses_no_deadline(start):
+    rig = start()
+    rig.run_to(20)
+    beat(rig, dated=0)
+    rig.send([STARTED | {"deadline": 100}])
+    live(rig, 119, slow=20)
+    assert "deadline_exceeded" not in rig.history()
+    live(rig, 120, slow=20)
+    assert rig.verdict() == exported(rig, 120) == "deadline_exceeded/running"
 
 
 def test_a_slow_clock_gets_its_whole_time(start):

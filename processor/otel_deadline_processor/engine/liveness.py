@@ -12,17 +12,20 @@ watermark also keeps workers from being given up.
 When a worker is lost or comes back, or its clock's lag changes, its operations are *woken*: put in the inbox with no
 receipts, a bounded number in each sweep.
 
-Silence proves nothing in two cases that do not hold the watermark. One is a worker that has not been heard since the
-stage began refusing its address, which is never given up meanwhile. The other is a worker behind a Collector that no
-probe passes through. It is given up only once a Collector is known to have been up during its silence, or after
-`--max-hold`.
+Silence proves nothing in three cases that do not hold the watermark:
+
+- The worker runs on the stage's machine, and its lock in the spool shows that it is alive.
+- It has not been heard since the stage began refusing its address. It is never given up meanwhile.
+- It is behind a Collector that no probe passes through. It is given up only once a Collector is known to have been up
+  during its silence, or after `--max-hold`. A request shows that. So does a Collector's connection, unless several
+  workers are silent and none is heard, which is likelier to be the Collector's fault.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from otel_deadline.contract.vocabulary import HEARTBEAT_INTERVAL, SECOND, WORKER_LOST_AFTER
-from otel_deadline.judge.timers import GRACE
+from otel_deadline_processor.engine.reconnections import Reconnections
 from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.ingest import Batch
@@ -39,10 +42,12 @@ _KEPT_FOR = 3600 * SECOND
 _LAG_WINDOW = 300 * SECOND
 """A clock's lag is the least in this window and the one before, so a delivery that was only slow does not count."""
 _LAG_STEP = 5 * SECOND
-"""A smaller change of the lag is not worth judging the worker's operations again."""
+"""A smaller lag, or change of it, is not worth judging the worker's operations again."""
 _COLLECTOR_GAP = HEARTBEAT_INTERVAL * 3 // 2
 """With no sign of a Collector for longer than this, it may have been down."""
 _COLLECTOR_UP_FOR = WORKER_LOST_AFTER - HEARTBEAT_INTERVAL
+_LOOK_EVERY = 2 * SECOND
+_SEVERAL = 3
 _MOST_REFUSED = 10_000
 
 
@@ -55,9 +60,14 @@ class Liveness:
         self._max_hold = int(settings.max_hold * SECOND)
         self._refused: dict[str, tuple[int, int]] = {}
         """By address, when the present series of refusals began and when the last one was."""
-        self._collector_seen = 0
+        self._collector_seen = self._looked_at = 0
+        self._collector_address = ""
         self.collector_connected: Callable[[], bool] = lambda: False
         """Whether a Collector has a connection open. The receivers set it, from any thread."""
+        self.reconnections: Reconnections | None = None
+        """Set this if the stage listens for gRPC."""
+        self.local_workers: Callable[[], dict[str, bool]] = dict
+        """Gives the workers on this machine, each with whether its process is running."""
 
     def note_refusal(self, address: str, now: int) -> None:
         """Note that a sender at `address` was turned away and will try again. Any thread may call this."""
@@ -83,7 +93,9 @@ class Liveness:
     def note_request(self, batch: Batch, now: int) -> None:
         """Any request from a Collector shows that it is up, whatever the request holds."""
         if batch.through_collector:
-            self._collector_seen = now
+            self._collector_seen, self._collector_address = now, batch.address
+        elif batch.address == self._collector_address:  # Connections from there are not all the Collector's.
+            self._collector_address = ""
 
     def sweep(self, now: int) -> bool:
         """Fire the workers' timers and wake their operations. Returns whether more is waiting."""
@@ -95,7 +107,7 @@ class Liveness:
             limit = self._limit_behind_collector(now)
             due = workers.claim_due(db, self._watermark.instant, _A_SWEEP, through_collector=False)
             due += workers.claim_due(db, limit, _A_SWEEP, through_collector=True)
-            self._fire(due)
+            self._fire(due, now)
             changed = workers.claim_changed(db, _A_SWEEP)
             more = self._wake(changed, now)
         return more or max(len(due), len(changed)) >= _A_SWEEP
@@ -103,26 +115,45 @@ class Liveness:
     def _limit_behind_collector(self, now: int) -> int:
         """The instant up to which the timers of workers behind a Collector may fire."""
         watermark = self._watermark.instant
-        seen = now if self.collector_connected() else self._collector_seen
         if self._watermark.probing:
             return watermark
+        reconnected = self._look_at_connections(now)
+        seen = self._collector_seen
         stored = meta.read(self._db)
         last_seen, up_since = stored.get(meta.COLLECTOR_SEEN, 0), stored.get(meta.COLLECTOR_UP_SINCE, 0)
         if seen >= last_seen + SECOND or last_seen > now + _COLLECTOR_GAP:
-            last_seen, up_since = seen, up_since if 0 <= seen - last_seen <= _COLLECTOR_GAP else seen
+            unbroken = 0 <= seen - last_seen <= _COLLECTOR_GAP * (2 if reconnected else 1)  # Those can be 20 s apart.
+            last_seen, up_since = seen, up_since if unbroken else seen
             meta.write(self._db, {meta.COLLECTOR_SEEN: last_seen, meta.COLLECTOR_UP_SINCE: up_since})
         up_until = last_seen + HEARTBEAT_INTERVAL if last_seen - up_since >= _COLLECTOR_UP_FOR else 0
         return max(min(up_until, watermark), watermark - self._max_hold)
 
-    def _fire(self, due: list[WorkerRow]) -> None:
+    def _look_at_connections(self, now: int) -> bool:
+        """Between requests, take a Collector's connection for a sign that it is up. Return whether it reconnected."""
+        if not self._collector_seen or 0 <= now - max(self._looked_at, self._collector_seen) < _LOOK_EVERY:
+            return False
+        self._looked_at = now
+        reconnected = self.reconnections is not None and self.reconnections.look(self._collector_address)
+        if not (reconnected or self.collector_connected()):
+            return False
+        # The silence of those on this machine is explained: they are either known to be alive, or not running.
+        silent = workers.busy_behind_collector(self._db, _A_SWEEP)
+        if len(silent) < _SEVERAL or len(silent - self.local_workers().keys()) < _SEVERAL:
+            self._collector_seen = now
+        return reconnected
+
+    def _fire(self, due: list[WorkerRow], now: int) -> None:
         watermark = self._watermark.instant
         watched = workers.watched(self._db, [row.worker for row in due])
+        running = self.local_workers() if any(row.lost_at is None and row.worker in watched for row in due) else {}
         kept, forgotten = [], []
         for row in due:
             if row.lost_at is not None and row.worker not in watched:
                 forgotten.append(row.worker)
             elif row.lost_at is not None:
                 kept.append(row._replace(due=watermark + _KEPT_FOR))
+            elif running.get(row.worker) and not row.exited:
+                kept.append(row._replace(heard=now, due=now + WORKER_LOST_AFTER))
             elif self._may_be_refused(row):
                 kept.append(row._replace(due=watermark + WORKER_LOST_AFTER))
             else:
@@ -188,5 +219,5 @@ def _after_heartbeat(row: WorkerRow, heartbeat: Heartbeat, batch: Batch, now: in
         lags = {"lag": min(lag, row.lag)}
     row = _in_contact(row, batch, now, last_heartbeat=heartbeat.time, **lags)
     least = row.least_lag or 0
-    behind = least if least > GRACE else 0
+    behind = least if least > _LAG_STEP else 0
     return row._replace(behind=behind, woken_through="") if abs(behind - row.behind) > _LAG_STEP else row

@@ -1,0 +1,40 @@
+"""Which workers on this machine are running, as the locks of `presence` show.
+
+The operating system holds those locks, so they need no Python thread. A process that sends no heartbeats, because
+native code holds its GIL or its Collector is stuck, can still be seen to be alive.
+"""
+
+import contextlib
+from pathlib import Path
+
+from otel_deadline._export import folders
+from otel_deadline._export.segment import CAN_LOCK, FileSegment
+
+
+def local_workers() -> dict[str, bool]:
+    """The IDs of the workers that share our spool directory, each with whether it is running. Raises nothing."""
+    found = {}
+    root = folders.root() if CAN_LOCK else None
+    with contextlib.suppress(OSError):
+        holders = _lock_holders()
+        for path in root.glob("*/*.worker") if root else ():
+            # `claim` also gives None for a file that we may not open, which would then look alive for ever.
+            with contextlib.suppress(OSError), path.open("r+b"), FileSegment(path).claim() as data:
+                inode = path.stat().st_ino
+                found[path.stem] = data is None and not _is_suspended(holders.get(inode))
+    return found
+
+
+def _lock_holders() -> dict[int, str]:
+    """By a locked file's inode, the ID of the process that holds it. Only Linux tells."""
+    with contextlib.suppress(OSError):
+        rows = map(str.split, Path("/proc/locks").read_text().splitlines())
+        return {int(row[5].rpartition(":")[2]): row[4] for row in rows if row[1] == "FLOCK"}
+    return {}
+
+
+def _is_suspended(process: str | None) -> bool:
+    """A process that a signal has stopped keeps its locks, but its work will not go on by itself."""
+    with contextlib.suppress(OSError):
+        return process is not None and Path("/proc", process, "stat").read_bytes().rpartition(b") ")[2][:1] == b"T"
+    return False
