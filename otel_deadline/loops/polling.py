@@ -10,7 +10,7 @@ other work begins inside it. How long a gap must be to count as a pause depends 
 |---|---|
 | Shows no model calls, so the gap may be one | 9 s |
 | Shows its model calls | 5 s, or any length if the model was not asked in between (see `is_code_polling`) |
-| Is in a step that says it polls, or was seen asleep | 1 s |
+| Is in a step that says it polls, was seen asleep, or only waits between its calls | 1 s |
 """
 
 from functools import lru_cache
@@ -46,6 +46,7 @@ class Turns:
     shows_models = False
     seen_asleep = False
     """Whether the run's code was found in a sleep since the last thing that was new."""
+    _waited_to_retry = False
     _last_with_gap = -1
     _gap = _in_short_waits = _polling_steps = 0
     _step: object = None
@@ -102,8 +103,9 @@ class Turns:
     def pause(self) -> None:
         self.last_paused = self.number + 1
 
-    def waited(self, length: int) -> None:
-        """A declared wait has ended."""
+    def waited(self, length: int, *, is_retry: bool) -> None:
+        """A declared wait has ended. With `is_retry` it was for a rate limit or a backoff, as a loop has them too."""
+        self._waited_to_retry = self._waited_to_retry or is_retry
         if length >= LONG_PAUSE:
             self.pause()
         elif not self._busy:
@@ -129,6 +131,7 @@ class Turns:
                 self.pause()
         self._busy.clear()
         self._gap = self._in_short_waits = 0
+        self._waited_to_retry = False
         self.idle_since = now
         self.number += 1
 
@@ -140,7 +143,7 @@ class Turns:
             return undeclared >= _BESIDE_A_MODEL
         # A short wait excuses nothing, unless it is all that happens between two checks.
         only_waited = undeclared < SHORTEST_PAUSE and self.number not in (self._step_ended_after, self.asked_after)
-        return undeclared >= LONG_PAUSE or (only_waited and gap >= _BESIDE_A_MODEL)
+        return undeclared >= LONG_PAUSE or (only_waited and (gap >= _BESIDE_A_MODEL or not self._waited_to_retry))
 
     def is_between_calls(self) -> bool:
         return not self._busy and self._step is None

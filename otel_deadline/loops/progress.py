@@ -217,7 +217,7 @@ class Progress:
                 self.turns.pause()
                 self._streak.restart_timing(now, self.waits.spent(now))
             else:
-                self.turns.waited(length)
+                self.turns.waited(length, is_retry=shortest_turn is None)
             self.reported_at = self.moved_at = now
 
     def may_be_polling(self) -> bool:

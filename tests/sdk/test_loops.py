@@ -233,7 +233,9 @@ def spend(block, seen, seconds):
     ("between", "is_polling"),
     [
         (lambda run, seen: seen.advance(10), True),
-        (lambda run, seen: spend(run.waiting("build"), seen, 5), True),
+        (lambda run, seen: spend(run.waiting("build"), seen, 1), True),
+        (lambda run, seen: (spend(run.waiting("build"), seen, 1), seen.advance(3)), False),
+        (lambda run, seen: spend(run.waiting("rate-limit"), seen, 5), True),
         (lambda run, seen: spend(run.tool("shell", "sleep 5"), seen, 5), True),
         (lambda run, seen: spend(run.tool("waitSeconds"), seen, 1), True),
         (lambda run, seen: use(run, "wait_for_selector"), False),
