@@ -10,6 +10,9 @@ from otel_deadline.spans.roles import Role, role_of
 from otel_deadline.spans.view import Missing, SpanView
 
 _NO_CONTENT: tuple[object, object] = Missing.ABSENT, Missing.ABSENT
+_STEPS_AT_DEFAULT_LIMIT: dict[str, int] = {keys.AGENT_FRAMEWORK: 41}
+"""By scope. Agent Framework allows 40 rounds of tools, and then asks for an answer in a span like any other. A limit
+that the application has set is on no span."""
 
 
 @dataclass(slots=True)
@@ -40,6 +43,8 @@ class Call:
     """The agent around this span has ended with it. OpenInference never ends the span of a smolagent that raises."""
     answered: bool = False
     """An agent's or a workflow's span has an answer, which is not just how its framework reports a failure."""
+    steps_at_limit: int | None = None
+    """How many model calls show that an agent has met its framework's default limit, where nothing else shows it."""
 
     @property
     def has_content(self) -> bool:
@@ -47,13 +52,16 @@ class Call:
         return not isinstance(self.input, Missing) and not isinstance(self.output, Missing)
 
 
-def read(span: SpanView, parent: SpanView | None = None, *, with_content: bool = True) -> Call:
+def read(
+    span: SpanView, parent: SpanView | None = None, *, with_content: bool = True, role: Role | None = None
+) -> Call:
     """Everything that `span` says so far. Raises nothing.
 
     `parent` is its direct parent, if known. Without it, the step limits of smolagents and CrewAI are missed, and a
     CrewAI agent has no name. Without `with_content`, inputs and outputs are not parsed, and count as absent.
+    Pass `role` if other spans have shown what this one is.
     """
-    role = role_of(span, parent)
+    role = role or role_of(span, parent)
     if role in (Role.OTHER, Role.PENDING):
         return _between_calls(span, role)
     failed = span.failed or bool(span.text(keys.ERROR_TYPE))
@@ -93,15 +101,18 @@ def read(span: SpanView, parent: SpanView | None = None, *, with_content: bool =
         answered=not (
             failed or isinstance(answer, Missing) or answer in (None, "") or span.scope in keys.HIDE_FAILURES
         ),
+        steps_at_limit=_STEPS_AT_DEFAULT_LIMIT.get(span.scope) if role is Role.AGENT else None,
     )
 
 
 def _between_calls(span: SpanView, role: Role) -> Call:
-    """Two kinds of span that are no calls tell how their agent ends, where the agent's own span does not."""
+    """Three kinds of span that are no calls tell how their agent ends, where the agent's own span does not."""
     if span.scope == keys.LANGCHAIN and outcomes.error_class(span) == "GraphInterrupt":
         return Call(role, ending=Ending("approval_required"))
     if span.scope == keys.SMOLAGENTS and (error := outcomes.error_class(span)) == "AgentGenerationError":
         return Call(role, failed=True, error=error, ending=outcomes.ERROR, ends_agent=True)
+    if span.scope == keys.OPENAI_AGENTS and span.failed:
+        return Call(role, ending=outcomes.of_failed_turn(span))
     return Call(role)
 
 
@@ -124,12 +135,13 @@ def merge_models(outer: Call, inner: Call) -> Call:
     )
 
 
-def how_it_ended(agent: Call, last: Ending = UNKNOWN) -> Ending:
+def how_it_ended(agent: Call, last: Ending = UNKNOWN, steps: int = 0) -> Ending:
     """The ending of an agent or workflow whose span has ended. Raises nothing.
 
     `last` is the ending of its own last model call or, for a workflow, of its last agent. If a later span with the
-    role OTHER has a cause, pass that one. The cause that is returned is None if the agent stopped while the model
-    still asked for tools: a limit, a done tool and an approval all look like that.
+    role OTHER has a cause, pass that one. `steps` is the number of its own model calls. The cause that is returned is
+    None if the agent stopped while the model still asked for tools: a limit, a done tool and an approval all look like
+    that.
     """
     if agent.ending == outcomes.ERROR:  # A framework's wrapper may hide an overflow that the model's span shows.
         return last if last.condition and last.cause in ("error", "token_limit") else agent.ending
@@ -138,6 +150,8 @@ def how_it_ended(agent: Call, last: Ending = UNKNOWN) -> Ending:
     for ending in (agent.ending, last):
         if ending.cause not in (None, FINISHED.cause):
             return ending
+    if steps == agent.steps_at_limit:
+        return outcomes.STEP_LIMIT
     if agent.ending == UNKNOWN and last.asks_for_tools:
         return last
     return agent.ending if agent.ending.asks_for_tools else FINISHED

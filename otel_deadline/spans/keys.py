@@ -53,7 +53,8 @@ TOOL_TYPE: Final = _gen_ai("gen_ai.tool.type")
 TOOL_DESCRIPTION: Final = _gen_ai("gen_ai.tool.description")
 TOOL_CALL_ID: Final = (_gen_ai("gen_ai.tool.call.id"), _key("tool.id"), _key("ai.toolCall.id"))
 CONVERSATION: Final = (_gen_ai("gen_ai.conversation.id"), _key("session.id"))
-TOOL_LISTS: Final = (_gen_ai("gen_ai.tool.definitions"), _key("gen_ai.agent.tools"), _key("smolagents.tools_names"))
+TOOL_DEFINITIONS: Final = _gen_ai("gen_ai.tool.definitions")
+TOOL_LISTS: Final = (TOOL_DEFINITIONS, _key("gen_ai.agent.tools"), _key("smolagents.tools_names"))
 CREW_AGENTS: Final = _key("crew_agents")
 CREW_INPUTS: Final = _key("crew_inputs")
 
@@ -92,6 +93,8 @@ OUTPUT: Final = (
     _key("ai.response.text"),
     _key("final_result"),
 )
+ADK_ARGUMENTS: Final = _key("gcp.vertex.agent.tool_call_args")
+ADK_RESULT: Final = _key("gcp.vertex.agent.tool_response")
 INPUT_MESSAGES: Final = _gen_ai("gen_ai.input.messages")
 OUTPUT_MESSAGES: Final = _gen_ai("gen_ai.output.messages")
 VERCEL_MESSAGES: Final = _key("ai.prompt.messages")

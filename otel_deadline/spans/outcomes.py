@@ -12,6 +12,7 @@ from otel_deadline.spans.view import SpanView, items
 
 ERROR: Final = Ending("error")
 STEP_LIMIT: Final = Ending("step_limit")
+LOOP_GUARD: Final = Ending("step_limit", "repeated_tool_calls")
 
 # A span has only the name of an exception's class, so these go by how that name ends.
 _CLASS_NAME_ENDS: Final = {
@@ -35,6 +36,12 @@ _LIMIT_WORDS: Final = {
     ],
 }
 _CREWAI_LAST_CALL: Final = "you MUST give your absolute best final answer"
+_CREWAI_WARNING: Final = "times in a row and got the same result"
+"""CrewAI adds this to a tool's result, one call before its guard against loops stops the agent."""
+_FAILED_TURNS: Final = [
+    (re.compile(r"[\w ]*[Tt]ool not found"), Ending("error", "malformed_tool_call")),
+    (re.compile("Invalid JSON"), Ending("error", "malformed_output")),
+]
 
 _CLASS_NAME: Final = re.compile(r"(?:[\w<>]+\.)*([A-Za-z_]\w*)", re.ASCII)
 
@@ -62,6 +69,11 @@ def of_failure(span: SpanView, error: str | None) -> Ending:
     return next((ending for ending in known if ending.cause), ERROR)
 
 
+def of_failed_turn(span: SpanView) -> Ending:
+    """The OpenAI Agents SDK marks only the turn's span when it raises over a reply that it cannot use."""
+    return next((ending for words, ending in _FAILED_TURNS if words.match(span.status)), endings.UNKNOWN)
+
+
 def of_reason(span: SpanView) -> Ending:
     """The ending that the span's finish reason shows. Of several choices, the first counts."""
     reason = next(filter(None, map(span.attributes.get, keys.FINISH_REASON)), None)
@@ -72,8 +84,8 @@ def of_reason(span: SpanView) -> Ending:
 
 def of_model(span: SpanView, parent: SpanView | None) -> Ending:
     """The ending of a model span that did not fail."""
-    if _is_last_call_at_limit(span, parent):
-        return STEP_LIMIT
+    if parent and (limit := _limit_shown_by(span, parent)):
+        return limit
     ending = of_reason(span)
     # Gemini and OpenAI's Responses API report a plain finish even when the reply calls tools.
     if ending in (endings.FINISHED, endings.UNKNOWN) and (
@@ -83,13 +95,13 @@ def of_model(span: SpanView, parent: SpanView | None) -> Ending:
     return ending
 
 
-def _is_last_call_at_limit(span: SpanView, parent: SpanView | None) -> bool:
+def _limit_shown_by(span: SpanView, parent: SpanView) -> Ending | None:
     """At their limit, smolagents and CrewAI ask the model once more for an answer, and then return as usual."""
-    if parent is None:
-        return False
     if parent.scope == keys.SMOLAGENTS:
         # It makes that call outside any step. So it does when it plans, but a plan is never an agent's last call.
-        return parent.text(keys.OPENINFERENCE_KIND) == "AGENT"
+        return STEP_LIMIT if parent.text(keys.OPENINFERENCE_KIND) == "AGENT" else None
     if parent.scope == keys.CREWAI and _CREWAI_LAST_CALL in span.text(keys.INPUT_VALUE):
-        return _CREWAI_LAST_CALL in str(last_value(request_of(span)[-1:], None, "text", "content"))
-    return False
+        request = request_of(span)
+        if _CREWAI_LAST_CALL in str(last_value(request[-1:], None, "text", "content")):
+            return STEP_LIMIT
+    return None

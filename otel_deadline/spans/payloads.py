@@ -4,9 +4,14 @@ from otel_deadline.spans import keys
 from otel_deadline.spans.messages import conventional, last_in
 from otel_deadline.spans.view import Missing, SpanView, content
 
+_ADK_PLACEHOLDERS = (None, "<not serializable>", '{"result": "<not specified>"}')
+"""What ADK writes for a result that it does not record."""
+
 
 def of_tool(span: SpanView) -> tuple[object, object]:
     """The arguments and the result."""
+    if span.scope == keys.ADK and keys.ADK_ARGUMENTS in span.attributes:
+        return _of_adk_tool(span)
     if (arguments := content(*map(span.attributes.get, keys.INPUT))) is Missing.ABSENT:
         arguments = content(
             span.in_event(keys.TOOL_EVENT, "content"),
@@ -26,6 +31,14 @@ def of_tool(span: SpanView) -> tuple[object, object]:
         case keys.LLAMAINDEX, {"blocks": inner}:
             result = inner
     return arguments, result
+
+
+def _of_adk_tool(span: SpanView) -> tuple[object, object]:
+    """The first version of ADK's telemetry schema has attributes of its own, which it fills by default."""
+    arguments, result = span.attributes[keys.ADK_ARGUMENTS], span.attributes.get(keys.ADK_RESULT)
+    if result == "{}" or arguments == "<not serializable>":  # With recording off, the arguments are `{}` as well.
+        return Missing.ABSENT, Missing.ABSENT
+    return content(arguments), Missing.ABSENT if result in _ADK_PLACEHOLDERS else content(result)
 
 
 def of_agent(span: SpanView) -> tuple[object, object]:

@@ -103,6 +103,14 @@ def role_of(span: SpanView, parent: SpanView | None = None) -> Role:
     return _OPERATIONS[span.name.partition(" ")[0]] if is_named_as_a_call(span) else Role.OTHER
 
 
+def is_own_chain(span: SpanView) -> bool:
+    """Whether the application has made this an OpenInference chain. It is a workflow once an agent begins in it.
+
+    Without an agent it may be a prompt and a parser, or one turn of a loop, so `role_of` does not make it a call.
+    """
+    return span.text(keys.OPENINFERENCE_KIND).upper() == "CHAIN" and not span.scope.startswith(SCOPE_PREFIXES)
+
+
 def is_named_as_a_call(span: SpanView) -> bool:
     """Whether a finished span with no marker is a call by its name, such as `invoke_agent clerk`. Raises nothing."""
     if not span.name.startswith(CALL_NAMES) or span.scope.startswith(SCOPE_PREFIXES):

@@ -191,3 +191,15 @@ def test_only_the_needed_keys_and_events_are_read(plays, mode):
             assert spans.read(thin[key], thin.get(play.parents[key])) == play.calls[key]
             assert spans.tool_results_in(thin[key]) == spans.tool_results_in(view)
             assert spans.members_of(thin[key]) == spans.members_of(view)
+
+
+@pytest.mark.parametrize("records", [True, False])
+def test_the_first_schema_of_adk_has_content_unless_that_is_turned_off(tmp_path, monkeypatch, records):
+    monkeypatch.setenv("ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN", "1")
+    if not records:
+        monkeypatch.setenv("ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS", "false")
+    plays = record("adk", tmp_path, "watch")["bare"]
+    assert ("looping" in plays["loop"]["reasons"]) == records
+    assert ("a loop cannot be seen" in plays["loop"]["units"][0]["why"]) != records
+    assert {unit["reason"] for unit in plays["healthy"]["units"]} == {"nothing_expected"}
+    assert "secret" not in str(plays).lower()
