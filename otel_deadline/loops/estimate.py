@@ -57,12 +57,14 @@ class _Fit:
 class Pace:
     """Times are nanoseconds of work since the execution began."""
 
+    _fit: _Fit
+    """Set by the first report with a count."""
+
     def __init__(self, fresh: bool) -> None:
         self._fresh = fresh
         self.begins_after = 0
         """When progress without a count was last reported, such as a plan. Work on the items is timed from then."""
         self._last: tuple[int, float] | None = None
-        self._fit = _Fit()
 
     def work_left(self, worked: int, done: float, total: float | None) -> float | None:
         last = self._last

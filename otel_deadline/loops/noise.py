@@ -96,8 +96,8 @@ Each word comes after its rarest byte, since a text is searched for one byte far
 _KINDS = {"a": string.ascii_lowercase, "A": string.ascii_uppercase, "0": string.digits, "-": "-_"}
 _SHAPE = bytes(ord(next((kind for kind in _KINDS if chr(byte) in _KINDS[kind]), " ")) for byte in range(256))
 """Turns each character into its key in `_KINDS`, and all else into a space."""
-_DIGIT_BESIDE_LETTER = re.compile(rb"0(?:[aA]|(?<=[aA]0))[aA0]*+")
-_ODD_CAPITAL = re.compile(rb"A(?:(?<=[a0]A)[A0]|Aa|aA|a0)[aA0-]*+")
+_DIGIT_BESIDE_LETTER = re.compile(rb"0(?:[aA]|(?<=[aA]0))[^ ]*+")
+_ODD_CAPITAL = re.compile(rb"A(?:(?<=[a0]A)[A0]|Aa|aA|a0)[^ ]*+")
 """A capital where words seldom have one, and the rest of what may be a token."""
 _WORDS_BEFORE_A_TOKEN = re.compile(rb"(?:[a-z]{3,}+[-_]?\d*[-_])+")
 """These stay, so that `part_17_` before a token is still a counter."""

@@ -144,7 +144,7 @@ class Progress:
             self._note_repeat(now)
             streak = self._streak
             if is_node and name not in streak.nodes:  # A later node of this lap may still bring something new.
-                streak.nodes.add(name or "")
+                streak.nodes |= {name or ""}
             elif began_in is not None and self._handoff_counted_in > began_in and streak.count:
                 streak.rename_last(name)  # A sub-agent inside this tool has been counted already.
             else:
@@ -350,7 +350,8 @@ class Progress:
 
     def _write(self, now: int, facts: Attributes, *, at_once: bool = False) -> None:
         writer, self.reported_at = self._writer, now
-        drafts = _merged(writer.held, Draft("progress", now, facts))
+        latest = Draft("progress", now, facts)
+        drafts = _merged(writer.held, latest) if writer.held else [latest]
         if now < writer.quiet_from and not at_once:
             writer.hold(drafts)
         else:
@@ -362,6 +363,8 @@ def _merged(held: list[Draft], latest: Draft) -> list[Draft]:
     """Keep what a verdict can turn on: the last report, count, change and estimate, each at its own time."""
     kept, facts = [latest], latest.facts
     has_change = facts["progress.changed"]
+    if has_change and len(held) == 1 and held[0].facts.get("estimate") is None:  # As in a burst of healthy calls.
+        return kept
     has_count, has_estimate = "progress.repeats" in facts, facts.get("estimate") is not None
     for draft in reversed(held):
         facts = draft.facts

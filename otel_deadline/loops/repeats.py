@@ -45,6 +45,8 @@ class Streak:
     """Whether anything has been repeated, counted or not."""
     returns = 0
     """How often the run has gone back to a call that failed, after another had failed in between."""
+    nodes: frozenset[str] = frozenset()
+    """The nodes of a graph that have repeated."""
     _name_before_last: str | None = None
     _timed_repeats = _calls = _rounds = _echoes = 0
     _spent = 0
@@ -55,8 +57,6 @@ class Streak:
         self.turn = turn
         self.round_began = turn
         """The turn of the latest round's first call. Before any repeat, that of the thing that was new."""
-        self.nodes: set[str] = set()
-        """The nodes of a graph that have repeated."""
 
     def add(self, name: str | None, turn: int, *, same_round: bool) -> None:
         if not same_round:

@@ -39,6 +39,7 @@ class Call:
     """Read for a model only, since an agent's span repeats the sum."""
     output_tokens: int | None = None
     conversation: str | None = None
+    """Read for an agent or a workflow only."""
     ends_agent: bool = False
     """The agent around this span has ended with it. OpenInference never ends the span of a smolagent that raises."""
     answered: bool = False
@@ -67,7 +68,6 @@ def read(
     failed = span.failed or bool(span.text(keys.ERROR_TYPE))
     error = outcomes.error_class(span) if failed else None
     ending = outcomes.of_failure(span, error) if failed else None
-    conversation = span.text(*keys.CONVERSATION)[:LABEL_LIMIT] or None
     if role is Role.MODEL:
         return Call(
             role,
@@ -77,7 +77,6 @@ def read(
             failed=failed,
             error=error,
             ending=ending or outcomes.of_model(span, parent),
-            conversation=conversation,
         )
     if role is Role.TOOL:
         raw_name, call_id = names.raw_tool_name(span), span.text(*keys.TOOL_CALL_ID) or None
@@ -85,8 +84,7 @@ def read(
         arguments, result = payloads.of_tool(span) if with_content else _NO_CONTENT
         if failed and result is Missing.ABSENT:
             result = error or "error"
-        call = Call(role, name or None, raw_name, call_id, arguments, result, failed, error, conversation=conversation)
-        return replace(call, ending=ending) if ending else call
+        return Call(role, name or None, raw_name, call_id, arguments, result, failed, error, ending or UNKNOWN)
     asked, answer = payloads.of_agent(span) if with_content else _NO_CONTENT
     return Call(
         role,
@@ -97,7 +95,7 @@ def read(
         error=error,
         # An agent of smolagents finishes by calling a tool, so its last reply always asks for one.
         ending=ending or (FINISHED if span.ended and span.scope == keys.SMOLAGENTS else outcomes.of_reason(span)),
-        conversation=conversation,
+        conversation=span.text(*keys.CONVERSATION)[:LABEL_LIMIT] or None,
         answered=not (
             failed or isinstance(answer, Missing) or answer in (None, "") or span.scope in keys.HIDE_FAILURES
         ),

@@ -11,8 +11,10 @@ if TYPE_CHECKING:
 
 _REDACTIONS = ("__REDACTED__", "[REDACTED]")  # Of OpenInference and of Strands.
 _NUMBERS, _LISTS = (int, float), (list, tuple)
-_may_be_json = re.compile(r'[ \t\n\r]*+(?:[-\d"{\[]|true|false|null|NaN|Infinity)').match
+_may_be_json = re.compile(r'[ \t\n\r]*+([-\d"{\[]|true|false|null|NaN|Infinity)').match
 """Plain text is turned away with this, since an error from the JSON parser costs far more."""
+_decode = json.JSONDecoder().raw_decode
+"""For a short text, half of `json.loads` is spent before it gets here."""
 
 
 class Missing(Enum):
@@ -40,16 +42,19 @@ class SpanView(NamedTuple):
 
     def text(self, *keys: str) -> str:
         """The first of these attributes that holds text, or the empty string."""
+        attributes = self.attributes
         for key in keys:
-            if isinstance(value := self.attributes.get(key), str) and value:
+            if key in attributes and isinstance(value := attributes[key], str) and value:
                 return value
         return ""
 
     def number(self, *keys: str) -> int | None:
         """The first of these attributes that holds a whole number, not below zero."""
+        attributes = self.attributes
         for key in keys:
-            value = self.attributes.get(key)
-            if isinstance(value, _NUMBERS) and not isinstance(value, bool) and 0 <= value < 2**63:
+            if key not in attributes:
+                continue
+            if isinstance(value := attributes[key], _NUMBERS) and not isinstance(value, bool) and 0 <= value < 2**63:
                 return int(value)
         return None
 
@@ -82,11 +87,13 @@ def _plain(attributes: Any) -> Mapping[str, object]:
 
 def parsed(value: object) -> object:
     """The value that JSON text stands for. Anything else is returned as it is."""
-    if isinstance(value, str) and _may_be_json(value):
+    if isinstance(value, str) and (found := _may_be_json(value)):
         try:
-            return json.loads(value)
+            data, end = _decode(value, found.start(1))
         except (ValueError, RecursionError):
-            pass
+            return value
+        if end == len(value) or value[end:].isspace():
+            return data
     return value
 
 
