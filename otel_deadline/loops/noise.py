@@ -123,7 +123,9 @@ def mask(text: bytes) -> bytes:
     spans, digits = [], 0
     if _ZERO in shape:
         spans, digits = _numbers_and_ids(text, lower, shape), 3 if shape.find(b"000") >= 0 else 1
-    if len(text) >= _SHORTEST_TOKEN and _CAPITAL in shape[1:] and (first := _ODD_CAPITAL.search(shape)):
+    # Few tokens lack a digit, so a long text without one is not worth searching.
+    may_have_token = digits or _SHORTEST_TOKEN <= len(text) <= 2 * _LONGEST_TOKEN
+    if may_have_token and _CAPITAL in shape[1:] and (first := _ODD_CAPITAL.search(shape)):
         spans += _tokens(text, shape, first.start())
     for byte, word, pattern in _WORTH_TRYING[digits, _COLON in text or _EQUALS in text]:
         if byte in lower and (start := lower.find(word)) >= 0:
