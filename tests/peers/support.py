@@ -1,7 +1,9 @@
+import asyncio
 from uuid import uuid4
 
 from a2a.types import Message, Part, Role, SendMessageRequest
 
+from tests.peers import services
 from tests.servers import until
 
 DAY = 86_400
@@ -37,6 +39,15 @@ def answering(status, headers_seen=None):
             await send({"type": "http.response.body"})
 
     return lambda url: app
+
+
+async def skip_ahead_in(call, seconds):
+    """Await a call, and move the event loop's clock once the callee has begun. A short timeout could come sooner."""
+    task, loop = asyncio.create_task(call), asyncio.get_running_loop()
+    await asyncio.to_thread(until, lambda: services.seen)
+    now = loop.time
+    loop.time = lambda: now() + seconds
+    return await task
 
 
 async def say(client, text, task=None, **options):

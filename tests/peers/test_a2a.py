@@ -12,7 +12,7 @@ import otel_deadline as od
 from otel_deadline.adapters import a2a
 from otel_deadline.contract.ticket import NAME
 from tests.peers import services
-from tests.peers.support import answering, ends_as, finished, say
+from tests.peers.support import answering, ends_as, finished, say, skip_ahead_in
 from tests.servers import free_port, until
 
 pytestmark = pytest.mark.anyio
@@ -97,7 +97,7 @@ async def test_a_retry_replaces_the_attempt_that_hangs(captured, url, connect):
     client = await connect(url, streaming=False)
     async with od.run("job", timeout=60, expect=None):
         with pytest.raises(A2AClientError):
-            await say(client, "hang", context=ClientCallContext(timeout=0.3))
+            await skip_ahead_in(say(client, "hang", context=ClientCallContext(timeout=20)), 20)
         retry = asyncio.create_task(say(client, "hang"))
         await asyncio.to_thread(until, lambda: len(services.seen) == 2)
         assert [unit.reason for unit in captured.units()].count("replaced") == 1

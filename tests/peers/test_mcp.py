@@ -10,7 +10,7 @@ import otel_deadline as od
 from otel_deadline.adapters.mcp import accept_handoffs, hand_off
 from otel_deadline.contract.ticket import NAME
 from tests.peers import services
-from tests.peers.support import answering, ends_as, finished
+from tests.peers.support import answering, ends_as, finished, skip_ahead_in
 
 pytestmark = pytest.mark.anyio
 
@@ -43,7 +43,7 @@ async def test_a_caller_that_recovers_has_finished(captured, url):
 async def test_a_timeout_cancels_the_callee_and_a_retry_replaces_it(captured, url):
     async with hand_off(Client(url), "search") as client, od.run("job", timeout=60, expect=None):
         with pytest.raises(MCPError):
-            await client.call_tool("find", {"what": "hang"}, read_timeout_seconds=0.5)
+            await skip_ahead_in(client.call_tool("find", {"what": "hang"}, read_timeout_seconds=20), 20)
         while "stopped" not in captured.events:
             await asyncio.sleep(0.01)
         services.gates["open"] = True
