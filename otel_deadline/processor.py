@@ -10,7 +10,7 @@ from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.version import __version__ as sdk_version
-from opentelemetry.trace import TracerProvider, get_current_span
+from opentelemetry.trace import INVALID_SPAN, TracerProvider, set_span_in_context
 
 from otel_deadline import _phoenix
 from otel_deadline._export import Pipeline, Record
@@ -23,7 +23,8 @@ from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open, w
 from otel_deadline._runtime.options import reads_spans
 from otel_deadline._runtime.span import OPERATION
 from otel_deadline._runtime.writer import release_held
-from otel_deadline._span_reader import SpanReader, is_marked, named_like_a_call, scope_is_known
+from otel_deadline._span_reader import SpanReader
+from otel_deadline._span_reader.first_look import is_marked, is_named_like_a_call, names, scopes, traces_agents
 from otel_deadline.spans import MARKER_KEYS
 
 if TYPE_CHECKING:
@@ -31,8 +32,9 @@ if TYPE_CHECKING:
 
 _PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
 """Before SDK 1.42, a provider flushes no further processor once one has returned False."""
-# Most spans have no baggage, and asking the context for its key is far cheaper than asking the baggage API.
+# The context's keys for baggage and for the current span. Asking the context is far cheaper than asking their APIs.
 (_BAGGAGE,) = baggage.set_baggage(OPERATION, "", Context())
+(_SPAN,) = set_span_in_context(INVALID_SPAN, Context())
 _is_unmarked = MARKER_KEYS.isdisjoint
 
 
@@ -51,27 +53,28 @@ class Stamper(SpanProcessor):
         try:
             context: Any = get_current()
             run: Any = context.get(RUN) or ambient.get()
+            above = context
             if parent_context is not None:
-                run = parent_context.get(RUN) or run
+                above, run = parent_context, parent_context.get(RUN) or run
                 context = parent_context if _BAGGAGE in parent_context else context
-            if reader := self._reader:
+            if (reader := self._reader) is not None:
                 try:
-                    scope = span.instrumentation_scope
-                    if (
-                        (scope is not None and scope_is_known[scope.name])
-                        or named_like_a_call[span.name]
-                        or ((attributes := span.attributes) and not _is_unmarked(attributes))
-                    ):
-                        run = reader.start(span, parent_context, run, may_be_call=True)
-                    elif watched_spans or (run is None and span.parent and is_marked(get_current_span(parent_context))):
-                        run = reader.start(span, parent_context, run, may_be_call=False)
+                    scope = known.name if (known := span.instrumentation_scope) is not None else ""
+                    may_be_call = scopes[scope] if scope in scopes else traces_agents(scope)
+                    if may_be_call is None:
+                        name = span.name
+                        may_be_call = names[name] if name in names else is_named_like_a_call(name)
+                        if not may_be_call and (attributes := span.attributes):
+                            may_be_call = not _is_unmarked(attributes.copy())  # type: ignore[attr-defined]
+                    if may_be_call or watched_spans or (run is None and _SPAN in above and is_marked(above[_SPAN])):
+                        run = reader.start(span, parent_context, run, may_be_call)
                 except Exception as error:
                     contain("read a span", error)
-            if run and (run._closed or run._generator):
+            if run is not None and (run._closed or run._generator):
                 if isinstance(run, RunProxy):
                     run.on_span_start(span)
                 run = still_open(run)
-            if run:
+            if run is not None:
                 span.set_attributes(run._span.stamp_now())
             elif _BAGGAGE in context:
                 _stamp_from_baggage(span, context)
@@ -84,10 +87,8 @@ class Stamper(SpanProcessor):
             self._reader.end(span, only_if_watched=True)
 
     def on_end(self, span: ReadableSpan) -> None:
-        if reader := self._reader:
-            is_plain = not (attributes := span.attributes) or _is_unmarked(attributes)
-            if watched_spans or not is_plain:
-                reader.end(span, only_if_watched=is_plain)
+        if (reader := self._reader) is not None and (watched_spans or not _is_unmarked(span.attributes)):
+            reader.end(span, only_if_watched=False)
 
 
 def _stamp_from_baggage(span: Span, context: Context) -> None:

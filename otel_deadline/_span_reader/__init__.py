@@ -1,5 +1,6 @@
 """Watches agents through their spans, as those start and end. docs/agent-spans.md describes what users get.
 
+- `first_look` turns away the spans that are plainly no agent's.
 - `reader` follows the tree of open spans, and decides who watches each part of it.
 - `agents` turns the span of an agent or a workflow into a run, and gives way if an adapter begins inside it.
 - `calls` turns model, tool and node spans into that run's steps and progress.
@@ -8,6 +9,6 @@ What a single span says is worked out in `otel_deadline.spans`. Nothing here ref
 content is only digested.
 """
 
-from otel_deadline._span_reader.reader import SpanReader, is_marked, named_like_a_call, scope_is_known
+from otel_deadline._span_reader.reader import SpanReader
 
-__all__ = ["SpanReader", "is_marked", "named_like_a_call", "scope_is_known"]
+__all__ = ["SpanReader"]

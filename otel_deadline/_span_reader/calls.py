@@ -12,7 +12,7 @@ What the application reports itself comes first. A tool that it wraps in `run.to
 not read once it has reported anything, and nothing is reported while its own progress repeats.
 """
 
-from collections.abc import Iterator
+from operator import attrgetter
 
 from otel_deadline._runtime.agent_work import AgentWork
 from otel_deadline._runtime.base_run import BaseRun
@@ -31,6 +31,7 @@ from otel_deadline.spans import Call, Missing, Role, SpanView, ToolResult, membe
 from otel_deadline.spans.outcomes import STEP_LIMIT
 
 _MOST_TOOLS = 256
+_own_tool_calls, _repeats_own_report = attrgetter("_own_tool_calls"), attrgetter("_own_report_repeats")
 
 
 class SpanCalls(AgentWork):
@@ -56,6 +57,10 @@ class SpanCalls(AgentWork):
         self._answered: set[int] = set()
         """The hashes of the names of the tools whose results the model was given."""
         self._latest_tool = 0
+        self._runs: list[BaseRun] = [run]
+        """Its run, and those that this is inline in."""
+        while parent := self._runs[-1]._parent:
+            self._runs.append(parent)
 
     def begin(self, node: Node, name: str | None = None) -> None:
         """Begin the call of a tool or model span, or else the step of a node called `name`."""
@@ -135,7 +140,7 @@ class SpanCalls(AgentWork):
         if own_tool_calls := self._own_tool_calls():
             if own_tool_calls != node.own_tool_calls_before:
                 return False
-            if read.name and any(run._calls.in_own_tool(read.name) for run in self._runs()):
+            if read.name and any(run._calls.in_own_tool(read.name) for run in self._runs):
                 return False
         # A framework and the client under it may each trace the same call.
         outer = node.inside
@@ -184,7 +189,7 @@ class SpanCalls(AgentWork):
             self.answer = None if isinstance(answer, Missing) else digest(self.run._key, b"output", answer)
         if had_tool_span:
             self._note_answered(self._latest_tool)
-        elif not any(run._own_reports for run in self._runs()):
+        elif not any(run._own_reports for run in self._runs):
             self._read_request(view, inner[1] if inner else None, before)
             if read.ending.asks_for_tools and self._answered:
                 self._wants_known_tool = hash(messages.tool_asked_for(view)) in self._answered
@@ -219,19 +224,11 @@ class SpanCalls(AgentWork):
 
     # What the application has reported itself, to this run or to one that it is inline in.
 
-    def _runs(self) -> Iterator[BaseRun]:
-        run: BaseRun | None = self.run
-        while run:
-            yield run
-            run = run._parent
-
     def _own_tool_calls(self) -> int:
-        run = self.run
-        return sum(each._own_tool_calls for each in self._runs()) if run._parent else run._own_tool_calls
+        return sum(map(_own_tool_calls, self._runs))
 
     def _application_repeats(self) -> bool:
-        run = self.run
-        return any(each._own_report_repeats for each in self._runs()) if run._parent else run._own_report_repeats
+        return any(map(_repeats_own_report, self._runs))
 
     def _report_unseen(self) -> None:
         if self.is_open and not self._application_repeats():

@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace import Span
 
 from otel_deadline._runtime.calls import StepCall
 from otel_deadline._runtime.context import WatchedSpan
+from otel_deadline._span_reader.first_look import traces_agents
 from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, read, view_of
 from otel_deadline.spans.names import label
 
@@ -41,6 +42,7 @@ class Node(WatchedSpan):
         self.span = weakref.ref(span, on_lost)
         self.name = span.name
         self.scope = scope.name if (scope := span.instrumentation_scope) else ""
+        self.traces_agents = bool(traces_agents(self.scope))
 
     def view(self) -> SpanView | None:
         span = self.span()

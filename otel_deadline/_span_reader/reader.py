@@ -32,10 +32,11 @@ from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.span import CAUSE
 from otel_deadline._span_reader.agents import SpanAgent
 from otel_deadline._span_reader.calls import SpanCalls
+from otel_deadline._span_reader.first_look import is_marked
 from otel_deadline._span_reader.node import Node
 from otel_deadline.contract.vocabulary import FINISHES
 from otel_deadline.loops.repeats import Recent
-from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, has_agent_keys, keys, read, role_of, view_of
+from otel_deadline.spans import Call, Role, SpanView, keys, read, role_of, view_of
 from otel_deadline.spans.names import label
 from otel_deadline.spans.view import parsed
 
@@ -44,34 +45,9 @@ _CALLS = (Role.MODEL, Role.TOOL)
 _UNKNOWN = (Role.PENDING, Role.OTHER)
 _USUAL_NODES = ("model", "agent", "tools", "__start__")
 _NAMED_LIKE_A_MODEL = re.compile(r"(?!.*(Prompt|Template|Parser))\w*Chat\w*").fullmatch
-_MOST_NAMES = 1000
 
 _ended = Recent()
 """The IDs of the latest spans that were read to their end, since each processor and each hook is told of that."""
-
-
-class _StartsWith(dict[str | None, bool]):
-    """Whether a name begins with one of `prefixes`. A lookup of a name that was met before is faster than the test."""
-
-    def __init__(self, prefixes: tuple[str, ...]) -> None:
-        self._prefixes = prefixes
-
-    def __missing__(self, name: str | None) -> bool:
-        fits = isinstance(name, str) and name.startswith(self._prefixes)
-        if len(self) < _MOST_NAMES and not (fits and " " in str(name)):  # A model may have made up a tool's name.
-            self[name] = fits
-        return fits
-
-
-scope_is_known = _StartsWith(SCOPE_PREFIXES)
-"""Whether a scope is that of a library that traces agents."""
-named_like_a_call = _StartsWith(("invoke_", "execute_tool", "chat ", "generate_content ", "text_completion "))
-"""Whether a span is named as the GenAI conventions ask."""
-
-
-def is_marked(span: trace.Span) -> bool:
-    """Whether a span has an attribute that marks a call's by now."""
-    return bool(attributes := getattr(span, "attributes", None)) and has_agent_keys(attributes or ())
 
 
 class SpanReader:
@@ -88,15 +64,15 @@ class SpanReader:
         """Follow `span` if need be, and return the entry whose run it is in. `around` is what the context holds."""
         node: Node | None = watched_spans.get(span.context.span_id)
         if node is None:
-            parent: Node | None = watched_spans.get(span.parent.span_id) if span.parent else None
-            if parent is None and span.parent and (may_be_call or around is None):
+            parent: Node | None = watched_spans.get(link.span_id) if (link := span.parent) else None
+            if parent is None and link and (may_be_call or around is None):
                 above = trace.get_current_span(context)
                 parent = self._follow_late(above, around) if may_be_call or is_marked(above) else None
             if parent and not (around is None or around is parent.around):
                 parent = None
             if not (may_be_call or (parent and parent.entry)):
                 return around
-            if parent and parent.role in _UNKNOWN and not scope_is_known[parent.scope]:
+            if parent and parent.role in _UNKNOWN and not parent.traces_agents:
                 self._begin_if_marked(parent)
             node = self._follow(span, parent, around)
             if may_be_call:
@@ -149,7 +125,7 @@ class SpanReader:
             role = node.role = Role.PENDING
         if node.scope == keys.LANGCHAIN and role is Role.PENDING and _NAMED_LIKE_A_MODEL(node.name):
             role = node.role = Role.MODEL
-        if parent and parent.agent is None and self._gives_away(parent, node):
+        if parent and parent.role in _UNKNOWN and parent.agent is None and self._gives_away(parent, node):
             self._promote(parent, node)
         if role in _AGENTS:
             self._begin_agent(node, span, read(view, node.parent_view(), with_content=False))
@@ -163,13 +139,11 @@ class SpanReader:
         calls.begin(node, name)
 
     def _gives_away(self, parent: Node, child: Node) -> bool:
-        """Whether the start of `child` shows that its parent is an agent."""
-        if parent.role not in _UNKNOWN:
-            return False
+        """Whether the start of `child` shows that its parent, whose role is not known, is an agent."""
         if parent.scope == keys.LANGCHAIN:
             is_node = child.role is Role.PENDING and child.name in _USUAL_NODES
             return is_node and parent.name not in _USUAL_NODES and parent.call is None
-        if child.role not in (*_CALLS, *_AGENTS) or scope_is_known[parent.scope] or not (view := parent.view()):
+        if child.role not in (*_CALLS, *_AGENTS) or parent.traces_agents or not (view := parent.view()):
             return False
         return role_of(view) in _AGENTS and (child.role is Role.TOOL or not view.text(keys.VERCEL_OPERATION))
 
@@ -220,12 +194,12 @@ class SpanReader:
     # Ending.
 
     def end(self, span: ReadableSpan, *, only_if_watched: bool) -> None:
-        """Read a span that has ended. Unless `only_if_watched`, it has the attributes of a call. Never raises."""
+        """Read a span that has ended. With `only_if_watched`, skip it unless it was followed. Never raises."""
         try:
             key = span.context.span_id
             node: Node | None = watched_spans.pop(key, None)
             if node is None:
-                if only_if_watched or self.is_shut_down or key in _ended:
+                if only_if_watched or self.is_shut_down or key in _ended or not is_marked(span):
                     return
                 node = self._follow_at_end(span)
             _ended.see(key)
@@ -265,7 +239,7 @@ class SpanReader:
                 stop = node.agent.end(found if found.role in _AGENTS else Call(node.role, failed=view.failed))
             elif node.calls and not node.calls.ended:
                 self._end_call(node, node.calls, found, view)
-        if isinstance(span, Span) and (stop or (node.agent and node.agent.adapter)):
+        if (stop or (node.agent and node.agent.adapter)) and isinstance(span, Span):
             _restamp(span, node, stop)
 
     def _end_call(self, node: Node, calls: SpanCalls, found: Call, view: SpanView) -> None:
@@ -302,7 +276,7 @@ def _adapter_that_began(source: ContextEntry | None, node: Node, found: Call) ->
     call = (begun := last_begun.get()) and begun()
     if not call or call is source or not call.is_open or call.steps or call._span_scopes or call._calls.open:
         return None
-    return call if found.name == call.agent or scope_is_known[node.scope] else None
+    return call if found.name == call.agent or node.traces_agents else None
 
 
 def _may_say_more(node: Node) -> bool:
@@ -311,7 +285,7 @@ def _may_say_more(node: Node) -> bool:
         return True
     if node.scope == keys.LANGCHAIN:
         return node.calls is not None or node.entry is None
-    if node.role is Role.OTHER and scope_is_known[node.scope]:
+    if node.role is Role.OTHER and node.traces_agents:
         return node.calls is not None and node.scope in (keys.SMOLAGENTS, keys.TRACELOOP)
     return node.calls is not None or node.role not in _CALLS
 
