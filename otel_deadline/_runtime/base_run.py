@@ -90,7 +90,7 @@ class BaseRun(ContextEntry):
         self._enforce = enforce
         self._enforce_nested = enforce
         """Whether a run that the application opens inside it is enforced, unless that says otherwise."""
-        self._cutoff = earliest(cutoff, None if unit.deadline is None else unit.deadline - unit.margin)
+        self._cutoff = cutoff if unit.deadline is None else earliest(cutoff, unit.deadline - unit.margin)
         """When work must end: where the margin begins, or sooner if the run began inside a step."""
         self._parent: BaseRun | None = outer if inline else None
         self._resumable = not fresh
@@ -113,13 +113,13 @@ class BaseRun(ContextEntry):
 
         self._span = RunSpan(unit, clock)
         self._span.start(backend, opening.link, new_trace)
-        own = self._span.span_context
-        trace_id = own.trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
-        self._writer: Writer = Writer(backend, clock, unit, trace_id, own.span_id)
+        trace_id, own_id = self._span.span_context[:2]
+        trace_id = trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
+        self._writer: Writer = Writer(backend, clock, unit, trace_id, own_id)
         self._progress: Progress = Progress(
             self._writer, unit, opening.time, fresh, self._parent._progress if self._parent else None
         )
-        self._calls: LongCalls = LongCalls(self, self._writer, unit, own.span_id, self._progress)
+        self._calls: LongCalls = LongCalls(self, self._writer, unit, own_id, self._progress)
         if self._span.is_adopted and not inline:  # An adapter may yet begin inside the span, and watch it better.
             self._opening_id = span_id = self._writer.open_soon(opening)
         else:
@@ -241,29 +241,31 @@ class BaseRun(ContextEntry):
             self._closed, self._generator = True, None
             self._calls.close()
             self._bare_calls = None
-        if open_runs.get((unit.operation, unit.handoff)) is self:
-            open_runs.pop((unit.operation, unit.handoff), None)
+        if open_runs.get(key := (unit.operation, unit.handoff)) is self:
+            open_runs.pop(key, None)
         shown = self._shown_by(error)
-        stated = self._stated_stop(error)
+        stated = self._stop and self._stated_stop(error)
+        is_inherited = writer.inherited
         stop = stated or shown
-        if not writer.inherited and (stop.cause in _CANCEL_CHILDREN or shown.cause in _CANCEL_CHILDREN):
+        if not is_inherited and (stop.cause in _CANCEL_CHILDREN or shown.cause in _CANCEL_CHILDREN):
             self.cancel()
         endings, self._endings = self._endings, None
         if endings and not stated:
             stop = endings.stop(error, shown, writer.verified)
         elif self._observed and not stated:
             stop = with_observed(self._observed, shown, writer.verified)
-        if stop.error is None and stop.cause not in (*FINISHES, *PAUSES):
+        if shown.error and stop.error is None and stop.cause not in (*FINISHES, *PAUSES):
             stop = stop._replace(error=shown.error)
         # A forked child that has written nothing is only leaving its parent's block, and must not report a stop.
         if writer.opened or writer.held:
-            self._reopen_wait(stop)
+            if self._interrupted_wait:
+                self._reopen_wait(stop, *self._interrupted_wait)
             writer.write(
                 "stopped",
                 {
                     "stop.cause": stop.cause,
                     "stop.condition": stop.condition,
-                    "stop.error": values.label("error", stop.error),
+                    "stop.error": stop.error and values.label("error", stop.error),
                     "steps.count": stop.steps,
                     "steps.limit": stop.limit,
                     "steps.done_at": stop.done_at,
@@ -276,7 +278,7 @@ class BaseRun(ContextEntry):
             self._parent._last_handoff = stop
         if self._parent and stop.cause not in PAUSES:
             self._parent._handoffs.pop(cast(str, unit.handoff), None)
-        if not writer.inherited:
+        if not is_inherited:
             self._progress.close(
                 is_judged=stop.cause not in PAUSES and not self._was_handed_over,
                 inside_tool=bool(self._parent and self._parent._calls.in_tool()),
@@ -305,15 +307,13 @@ class BaseRun(ContextEntry):
                 return Stop("timeout")  # An outer block with the same budget has cancelled the task.
         return shown
 
-    def _reopen_wait(self, stop: Stop) -> None:
+    def _reopen_wait(self, stop: Stop, ended: int, facts: Attributes) -> None:
         """Open a wait again if the run timed out or paused in it.
 
         The exception closed the wait on its way out. Left so, the run would seem to have ended while it was working.
         """
-        if self._interrupted_wait and stop.cause in ("timeout", "approval_required"):
-            ended, facts = self._interrupted_wait
-            if self._clock.now() - ended <= self._unit.margin + SECOND:
-                self._writer.write("waiting", {"wait.id": new_id(8), **facts})
+        if stop.cause in ("timeout", "approval_required") and self._clock.now() - ended <= self._unit.margin + SECOND:
+            self._writer.write("waiting", {"wait.id": new_id(8), **facts})
 
 
 class Handoff:
@@ -326,7 +326,7 @@ class Handoff:
     @property
     def id(self) -> str:
         """The handoff's ID, as spans and the stage show it."""
-        return cast(str, self._unit.handoff)
+        return self._unit.handoff or ""
 
     @property
     def ticket(self) -> Ticket:

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from contextlib import suppress
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Self
@@ -41,31 +40,23 @@ class Step(Block):
     _kind: str | None = "step"
     """How it is reported if it lasts long. None for an adapter's own step, which is not."""
     _call: OpenCall | None = None
+    # `Run.step` sets those of these that it is given. Times are nanoseconds.
+    _asked: int | None = None
+    _margin: int | None = None
+    _needs = 0
+    _attempts = 1
+    _pauses = 0
+    """The client's pauses between all its attempts."""
 
-    def __init__(
-        self,
-        run: BaseRun,
-        name: str | None,
-        *,
-        timeout: int | None,
-        needs: int,
-        margin: int | None,
-        attempts: int,
-        backoff: int,
-        enforce: bool,
-    ) -> None:
+    _open = _cleanup = False
+    _ends: int | None = None
+    _outer: "Step | None" = None
+    _cancel_timer: CancelTimer | None = None
+
+    def __init__(self, run: BaseRun, name: str | None, enforce: bool) -> None:
         self.name = name
         self._run = run
-        self._asked = timeout
-        self._needs = needs
-        self._margin = margin
-        self._attempts = attempts
-        self._backoff = backoff
         self._enforce = enforce
-        self._open = self._cleanup = False
-        self._ends: int | None = None
-        self._outer: Step | None = None
-        self._cancel_timer: CancelTimer | None = None
 
     timeout: float | None = None
     """Seconds to give the client for one attempt, fixed on entry. None if nothing limits it."""
@@ -83,29 +74,29 @@ class Step(Block):
     def __enter__(self) -> Self:
         if self._open:
             raise RuntimeError(f"step {self.name!r} is already open: call run.step() again for each block")
-        now = self._run._clock.now()
-        self._ends = after(now, self._asked)
-        pauses = self._backoff * (self._attempts - 1)
+        run, asked, pauses = self._run, self._asked, self._pauses
+        now = run._clock.now()
+        ends = self._ends = None if asked is None else after(now, asked)
         if self._enforce:
             limit = self._limit()
-            self._admit(None if limit is None else limit - now, pauses)
-            self._ends = earliest(self._ends, limit)
+            if run._cancelled or (limit is not None and limit - now <= pauses + self._needs):
+                self._admit(None if limit is None else limit - now, pauses)
+            ends = self._ends = limit if ends is None else earliest(ends, limit)
             self._token = _innermost.set(self)
         self.timeout = None
-        if self._ends is not None:
-            length = self._ends - now
+        if ends is not None:
+            length = ends - now
             self.timeout = (length - pauses if length > pauses else length) / self._attempts / SECOND
         self._open = True
         if self._kind:
-            self._call = self._run._calls.begin(self._kind, self.name, self._asked, now)
+            self._call = run._calls.begin(self._kind, self.name, asked, now)
         return self
 
     def _limit(self) -> int | None:
         """The latest that the step may end. One with a margin of its own is cleanup, and may use the run's margin."""
         self._outer = outer = open_step(self._run)
-        deadline = self._run._unit.deadline
-        self._cleanup = self._margin is not None or bool(outer and outer._cleanup)
-        if self._margin is not None and deadline is not None:
+        self._cleanup = self._margin is not None or (outer is not None and outer._cleanup)
+        if self._margin is not None and (deadline := self._run._unit.deadline) is not None:
             return earliest(deadline - self._margin, outer._ends if outer else None)
         return outer._ends if outer else self._run._cutoff
 
@@ -125,8 +116,10 @@ class Step(Block):
     def _leave(self, error: BaseException | None) -> None:
         self._open = False
         if _innermost.get() is self:
-            with suppress(ValueError):  # Left from another context. `open_step` skips closed steps.
+            try:  # noqa: SIM105  # `suppress` would add a tenth to the cost of a step.
                 _innermost.reset(self._token)
+            except ValueError:  # Left from another context. `open_step` skips closed steps.
+                pass
         if call := self._call:
             self._call = None
             self._end_call(call, error)
@@ -161,7 +154,8 @@ class BudgetStep(Step):
     _kind = None
 
     def __init__(self, run: BaseRun, name: str | None, needs: int = 0) -> None:
-        super().__init__(run, name, timeout=None, needs=needs, margin=None, attempts=1, backoff=0, enforce=run._enforce)
+        super().__init__(run, name, run._enforce)
+        self._needs = needs
 
 
 def open_step(run: BaseRun) -> Step | None:

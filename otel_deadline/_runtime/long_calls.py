@@ -71,6 +71,11 @@ class OpenCall:
 class LongCalls:
     """The open calls of one run."""
 
+    _patience = _PATIENCE
+    _outside_patience = _PATIENCE_OUTSIDE_CALLS
+    _due: float = 0
+    _place: Place | None = None
+    """Where the run began. None if its silences are not to be reported."""
     _silence: OpenCall | None = None
     may_idle = False
     """Whether a silence outside any call is a wait for work, as in a workflow around a server."""
@@ -86,14 +91,12 @@ class LongCalls:
         self._span_id = span_id
         self._progress = progress
         self._open: dict[OpenCall, bool] = {}
-        quarter = (unit.stall_after or LONGEST) // 4
-        self._patience = max(min(_PATIENCE, quarter), _SHORTEST_PATIENCE)
+        if unit.stall_after:
+            quarter = unit.stall_after // 4
+            self._patience = max(min(_PATIENCE, quarter), _SHORTEST_PATIENCE)
+            self._outside_patience = min(_PATIENCE_OUTSIDE_CALLS, max(quarter, 1))
         if parent := getattr(run, "_parent", None):  # Its long calls explain its parent's silence too.
             self._patience = min(self._patience, parent._calls._patience)
-        self._place: Place | None = None
-        """Where the run began. None if its silences are not to be reported."""
-        self._due: float = 0
-        self._outside_patience = min(_PATIENCE_OUTSIDE_CALLS, max(quarter, 1))
         self._is_watched = writer.backend is not NOWHERE
         if self._is_watched:
             self._place = here()

@@ -1,8 +1,7 @@
 """A run: one execution of a unit, and everything that the code inside it can say."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, TypeVar, Unpack, overload
 
@@ -158,18 +157,18 @@ class Run(BaseRun):
         margin: Duration | None,
         enforce: bool | None,
     ) -> _Step:
-        if not values.count("attempts", attempts):
+        if not (type(attempts) is int and attempts == 1) and not values.count("attempts", attempts):
             raise ValueError("attempts must be at least 1")
-        return kind(
-            self,
-            values.label("name", name),
-            timeout=values.duration("timeout", timeout),
-            needs=values.duration("needs", needs) or 0,
-            margin=values.duration("margin", margin),
-            attempts=attempts,
-            backoff=values.duration("backoff", backoff) or 0,
-            enforce=self._enforce if enforce is None else enforce,
-        )
+        step = kind(self, values.label("name", name), self._enforce if enforce is None else enforce)
+        if timeout is not None:
+            step._asked = values.duration("timeout", timeout)
+        if needs is not None:
+            step._needs = values.duration("needs", needs) or 0
+        if margin is not None:
+            step._margin = values.duration("margin", margin)
+        if attempts != 1 or type(backoff) is not int or backoff:
+            step._attempts, step._pauses = attempts, (values.duration("backoff", backoff) or 0) * (attempts - 1)
+        return step
 
     def progress(
         self,
@@ -352,17 +351,24 @@ class Run(BaseRun):
         """
         return run_check(check, source, timeout, self._writer, self._key, self._progress.report_passed_check)
 
-    @contextmanager
-    def use(self) -> Iterator["Run"]:
+    def use(self) -> AbstractContextManager["Run"]:
         """Make the run current for a block, without ending it."""
-        attachment = Attachment(self, self._span.context_for(self))
-        try:
-            yield self
-        finally:
-            attachment.undo()
+        return _Use(self)
 
     def __repr__(self) -> str:
         return f"<Run {self.task!r} operation_id={self.operation_id} handoff_id={self.handoff_id}>"
+
+
+class _Use:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __enter__(self) -> Run:
+        self._attachment = Attachment(self._run, self._run._span.context_for(self._run))
+        return self._run
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._attachment.undo()
 
 
 def current() -> Run | None:

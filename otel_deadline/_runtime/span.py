@@ -41,7 +41,7 @@ class RunSpan:
         if unit.handoff:
             self.stamp[HANDOFF] = unit.handoff
         if unit.deadline is not None:
-            self.stamp |= {DEADLINE: rfc3339(unit.deadline), REMAINING: 0.0}
+            self.stamp[DEADLINE], self.stamp[REMAINING] = rfc3339(unit.deadline), 0.0
 
     def stamp_now(self) -> dict[str, Any]:
         stamp = self.stamp
@@ -51,13 +51,14 @@ class RunSpan:
         return stamp
 
     def start(self, backend: Backend, link: tuple[int, int] | None, new_trace: bool) -> None:
-        if otel.get_value(ADOPT):
-            self.span_context, self.is_adopted = trace.get_current_span().get_span_context(), True
+        context = otel.get_current()
+        if context.get(ADOPT):
+            self.span_context, self.is_adopted = trace.get_current_span(context).get_span_context(), True
             return
         # The span gets its own stamp below. Hide the outer run, or the processor would overwrite that.
-        parent = otel.set_value(RUN, _NO_RUN)
+        parent = otel.set_value(RUN, _NO_RUN, context)
         try:
-            around = trace.get_current_span().get_span_context()
+            around = trace.get_current_span(context).get_span_context()
             if not new_trace:
                 self.span_context = around
             span = backend.tracer().start_span(
@@ -90,8 +91,12 @@ class RunSpan:
         """The exception's class is named; its text and traceback stay in the process."""
         try:
             if (span := self._span) is not None and span.is_recording():
-                # Stamp it again: the attribute limit may have evicted the stamp, or a baggage processor overwritten it.
-                span.set_attributes({**self.stamp_now(), CAUSE: stop.cause})
+                # The attribute limit may have evicted the stamp, or a baggage processor overwritten it.
+                has = attributes.copy() if (attributes := getattr(span, "attributes", None)) is not None else {}
+                for name, value in self.stamp_now().items():
+                    if has.get(name) != value:
+                        span.set_attribute(name, value)
+                span.set_attribute(CAUSE, stop.cause)
                 if stop.cause in FAILURES or stop.cause == "timeout":
                     span.set_attribute("error.type", stop.cause if error is None else type(error).__qualname__)
                     span.set_status(trace.StatusCode.ERROR)

@@ -1,7 +1,7 @@
 """The terms of a run or a handoff, checked when they are stated and fixed in time when the work begins."""
 
 from datetime import datetime
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from otel_deadline._runtime.values import (
     Attributes,
@@ -49,51 +49,49 @@ class CheckedTerms(NamedTuple):
 
     @classmethod
     def check(cls, task: str, expect: str | None, stated: TermArguments) -> "CheckedTerms":
-        for name in stated:
-            if name not in TermArguments.__optional_keys__:
-                raise TypeError(f"unexpected keyword argument {name!r}")
         if expect is not None and not isinstance(expect, str):
             raise TypeError(f"expect must be a label or None, not {type(expect).__name__}")
         if expect == "":
             raise ValueError("expect must not be empty: pass None if there is nothing to check")
-        facts: Attributes = {"outcome.expected": label("expect", expect) or NOTHING_EXPECTED}
-        if not stated:
-            return cls(label("task", task) or "unnamed", None, None, None, None, facts)
-        facts |= {
-            "ref": ref(stated.get("ref")),
-            "estimate": seconds(duration("estimate", stated.get("estimate"))),
-            "verify_within": seconds(duration("verify_within", stated.get("verify_within"))),
-            "estimate.version": label("estimate_version", stated.get("estimate_version")),
-            "policy.version": label("policy_version", stated.get("policy_version")),
-        }
-        return cls(
-            label("task", task) or "unnamed",
-            duration("timeout", stated.get("timeout")),
-            instant("deadline", stated.get("deadline")),
-            duration("margin", stated.get("margin")),
-            duration("stall_after", stated.get("stall_after")),
-            facts,
-        )
+        facts: Attributes = {"outcome.expected": (expect and label("expect", expect)) or NOTHING_EXPECTED}
+        times: dict[str, int | None] = {}
+        value: Any
+        for name, value in stated.items():
+            if name not in TermArguments.__optional_keys__:
+                raise TypeError(f"unexpected keyword argument {name!r}")
+            if value is None:
+                continue
+            if name in ("timeout", "margin", "stall_after"):
+                times[name] = duration(name, value)
+            elif name == "deadline":
+                times[name] = instant(name, value)
+            elif name == "ref":
+                facts[name] = ref(value)
+            elif name in ("estimate", "verify_within"):
+                facts[name] = seconds(duration(name, value))
+            else:
+                facts[name.replace("_", ".")] = label(name, value)
+        time = times.get
+        task = label("task", task) or "unnamed"
+        return cls(task, time("timeout"), time("deadline"), time("margin"), time("stall_after"), facts)
 
     def start_at(self, now: int, within: UnitContext, handoff: str | None = None) -> tuple[UnitContext, Attributes]:
         """The unit that begins `now` under these terms, inside `within`, and its first receipt's attributes."""
-        deadline = earliest(within.deadline, self.deadline, after(now, self.timeout))
-        margin = self.margin
+        task, timeout, deadline, margin, stall_after, facts = self
+        deadline = earliest(within.deadline, deadline if timeout is None else earliest(deadline, after(now, timeout)))
         if margin is None and deadline is not None:
-            margin = _default_margin(now, deadline, within)
-        unit = UnitContext(within.operation, within.key, self.task, handoff, deadline, margin or 0, self.stall_after)
+            margin = within.margin if deadline == within.deadline else _default_margin(now, deadline, within)
+        unit = UnitContext(within.operation, within.key, task, handoff, deadline, margin or 0, stall_after)
         return unit, {
-            "task": self.task,
+            "task": task,
             "deadline": rfc3339(deadline),
-            "margin": seconds(margin),
-            "stall_after": seconds(self.stall_after),
-            **self.facts,
+            "margin": None if margin is None else margin / SECOND,
+            "stall_after": None if stall_after is None else stall_after / SECOND,
+            **facts,
         }
 
 
 def _default_margin(now: int, deadline: int, within: UnitContext) -> int:
-    if deadline == within.deadline:
-        return within.margin
     tenth = min(max(deadline - now, 0) // 10, _LARGEST_DEFAULT_MARGIN)
     # A part of the work must not run on into the margin of the whole.
     return tenth if within.deadline is None else max(tenth, within.margin - (within.deadline - deadline))

@@ -38,7 +38,7 @@ def duration(name: str, value: Duration | None) -> int | None:
     if value is None:
         return None
     if type(value) is int and value >= 0:
-        return min(value * SECOND, LONGEST)
+        return length if (length := value * SECOND) < LONGEST else LONGEST
     given = value.total_seconds() if isinstance(value, timedelta) else value
     return min(round(amount(name, given, "seconds or a timedelta") * SECOND), LONGEST)
 
@@ -62,12 +62,8 @@ def after(start: int, length: int | None) -> int | None:
     return None if length is None or length == LONGEST else start + length
 
 
-def earliest(*instants: int | None) -> int | None:
-    first = None
-    for at in instants:
-        if at is not None and (first is None or at < first):
-            first = at
-    return first
+def earliest(one: int | None, other: int | None) -> int | None:
+    return one if other is None or (one is not None and one < other) else other
 
 
 def count(name: str, value: int | None) -> int | None:
@@ -133,6 +129,7 @@ def seconds(nanoseconds: int | None) -> float | None:
     return None if nanoseconds is None else nanoseconds / SECOND
 
 
+@lru_cache(maxsize=64)  # A deadline is written several times, and handoffs share their parent's.
 def rfc3339(at: int | None) -> str | None:
     """To the microsecond, which every language's parser reads."""
     return None if at is None else f"{_to_the_second(at // SECOND)}.{at % SECOND // 1000:06}Z"

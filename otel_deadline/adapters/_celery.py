@@ -106,7 +106,7 @@ def run_chord(send: Call, chord: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     stated = kwargs.pop(_OPTION, None)
-    call = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
+    call = dict(zip(_POSITIONAL, args, strict=False), **kwargs)
     attempt, headers = executing.get(), call.get("headers") or {}
     if attempt:
         attempt.has_sent = True
@@ -152,13 +152,15 @@ def _sender(
     call: Mapping[str, Any], task: Any, stated: Any
 ) -> tuple[AbstractContextManager[od.Run | None], dict[str, Any]]:
     """A block that gives the run whose handoff a task is, if any, and the call's terms over the task's."""
-    declared = getattr(task, _OPTION, None)
+    declared, run = getattr(task, _OPTION, None), od.current()
+    if declared is None and stated is None:
+        return nullcontext(run), {}
     for given in (declared, stated):
         if not (given is None or given is False or isinstance(given, Mapping)):
             raise TypeError(f"{_OPTION} must be a dictionary of terms or False, not {type(given).__name__}")
-    chosen, run = declared if stated is None else stated, od.current()
+    chosen = declared if stated is None else stated
     terms = {**(declared or {}), **(stated or {})}
-    if chosen is False or (chosen is None and run is None):
+    if chosen is False:
         return nullcontext(), terms
     if "ref" in terms:
         described = {"args": call.get("args") or (), "kwargs": call.get("kwargs") or {}}
@@ -204,7 +206,7 @@ def _delay(run: od.Run, call: Mapping[str, Any]) -> float:
     try:
         if countdown := call.get("countdown"):
             return max(0.0, float(countdown))
-        eta = maybe_iso8601(call.get("eta"))
+        eta = call.get("eta") and maybe_iso8601(call["eta"])
         return max(0.0, float(maybe_make_aware(eta).timestamp()) - integration.now(run).timestamp()) if eta else 0
     except Exception:
         return 0  # Celery is about to say what is wrong with it.

@@ -25,8 +25,9 @@ variables with `-`."""
 
 _VERSION = "1"
 _LONGEST = 8192
-_IDS = re.compile("[0-9a-f]{32} [0-9a-f]{64} [0-9a-f]{32} [0-9a-f]{16}( [0-9a-f]{16})?").fullmatch
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_IDS = re.compile("[0-9a-f]{32} [0-9a-f]{64} [0-9a-f]{32} [0-9a-f]{16} [0-9a-f]{16}").fullmatch
+_to_json = json.JSONEncoder().encode
+_NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
 
 
 class UnitContext(NamedTuple):
@@ -40,8 +41,8 @@ class UnitContext(NamedTuple):
     deadline: int | None = None
     margin: int = 0
     stall_after: int | None = None
-    trace: str = "0" * 32
-    span: str = "0" * 16
+    trace: str = _NO_TRACE
+    span: str = _NO_SPAN
     """`trace` and `span` identify the receipt that created the unit, so that a recipient can link to it."""
 
     @property
@@ -52,12 +53,19 @@ class UnitContext(NamedTuple):
 
     def created_by(self, trace: int, span: int) -> "UnitContext":
         """Return a copy whose origin is the receipt with this `trace` ID and `span` ID."""
-        return UnitContext._make((*self[:-2], f"{trace:032x}", f"{span:016x}"))
+        return tuple.__new__(UnitContext, (*self[:-2], f"{trace:032x}", f"{span:016x}"))
 
     def ticket(self) -> Ticket:
         """Write the unit as a ticket."""
-        fields = {name: value for name, value in zip(self._fields, self, strict=True) if value is not None}
-        body = base64.urlsafe_b64encode(_to_json(fields).encode()).rstrip(b"=")
+        operation, key, task, handoff, deadline, margin, stall_after, trace, span = self
+        # Each queued task has a ticket, and this is three times as fast as encoding a dict. Only `task` needs escaping.
+        text = f'{{"operation":"{operation}","key":"{key}","task":{_to_json(task)},'
+        text += "" if handoff is None else f'"handoff":"{handoff}",'
+        text += "" if deadline is None else f'"deadline":{deadline},'
+        text += f'"margin":{margin},'
+        text += "" if stall_after is None else f'"stall_after":{stall_after},'
+        text += f'"trace":"{trace}","span":"{span}"}}'
+        body = base64.urlsafe_b64encode(text.encode()).rstrip(b"=")
         return {NAME: f"{_VERSION}.{body.decode()}.{zlib.crc32(body):08x}"}
 
     def __repr__(self) -> str:
@@ -85,6 +93,8 @@ def read(carrier: Carrier) -> UnitContext | None:
 
 
 def _find(carrier: Carrier) -> str:
+    if type(carrier) is dict and type(text := carrier.get(NAME)) is str:
+        return text.strip()
     if isinstance(carrier, str | bytes):
         raise _Unreadable("is text, where the dictionary was expected")
     if carrier is not None:
@@ -97,20 +107,23 @@ def _find(carrier: Carrier) -> str:
 
 def _parse(text: str) -> UnitContext:
     version, _, rest = text.partition(".")
-    if version.isdecimal() and version != _VERSION:
-        raise _Unreadable("has a format that this release does not know")
-    body, checksum = rest[:_LONGEST].split(".")
-    if version != _VERSION or int(checksum, 16) != zlib.crc32(body.encode()):
+    if version != _VERSION:
+        raise _Unreadable("has a format that this release does not know") if version.isdecimal() else ValueError
+    body, checksum = rest[:_LONGEST].encode().split(b".")
+    if int(checksum, 16) != zlib.crc32(body):
         raise ValueError
-    fields = json.loads(base64.urlsafe_b64decode(body + "==").decode())
-    unit = UnitContext(**{name: fields[name] for name in UnitContext._fields if fields.get(name) is not None})
-    ids = [unit.operation, unit.key, unit.trace, unit.span, *(() if unit.handoff is None else (unit.handoff,))]
-    if not (_IDS(text := " ".join(ids)) and text.count(" ") == len(ids) - 1 and _is_label(unit.task)):
+    fields = json.loads(base64.urlsafe_b64decode(body + b"==").decode())
+    operation, key, task, handoff, deadline, margin, stall_after, trace, span = map(fields.get, UnitContext._fields)
+    margin = 0 if margin is None else margin
+    trace, span = _NO_TRACE if trace is None else trace, _NO_SPAN if span is None else span
+    if not (
+        _IDS(" ".join((operation, key, trace, span, _NO_SPAN if handoff is None else handoff))) and _is_label(task)
+    ):
         raise ValueError
-    for time in (unit.deadline, unit.margin, unit.stall_after):
+    for time in (deadline, margin, stall_after):
         if not (time is None or (type(time) is int and 0 <= time <= LATEST)):
             raise ValueError
-    return unit
+    return UnitContext(operation, key, task, handoff, deadline, margin, stall_after, trace, span)
 
 
 def _is_label(text: object) -> bool:
