@@ -158,7 +158,7 @@ class Reader:
         now, watermark = self._stage.clock.now(), self._stage.watermark.instant
         waits = (
             now - (inbox.oldest_arrival(self._db) or now),
-            watermark - (operations.earliest_due(self._db) or watermark),
+            watermark - (operations.next_timers(self._db)[0] or watermark),
         )
         return {
             metrics.SWEEP_LAG: max(0, *waits) / SECOND,

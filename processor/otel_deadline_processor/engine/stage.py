@@ -85,7 +85,8 @@ class Stage:
     def sweep(self) -> bool:
         """Do a bounded share of whatever is due, and return whether more is waiting. May raise `Unavailable`."""
         self.clock.compare(self.db.now)
-        self.watermark.advance(self.db, self.clock.now)
+        with self.db.unsynced():  # An earlier watermark is always safe. Any verdict's commit also syncs this one.
+            self.watermark.advance(self.db, self.clock.now)
         now = self.clock.now()
         self._keep_house(now)
         more_workers = self.liveness.sweep(now)
@@ -94,11 +95,10 @@ class Stage:
         if self.span_secret and self._sweeper.judge_spans(now):
             more_new = True
             self.behind |= not 0 <= now - (traces.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
-        more_due = self._sweeper.judge_due(now)
-        more_old = self._sweeper.expire(now)
+        more_due = self._sweeper.run_timers(now)
         only_backlog = self.watermark.backlog is not None and not self.watermark.holding
         self.awaiting_backlog = only_backlog and operations.any_in_backlog(self.db)
-        return more_workers or more_new or more_due or more_old
+        return more_workers or more_new or more_due
 
     def _keep_house(self, now: int) -> None:
         if self._housekeeping_at is None or self.clock.monotonic() >= self._housekeeping_at:

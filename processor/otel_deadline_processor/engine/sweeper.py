@@ -92,7 +92,18 @@ class Sweeper:
         """Judge the operations that have new agent spans."""
         return self._sweep(lambda: _Claim(*claim_runs(self._db, now)), now)
 
-    def judge_due(self, now: int) -> bool:
+    def run_timers(self, now: int) -> bool:
+        """Judge what is due and remove what is old. Most sweeps find neither, so one cheap look comes first."""
+        watermark = self._watermark
+        due, settled, in_backlog = operations.next_timers(self._db)
+        more = False
+        if due <= watermark.instant or (in_backlog and not watermark.backlog):
+            more, settled = self._judge_due(now), 0  # That may have started a retention that is already over.
+        if settled <= watermark.instant - self._retention:
+            more |= self._expire(now)
+        return more
+
+    def _judge_due(self, now: int) -> bool:
         """Judge the operations whose timer is due, and those whose wait for a new store's backlog is over."""
 
         def claim() -> _Claim:
@@ -103,7 +114,7 @@ class Sweeper:
 
         return self._sweep(claim, now)
 
-    def expire(self, now: int) -> bool:
+    def _expire(self, now: int) -> bool:
         """Remove the operations whose retention has ended."""
         publisher = self._publisher(now)
         gone, newest = publisher.writes.forgotten, 0
@@ -153,7 +164,8 @@ class Sweeper:
                     claimed = claim()
                     if failed := self._review(publisher, claimed, aside):
                         raise _RollBack
-                    publisher.writes.apply(self._db, now)
+                    if claimed.rows:
+                        publisher.writes.apply(self._db, now)
                     self.journal.write()
             except _RollBack:
                 pass

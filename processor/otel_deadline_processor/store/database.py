@@ -7,7 +7,7 @@ left running while a later release upgrades the store fails with `Unavailable` a
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
 from otel_deadline_processor.errors import SetupError, Unavailable
@@ -101,6 +101,10 @@ class Database(ABC):
     def transaction(self, *, read_only: bool = False) -> AbstractContextManager[None]:
         """A transaction that is durable once its block ends. A `read_only` one sees a single snapshot."""
         return self._transaction(read_only=read_only, checked=True)
+
+    def unsynced(self) -> AbstractContextManager[None]:
+        """Within this block a commit need not wait for the disk. A power cut may undo it, unless another has followed."""
+        return nullcontext()
 
     def rename_table(self, old: str, new: str) -> None:
         self.query(f"ALTER TABLE {old} RENAME TO {new}")

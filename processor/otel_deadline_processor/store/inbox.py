@@ -22,6 +22,8 @@ WAKE = pack([])
 """An empty list of receipts, which has its operation judged again."""
 
 _ROWS_AT_ONCE = 256
+_SMALLEST_PART = 35
+"""The bytes of an operation's ID and `WAKE` in a row."""
 _decode = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -59,8 +61,13 @@ def take(db: Database, size: int, operations: int) -> tuple[dict[str, list[bytes
 
     Return each operation's packed lists of receipts, and whether more may be waiting.
     """
-    oldest = f"SELECT digit FROM inbox ORDER BY number LIMIT 1 {db.SKIP_LOCKED}"
-    its_rows = f"SELECT number FROM inbox WHERE digit = ({oldest}) ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
+    sizes = db.query("SELECT length(body) FROM inbox LIMIT ?", _ROWS_AT_ONCE)
+    if not sizes:
+        return {}, False
+    # A statement for each group would be most of the work when there is little to take.
+    all_fit = len(sizes) < _ROWS_AT_ONCE and sum(each for (each,) in sizes) < min(size, operations * _SMALLEST_PART)
+    group = "" if all_fit else f"WHERE digit = (SELECT digit FROM inbox ORDER BY number LIMIT 1 {db.SKIP_LOCKED})"
+    its_rows = f"SELECT number FROM inbox {group} ORDER BY number LIMIT ? {db.SKIP_LOCKED}"
     taken: defaultdict[str, list[bytes]] = defaultdict(list)
     while size > 0 and len(taken) < operations:
         rows = db.query(f"DELETE FROM inbox WHERE number {db.among(its_rows)} RETURNING body", _ROWS_AT_ONCE)

@@ -20,12 +20,14 @@ def follow(db: Database, last_sweeps: Mapping[str, int], *, remove: bool) -> dic
     """Each operation's packed lists of receipts, given the sweep that wrote its last row. 0 stands for none."""
     found: defaultdict[str, list[bytes]] = defaultdict(list)
     keys = [(sweep, operation) for operation, sweep in last_sweeps.items() if sweep]
+    read: list[tuple[int, str]] = []
     while rows := db.select(JOURNAL, "previous, operation, body", keys):
-        if remove:
-            db.delete(JOURNAL, keys)
+        read += keys
         keys = [(previous, operation) for previous, operation, _ in rows if previous]
         for _, operation, body in rows:
             found[operation].insert(0, body)
+    if remove:
+        db.delete(JOURNAL, sorted(read))
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from otel_deadline_processor.answers import WorkerAnswer
 from otel_deadline_processor.store import gauges, inbox, meta, notices, observations, queues, totals, workers
 from otel_deadline_processor.store.database import Database, replace
-from otel_deadline_processor.store.records import AFTER_BACKLOG, Labels, OperationRow, UnitRow
+from otel_deadline_processor.store.records import AFTER_BACKLOG, NEVER, Labels, OperationRow, UnitRow
 from otel_deadline_processor.store.schema import (
     OPERATIONS,
     OUTBOX,
@@ -82,9 +82,15 @@ def set_aside(db: Database) -> set[str]:
     return {operation for (operation,) in db.query("SELECT operation FROM set_aside")}
 
 
-def earliest_due(db: Database) -> int | None:
-    due: int | None = db.query("SELECT min(due) FROM operations WHERE due IS NOT NULL")[0][0]
-    return due
+def next_timers(db: Database) -> tuple[int, int, bool]:
+    """The earliest `due` and `settled`, each `NEVER` if there is none, and whether any waits for the backlog."""
+    [(due, settled, in_backlog)] = db.query(
+        "SELECT (SELECT min(due) FROM operations WHERE due IS NOT NULL), "
+        "(SELECT min(settled) FROM operations WHERE settled IS NOT NULL), "
+        "EXISTS (SELECT 1 FROM operations WHERE due = ?)",
+        AFTER_BACKLOG,
+    )
+    return NEVER if due is None else due, NEVER if settled is None else settled, bool(in_backlog)
 
 
 @dataclass(slots=True)

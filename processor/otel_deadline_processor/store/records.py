@@ -204,7 +204,12 @@ _split: Final = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 def join_parts(parts: list[bytes]) -> list[bytes]:
     """Merge `parts`, each a packed list of receipts, into one. An empty list stays empty."""
-    return [pack([receipt for part in parts for receipt in _split(part)])] if len(parts) > 1 else parts
+    if len(parts) <= 1:
+        return parts
+    receipts: list[msgspec.Raw] = []
+    for part in parts:
+        receipts += _split(part)
+    return [pack(receipts)]
 
 
 def unpack_parts(parts: Iterable[bytes]) -> list[Receipt]:

@@ -98,6 +98,16 @@ class SQLite(Database):
                 if _owners.get(self.name) is not self:  # The owner may have restored the files before this commit.
                     raise Unavailable(f"{self.name} was deleted, moved or replaced during a write")
 
+    @contextmanager
+    def unsynced(self) -> Iterator[None]:
+        with self._connection() as connection:
+            connection.execute("PRAGMA synchronous = NORMAL")
+            try:
+                yield
+            finally:
+                if self._open:  # It may have been reopened.
+                    self._open[0].execute("PRAGMA synchronous = FULL")
+
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         with self._connection() as connection:
             return connection.execute(sql, parameters).fetchall()
