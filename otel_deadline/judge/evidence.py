@@ -13,21 +13,22 @@ from .timers import GRACE, Timers
 Units = dict[str | None, Facts]
 
 
-def _sift(receipts: Iterable[Receipt]) -> tuple[dict[tuple[str, int], Receipt], list[Receipt], int]:
-    """Return the trusted receipts by identity, the untrusted ones, and the number of trusted copies left out."""
-    kept: dict[tuple[str, int], Receipt] = {}
+def _sift(receipts: Iterable[Receipt]) -> tuple[dict[str, dict[int, Receipt]], list[Receipt], int]:
+    """Return the trusted receipts by execution and number, the untrusted ones, and how many copies were left out."""
+    kept: dict[str, dict[int, Receipt]] = {}
     untrusted = []
     duplicates = 0
     for receipt in receipts:
-        identity = receipt.execution, receipt.sequence
         if not receipt.trusted:
             untrusted.append(receipt)
-        elif (rival := kept.get(identity)) is None:
-            kept[identity] = receipt
+        elif (numbered := kept.get(receipt.execution)) is None:
+            kept[receipt.execution] = {receipt.sequence: receipt}
+        elif receipt.sequence not in numbered:
+            numbered[receipt.sequence] = receipt
         else:
             duplicates += 1
-            if receipt != rival:
-                kept[identity] = min(rival, receipt, key=_precedence)
+            if receipt != (rival := numbered[receipt.sequence]):
+                numbered[receipt.sequence] = min(rival, receipt, key=_precedence)
     return kept, untrusted, duplicates
 
 
@@ -60,19 +61,20 @@ class Evidence:
         """Those that are no evidence of work: resolutions, and the events of newer writers."""
         self.units: Units = {}
 
-        kept, ordered, units = self._kept, self._ordered, self.units
+        ordered, units = self._ordered, self.units
         ahead: dict[str | None, int] = {}
-        for receipt in kept.values():
-            if (previous := receipt.sequence - 1) >= 0 and (receipt.execution, previous) not in kept:
-                self._gaps[receipt.execution] = max(previous, self._gaps.get(receipt.execution, 0))
-            if receipt.event not in EVENTS:  # It fills its place in the sequence, and changes no verdict.
-                self.others.append(receipt)
-                continue
-            if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:
-                # At face value, it would keep its relatives looking alive until its date came round.
-                ahead[receipt.handoff] = max(lead, ahead.get(receipt.handoff, 0))
-                receipt = receipt._replace(time=receipt.arrived)
-            ordered.append(receipt)
+        for execution, numbered in self._kept.items():
+            if len(numbered) <= max(numbered):
+                self._gaps[execution] = max(number - 1 for number in numbered if number - 1 not in numbered)
+            for receipt in numbered.values():
+                if receipt.event not in EVENTS:  # It fills its place in the sequence, and changes no verdict.
+                    self.others.append(receipt)
+                    continue
+                if receipt.arrived is not None and (lead := receipt.time - receipt.arrived) > GRACE:
+                    # At face value, it would keep its relatives looking alive until its date came round.
+                    ahead[receipt.handoff] = max(lead, ahead.get(receipt.handoff, 0))
+                    receipt = receipt._replace(time=receipt.arrived)
+                ordered.append(receipt)
 
         ordered.sort()
         if ahead:
@@ -101,7 +103,7 @@ class Evidence:
         leads: dict[int, int] = {}
         for place, receipt in enumerate(self._ordered):
             if (deadline := receipt.facts.get("deadline")) is not None:
-                lead = leads.setdefault(deadline, self._kept[receipt.execution, receipt.sequence].time - receipt.time)
+                lead = leads.setdefault(deadline, self._kept[receipt.execution][receipt.sequence].time - receipt.time)
                 if lead:
                     self._ordered[place] = receipt._replace(facts={**receipt.facts, "deadline": deadline - lead})
 
@@ -116,13 +118,13 @@ class Evidence:
         """The unit's receipts with the dates that their writers gave them."""
         if not unit.ahead:
             return unit.receipts
-        return sorted(self._kept[receipt.execution, receipt.sequence] for receipt in unit.receipts)
+        return sorted(self._kept[receipt.execution][receipt.sequence] for receipt in unit.receipts)
 
     def next_sequence(self, execution: str, known: int) -> int | None:
         """The number that follows all of the execution's receipts, of which `known` is one. None if it has a gap."""
         if execution in self._gaps:
             return None
-        while (execution, known) in self._kept:
+        while known in self._kept[execution]:
             known += 1
         return known
 

@@ -13,9 +13,8 @@ def relate(units: Units) -> list[Facts]:
     run = units.get(None)
     if run and len(units) == 1:
         return [run]
-    delegations = sorted(
-        ((unit.declared, unit) for unit in units.values() if unit.declared and unit is not run),
-    )
+    delegations = [(unit.declared, unit) for unit in units.values() if unit.declared and unit is not run]
+    delegations.sort()
     _find_parents(delegations, units)
     _cut_cycles(units)
     _find_replaced(delegations, units)
@@ -29,7 +28,7 @@ def relate(units: Units) -> list[Facts]:
         _sort_handoffs(parent, family)
 
     ordered = [run] if run else []
-    ordered += (unit for unit in units.values() if unit.parent is None and unit is not run)
+    ordered += [unit for unit in units.values() if unit.parent is None and unit is not run]
     for unit in ordered:  # Grows as it goes: breadth first.
         if unit is not run:
             _inherit(unit, run)

@@ -18,6 +18,7 @@ last to arrive.
 
 _WEAKNESS: Final = {cause: rank for rank, cause in enumerate((*STOP_CAUSES, None))}
 _FIRST_STANDS: Final = frozenset((*TERMS, "accept_within")) - {"deadline", "estimate"}
+_HAVE_DEFAULTS: Final = frozenset(DEFAULT_TERMS)
 _BEGAN: Final = attrgetter("began")
 
 
@@ -182,11 +183,12 @@ def _complete_terms(unit: Facts, policy: TermsLookup | None) -> None:
     if policy and unit.declared and unit.task is not None and not span_is_missing:
         if "estimate" not in unit.terms:
             unit.estimated_at = unit.declared.time
-        unit.terms = {**policy(unit.handoff_id, unit.task), **unit.terms}
-        if (timeout := unit.terms.pop("timeout", None)) is not None and unit.deadline is None:
-            unit.deadline = unit.declared.time + timeout
-    unit.defaulted = DEFAULT_TERMS.keys() - unit.terms.keys()
-    unit.terms = {**DEFAULT_TERMS, **unit.terms}
+        if given := policy(unit.handoff_id, unit.task):
+            unit.terms = {**given, **unit.terms}
+            if (timeout := unit.terms.pop("timeout", None)) is not None and unit.deadline is None:
+                unit.deadline = unit.declared.time + timeout
+    unit.defaulted = _HAVE_DEFAULTS.difference(unit.terms)
+    unit.terms = DEFAULT_TERMS | unit.terms
 
 
 def _follow_executions(unit: Facts) -> None:
@@ -198,7 +200,7 @@ def _follow_executions(unit: Facts) -> None:
         if execution.reported and not execution.announced:
             unit.lacking = min(unit.lacking or execution.reported, execution.reported)
         if execution.ended and execution.cause in FINISHES and unit.checked(execution):
-            unit.delivered = min(unit.delivered or execution.ended, execution.ended)
+            unit.delivered = min(unit.delivered, execution.ended) if unit.delivered else execution.ended
     current = unit.current
     if current is None or current.ended is None:
         return

@@ -42,7 +42,7 @@ _LARGE = 1_000
 _REST_A_RECEIPT = 50_000
 """After a large operation is judged, it is not judged again for this many nanoseconds for each of its receipts."""
 _LONGEST_REST = 20 * SECOND
-_SEQUENCE, _TIME, _ARRIVED = map(attrgetter, ("sequence", "time", "arrived"))
+_SEQUENCE = attrgetter("sequence")
 
 
 def judging_instant(state: State, receipts: list[Receipt], watermark: int, backlog: Backlog | None) -> int:
@@ -98,10 +98,8 @@ class Review:
 
     def workers(self) -> list[str]:
         """The processes that ran the operation when it was last judged, and those that its new receipts name."""
-        return [
-            *self._state.watching,
-            *(each.facts["worker.id"] for each in self._arrived if "worker.id" in each.facts),
-        ]
+        named = [each.facts["worker.id"] for each in self._arrived if "worker.id" in each.facts]
+        return [*self._state.watching, *named]
 
     def judge(self, stored: list[bytes], policy: Policy) -> None:
         """Judge the `stored` receipts and the new ones, and publish the result."""
@@ -125,8 +123,9 @@ class Review:
             if len(receipts) < len(distinct):
                 judgement = verdicts(state, receipts, at, policy, surroundings)
 
-        for handoff in state.published_units.keys() - {handoff or "" for handoff in judgement.units}:
-            publisher.withdraw(state.published_units.pop(handoff))
+        for handoff in list(state.published_units):
+            if (handoff or None) not in judgement.units:
+                publisher.withdraw(state.published_units.pop(handoff))
         workers: list[str] = []
         for unit in judgement.units.values():
             publisher.publish(self.row, state, unit)
@@ -195,8 +194,13 @@ class Review:
             if unit.settled_at is None or judgement.waiting:
                 return None
             latest = max(latest, unit.settled_at)
-        last_arrival = max(filter(None, map(_ARRIVED, receipts)), default=0)
-        self._state.newest = min(max(map(_TIME, receipts)), last_arrival)
+        newest = last_arrival = 0
+        for receipt in receipts:
+            if receipt.time > newest:
+                newest = receipt.time
+            if receipt.arrived and receipt.arrived > last_arrival:
+                last_arrival = receipt.arrived
+        self._state.newest = min(newest, last_arrival)
         return max(latest, last_arrival)
 
     def _save(self, row: OperationRow, parts: list[bytes], *, in_backlog: bool = False) -> None:
@@ -210,7 +214,7 @@ class Review:
             due = AFTER_BACKLOG
         elif steady := self._state.steady:
             # The execution that wrote last is the likeliest to write next.
-            last = max(self._arrived, key=_TIME).execution if self._arrived else ""
+            last = self._arrived[-1].execution if self._arrived else ""
             execution = last if last in steady else next(reversed(steady))
             self._journal.expect(row.operation, execution, steady[execution])
         publisher.writes.save(row, parts, None if due == NEVER else due, self._settled, pack(self._state))

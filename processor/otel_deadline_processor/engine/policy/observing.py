@@ -34,6 +34,8 @@ def _missed(unit: Unit, deadline: int) -> bool:
 
 def _worked(unit: Unit, start: int, end: int) -> int:
     """The time from `start` to `end` in which no wait was open."""
+    if not unit.waits:
+        return end - start
     worked, free_since = 0, start
     for wait in unit.waits:
         worked += max(min(wait.opened_at, end) - free_since, 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from otel_deadline.contract.receipt import Receipt
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
@@ -9,6 +10,8 @@ from otel_deadline.judge import TOOL_TIMEOUTS
 from otel_deadline.judge.budget import LEARNED
 from otel_deadline_processor.engine.policy.file import PolicyFile, TermValues
 from otel_deadline_processor.engine.policy.learning import Histories
+
+_ORDER = itemgetter(0, 1, 2)
 
 
 @dataclass
@@ -41,6 +44,8 @@ class Policy:
         if TOOL_TIMEOUTS in own:
             written[TOOL_TIMEOUTS] = self.file.defaults.get(TOOL_TIMEOUTS, {}) | own[TOOL_TIMEOUTS]
         learned = self._learned(task, declared, written)
+        if not (learned or written):
+            return {}
         stated = {"timeout" if name == "deadline" else name for name in declared.facts}
         if not declared.handoff:
             stated.add("accept_within")
@@ -65,4 +70,5 @@ class Policy:
 def _declarations(receipts: list[Receipt]) -> list[tuple[str | None, Receipt]]:
     """Each `started` and `delegated`, latest first, so that a dictionary made of them keeps each unit's earliest."""
     found = [each for each in receipts if each.event in ("started", "delegated") and each.trusted]
-    return [(each.handoff, each) for each in sorted(found, key=lambda each: each[:3], reverse=True)]
+    found.sort(key=_ORDER, reverse=True)
+    return [(each.handoff, each) for each in found]
