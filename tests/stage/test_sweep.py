@@ -216,3 +216,17 @@ def test_plain_progress_is_stored_without_a_judgement_and_puts_off_the_stall(sta
     assert rig.verdict() == "uncertain/no_deadline"
     rig.run_to(160)
     assert rig.verdict() == "stalled/silent"
+
+
+def test_only_the_watermarks_commit_does_not_wait_for_the_disk(start, tmp_path, monkeypatch):
+    rig, normal, full = start(db=str(tmp_path / "own.db")), [(1,)], [(2,)]
+
+    def fail(db, _):
+        assert db.query("PRAGMA synchronous") == normal
+        raise Unavailable("the disk is full")
+
+    assert rig.stage.db.query("PRAGMA synchronous") == full
+    monkeypatch.setattr(rig.stage.watermark, "advance", fail)
+    with pytest.raises(Unavailable):
+        rig.sweep()
+    assert rig.stage.db.query("PRAGMA synchronous") == full

@@ -103,7 +103,7 @@ class Database(ABC):
         return self._transaction(read_only=read_only, checked=True)
 
     def unsynced(self) -> AbstractContextManager[None]:
-        """Within this block a commit need not wait for the disk. A power cut may undo it, unless another has followed."""
+        """Within this block a commit need not wait for the disk. Until a later one has, a power cut may undo it."""
         return nullcontext()
 
     def rename_table(self, old: str, new: str) -> None:
