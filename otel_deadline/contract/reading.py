@@ -52,8 +52,12 @@ _ONE_SECOND = timedelta(seconds=1)
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(Z|[+-]\d\d:?\d\d)", re.A | re.I)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _EVENTS = EVENTS | STAGE_EVENTS | {UNKNOWN_EVENT: Event("anyone")}
-_REQUIRED = {name: (*IDENTITY, *event.required) for name, event in _EVENTS.items()}
-_KNOWN = {name: frozenset((*_REQUIRED[name], *event.optional, "handoff.id")) for name, event in _EVENTS.items()}
+_REQUIRED = {name: event.required for name, event in _EVENTS.items()}
+_KNOWN = {
+    name: frozenset((*IDENTITY, *event.required, *event.optional, "handoff.id")) for name, event in _EVENTS.items()
+}
+_NUMBERS = (int, float)
+_new_tuple = tuple.__new__
 
 
 class MalformedReceipt(ValueError):
@@ -107,14 +111,16 @@ def assemble(
     `values` is changed, and becomes the receipt's facts. The other arguments are fields of `Receipt`. Raises
     `MalformedReceipt` if a required value is missing.
     """
-    for name in _REQUIRED[event]:
-        if name not in values:
-            raise MalformedReceipt(f"{PREFIX}{name} is missing from {PREFIX}{event}")
+    try:
+        operation, execution, sequence = values.pop("operation.id"), values.pop("execution.id"), values.pop("sequence")
+        for name in _REQUIRED[event]:
+            values[name]
+    except KeyError as missing:
+        raise MalformedReceipt(f"{PREFIX}{missing.args[0]} is missing from {PREFIX}{event}") from None
     if not 0 <= time <= LATEST:
         if time < 0:
             raise MalformedReceipt("the span's start time is negative")
         time = LATEST
-    operation, execution, sequence = values.pop("operation.id"), values.pop("execution.id"), values.pop("sequence")
     handoff = values.pop("handoff.id", None)
     if not _KNOWN[event].issuperset(values):
         for name in values.keys() - _KNOWN[event]:
@@ -122,7 +128,7 @@ def assemble(
     if event not in _OPENINGS:
         deployment = None
     fields = (time, execution, sequence, event, handoff, values, service, context, arrived, True, deployment)
-    return operation, tuple.__new__(Receipt, fields)  # Calling `Receipt` would add a tenth to the decoding time.
+    return operation, _new_tuple(Receipt, fields)  # Calling `Receipt` would add a tenth to the decoding time.
 
 
 def read_service(name: object) -> str:
@@ -146,7 +152,8 @@ def read_instant(value: object) -> int:
         except ValueError:
             pass
         else:
-            return min(max(seconds * SECOND + int(fraction[:9].ljust(9, "0")), 0), LATEST)
+            instant = seconds * SECOND + int(fraction[:9].ljust(9, "0"))
+            return 0 if instant < 0 else LATEST if instant > LATEST else instant
     raise ValueError("must be an RFC 3339 instant with an offset, such as 2026-01-31T12:00:00Z")
 
 
@@ -172,13 +179,13 @@ def _hex(digits: int) -> Callable[[object], str]:
 
 
 def _count(value: object) -> int:
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**63 and value == int(value):
+    if isinstance(value, _NUMBERS) and not isinstance(value, bool) and 0 <= value < 2**63 and value == int(value):
         return int(value)
     raise ValueError("must be a whole number, not negative")
 
 
 def _seconds(value: object) -> int:
-    if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
+    if isinstance(value, _NUMBERS) and not isinstance(value, bool) and value >= 0:
         return round(min(value * SECOND, LONGEST))
     raise ValueError("must be a number of seconds, not negative")
 

@@ -30,6 +30,8 @@ def _parse_attribute(encoded: bytes) -> Pair:
     key, value = pair.key.decode("utf-8", "replace"), pair.value
     if text := value.string_value:
         return key, text.decode("utf-8", "replace")
+    if number := value.int_value:
+        return key, number
     match value.WhichOneof("value"):
         case None:
             return key, None

@@ -8,7 +8,8 @@ attribute. The other holds values as they were sent, which `_read_as_sent` needs
 export's notes, or to name what is wrong. `benchmarks/decoding.py` measures what the first one saves.
 """
 
-from collections.abc import Callable, Iterable
+from binascii import unhexlify
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
 from typing import Any, Final
 
@@ -23,7 +24,7 @@ from otel_deadline.contract.reading import (
     read_resource,
 )
 from otel_deadline.contract.receipt import Deployment, Receipt
-from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, HEARTBEAT, PREFIX, STAGE_EVENTS
+from otel_deadline.contract.vocabulary import ATTRIBUTES, EVENTS, HEARTBEAT, PREFIX, STAGE_EVENTS, Kind
 from otel_deadline_processor.ingest.batch import (
     MAX_ATTRIBUTES,
     MAX_READINGS,
@@ -48,55 +49,66 @@ Span = tuple[str, int, list[bytes], bytes]
 _EVENTS = {PREFIX + event: event for event in EVENTS}
 _NAMES = {PREFIX + name: name for name in ATTRIBUTES}
 _DROPPED = ("", None)
+_TOO_MANY_READINGS = f"the request holds more than {MAX_READINGS:,} different attributes; send smaller batches"
 _SELDOM_REPEATED = {name for name, attribute in ATTRIBUTES.items() if attribute.kind in ("digest", "instant")}
-_IN_HEX = {
-    digits: [name for name, attribute in ATTRIBUTES.items() if attribute.kind in kinds]
-    for digits, kinds in ((32, ("id32", "digest")), (16, ("id16",)))
-}
-"""The attributes that are usually so many hex digits."""
-_HEX_DIGITS = b"0123456789abcdef"
+
+_Heads = Mapping[bytes, str]
+"""Attributes' names, by the bytes that stand before a string of one length."""
 
 
 class _Cache(dict[bytes, Pair]):
-    """Attributes by their bytes, in a few megabytes at most. Unlike `lru_cache`, it skips long and one-off values."""
+    """Attributes by their bytes, in a few megabytes at most. Unlike `lru_cache`, it skips long and one-off values.
 
-    def __init__(self, read: Callable[[bytes], Pair], encoding: "Encoding") -> None:
+    IDs and digests are most of what it misses. Those that begin with one of the given heads are not parsed.
+    """
+
+    __slots__ = ("_digests", "_encoding", "_long_ids", "_read", "_short_ids")
+
+    def __init__(
+        self, read: Callable[[bytes], Pair], encoding: "Encoding", heads: Sequence[_Heads] = ({}, {}, {})
+    ) -> None:
         self._read, self._encoding = read, encoding
+        self._digests, self._long_ids, self._short_ids = heads
 
     def __missing__(self, encoded: bytes) -> Pair:
-        self._encoding.readings_left -= 1
-        if self._encoding.readings_left < 0:
-            raise BadRequest(f"the request holds more than {MAX_READINGS:,} different attributes; send smaller batches")
-        pair = self._read(encoded)
-        if pair[0] not in _SELDOM_REPEATED and len(encoded) <= 400:
-            if len(self) >= 16_384:
-                self.clear()
-            self[encoded] = pair
+        head, text = encoded[:-32], encoded[-32:]
+        if (name := self._digests.get(head)) and text.isalnum():
+            return name, text.decode()
+        if not (name := self._long_ids.get(head)):
+            name, text = self._short_ids.get(encoded[:-16]), text[16:]
+        try:
+            pair = name and (name, unhexlify(text).hex())
+        except ValueError:
+            pair = None
+        if not pair:
+            self._encoding.readings_left -= 1
+            if self._encoding.readings_left < 0:
+                raise BadRequest(_TOO_MANY_READINGS)
+            pair = self._read(encoded)
+            if pair[0] in _SELDOM_REPEATED or len(encoded) > 400:
+                return pair
+        if len(self) >= 16_384:
+            self.clear()
+        self[encoded] = pair
         return pair
 
 
 class Encoding:
     """Reads attributes, given a function from the bytes of one `KeyValue` to its key and value.
 
-    IDs and digests are most of what the cache misses. If the encoding puts a string's bytes last, `encode` gives the
-    bytes of a `KeyValue` that holds one, and they are then recognized without being parsed.
+    If the encoding puts a string's bytes last, `encode` gives the bytes of a `KeyValue` that holds one.
     """
 
     def __init__(self, parse: Callable[[bytes], Pair], encode: Callable[[str, str], bytes] | None = None) -> None:
-        before_hex = [
-            (-digits, {encode(PREFIX + name, "0" * digits)[:-digits]: name for name in names})
-            for digits, names in _IN_HEX.items()
-            if encode
-        ]
+        def heads(kind: Kind, length: int) -> _Heads:
+            names = [name for name, attribute in ATTRIBUTES.items() if attribute.kind == kind]
+            return {encode(PREFIX + name, "0" * length)[:-length]: name for name in names} if encode else {}
 
         def as_sent(encoded: bytes) -> Pair:
             key, value = parse(encoded)
             return (key.removeprefix(PREFIX), value) if key.startswith(PREFIX) else _DROPPED
 
         def validated(encoded: bytes) -> Pair:
-            for start, names in before_hex:
-                if (name := names.get(encoded[:start])) and not encoded[start:].translate(None, _HEX_DIGITS):
-                    return name, encoded[start:].decode()
             key, value = parse(encoded)
             if (name := _NAMES.get(key)) and (value := read_attribute(name, value)) is not None:
                 return name, value
@@ -107,7 +119,7 @@ class Encoding:
             return (key, value) if key in RESOURCE_KEYS else _DROPPED
 
         self.as_sent = _Cache(as_sent, self).__getitem__
-        self.validated = _Cache(validated, self).__getitem__
+        self.validated = _Cache(validated, self, (heads("digest", 32), heads("id32", 32), heads("id16", 16))).__getitem__
         self._service = _Cache(service, self).__getitem__
         self.readings_left = inf
         """How many more cache misses the request that is being decoded may cause."""
