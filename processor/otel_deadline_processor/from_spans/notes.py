@@ -13,7 +13,7 @@ from otel_deadline.contract.receipt import Deployment
 from otel_deadline.loops.polling import has_slept, says_it_waits
 from otel_deadline.loops.results import as_data, failure_of, without_fresh_ids, without_noise
 from otel_deadline.spans import Call, Missing, Role, SpanView, keys, outcomes
-from otel_deadline_processor.from_spans.requests import call_ids_in, latest_turn, results_in
+from otel_deadline_processor.from_spans.requests import Request
 
 WATCHED: Final = b""
 """In place of a span's ID: the note says only that the trace has receipts of its own."""
@@ -84,11 +84,14 @@ class Note(msgspec.Struct, array_like=True, gc=False):
 Notes = dict[bytes, list[Note]]
 """By trace ID."""
 
+TracedCalls = dict[tuple[bytes, str | None], bytes]
+"""The digest of the ID of each tool call that has a span, by its trace's key and the ID."""
 
-def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> None:
+
+def fill(note: Note, span: SpanView, key: bytes, traced_calls: TracedCalls) -> None:
     """Add to `note` what `span` says, with digests under `key`, which is secret and differs from trace to trace.
 
-    `traced_calls` gathers the IDs of the tool calls that have spans, whose results need no second digest.
+    `traced_calls` gathers the tool calls that have spans, whose IDs and results need no second digest.
     """
     call = spans.read(span)
     note.role, note.name = call.role, call.name and storable(call.name)
@@ -97,21 +100,20 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
     if call.role is Role.TOOL:
         note.call_id, note.waits = _call_id(key, call.call_id), has_slept(call.input, note.end - note.start)
         if note.call_id:
-            traced_calls.add(note.call_id)
+            traced_calls[key, call.call_id] = note.call_id
         if call.has_content:
             result = failure_of(call.output) if call.failed else without_noise(call.output)
             note.fingerprint = _fingerprint(key, call.raw_name, call.input, result)
             note.outcome = _digest(key, b"failure", (call.raw_name, result)) if call.failed else None
     elif call.role is Role.MODEL:
         note.input_tokens, note.output_tokens = call.input_tokens, call.output_tokens
-        earlier, turn = latest_turn(span)
-        note.call_id = _call_id(key, earlier)
-        call_ids = [_call_id(key, each) for each in call_ids_in(turn)]
-        if traced_calls.issuperset(call_ids):
-            note.results = tuple([Result(each, None, False) for each in call_ids])
-        else:
-            note.results = tuple([_result(key, result, traced_calls) for result in results_in(turn)])
-        if not call_ids:  # As in a run's first request. Parsing the tools of every later one would take long.
+        request = Request(span)
+        note.call_id = traced_calls.get((key, request.earlier)) or _call_id(key, request.earlier)
+        try:
+            note.results = tuple([Result(traced_calls[key, each], None, False) for each in request.call_ids])
+        except KeyError:
+            note.results = tuple([_result(key, result, traced_calls) for result in request.results()])
+        if not request.call_ids:  # As in a run's first request. Parsing the tools of every later one would take long.
             note.members = tuple(spans.members_of(span))
         if keys.INPUT_VALUE in span.attributes and not call.failed:
             note.at_limit = outcomes.of_model(span, _A_CREW) == outcomes.STEP_LIMIT
@@ -127,9 +129,9 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: set[bytes]) -> No
             note.outcome = _digest(key, b"output", without_noise(call.output))
 
 
-def _result(key: bytes, result: spans.ToolResult, traced_calls: set[bytes]) -> Result:
+def _result(key: bytes, result: spans.ToolResult, traced_calls: TracedCalls) -> Result:
     call_id, fingerprint = _call_id(key, result.call_id), None
-    if result.has_content and call_id not in traced_calls:
+    if result.has_content and (key, result.call_id) not in traced_calls:
         fingerprint = _fingerprint(key, result.raw_name or "", result.input, without_noise(result.output))
     return Result(call_id, fingerprint, says_it_waits((result.raw_name or "")[:128]))
 

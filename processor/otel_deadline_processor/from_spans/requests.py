@@ -1,10 +1,12 @@
 """The latest turn of a request to a model. Each request repeats the whole conversation, so only its end is parsed."""
 
+from contextlib import suppress
+
 import msgspec
 from msgspec import Raw
 
-from otel_deadline.spans import SpanView, ToolResult, keys, tool_results_in
-from otel_deadline.spans.messages import Message, last_value, request_of
+from otel_deadline.spans import SpanView, ToolResult, keys
+from otel_deadline.spans.messages import Message, last_value, request_of, results_among
 
 
 class _Body(msgspec.Struct):
@@ -14,47 +16,97 @@ class _Body(msgspec.Struct):
     input: list[Raw] = []
 
 
+class _Part(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A part of a message in the GenAI conventions, with its content left unparsed."""
+
+    type: str
+    id: str | None = None
+    name: Raw = Raw()
+    content: Raw = Raw()
+    arguments: Raw = Raw()
+    response: Raw = Raw()
+    result: Raw = Raw()
+
+
+class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    role: str
+    parts: list[_Part]
+    name: Raw = Raw()
+    finish_reason: Raw = Raw()
+
+
+_conventional = msgspec.json.Decoder(_Message).decode
 _split = msgspec.json.Decoder(list[Raw] | _Body).decode
+_RESULT = "tool_call_response"
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-def latest_turn(span: SpanView) -> tuple[str | None, list[Message]]:
-    """The call ID of the last result before the model's last reply, and the messages from that reply on."""
-    messages = _last_messages(span)
-    reply = _start_of_last_reply(messages)
-    if reply is None:
-        return None, []
-    earlier = last_value(messages[:reply], None, "tool_call_response", "id")
-    return str(earlier) if earlier else None, messages[reply:]
+class Request:
+    """The end of what a model span sent. Usually the call IDs are enough, and no content need be parsed."""
 
+    __slots__ = ("_sent", "_span", "_turn", "call_ids", "earlier")
 
-def call_ids_in(turn: list[Message]) -> list[str]:
-    """The call IDs of a turn's results, which is quicker to find than the results."""
-    return [
-        str(part.get("id") or "") for _, parts in turn for part in parts if part.get("type") == "tool_call_response"
-    ]
+    call_ids: list[str]
+    """Of the results since the model's last reply. One that has no ID gives the empty string."""
+    earlier: str | None
+    """The call ID of the last result before that reply."""
 
+    def __init__(self, span: SpanView) -> None:
+        self._span = span
+        self._sent: list[Raw] = []
+        self._turn: list[Message] | None = None
+        try:
+            found = _split(span.text(keys.INPUT_MESSAGES, keys.VERCEL_MESSAGES, keys.INPUT_VALUE) or "[]")
+            self._sent = found if isinstance(found, list) else found.messages or found.input
+            if self._sent:
+                self._read_conventional_ids()
+                return
+        except _UNREADABLE:
+            pass
+        before, self._turn = self._around_last_reply()
+        earlier = last_value(before, None, _RESULT, "id")
+        self.earlier = str(earlier) if earlier else None
+        self.call_ids = [
+            str(part.get("id") or "") for _, parts in self._turn for part in parts if part.get("type") == _RESULT
+        ]
 
-def results_in(turn: list[Message]) -> list[ToolResult]:
-    messages = [{"role": role, "parts": parts} for role, parts in turn]
-    return tool_results_in(SpanView("", "", {keys.INPUT_MESSAGES: messages}))
+    def results(self) -> list[ToolResult]:
+        """The results since the model's last reply, with their content."""
+        return results_among(self._around_last_reply()[1] if self._turn is None else self._turn)
 
+    def _read_conventional_ids(self) -> None:
+        """Raises `msgspec.ValidationError` if a message has another form."""
+        newest_first, self.earlier, has_reply = [], None, False
+        for encoded in reversed(self._sent):
+            message = _conventional(encoded)
+            if message.role == "assistant":
+                has_reply = True
+            elif has_reply:
+                for part in message.parts:
+                    if part.type == _RESULT:
+                        self.earlier = part.id
+                break
+            for part in reversed(message.parts):
+                if part.type == _RESULT:
+                    newest_first.append(part.id or "")
+        self.call_ids = newest_first[::-1] if has_reply else []
 
-def _last_messages(span: SpanView) -> list[Message]:
-    """Enough of the request's end to hold the model's last reply and a message before it."""
-    text = span.text(keys.INPUT_MESSAGES, keys.VERCEL_MESSAGES, keys.INPUT_VALUE)
-    try:
-        found = _split(text) if text else []
-        sent = found if isinstance(found, list) else found.messages or found.input
-        for count in (3, 12):
-            if len(sent) > count:
-                last = [msgspec.json.decode(message) for message in sent[-count:]]
-                messages = request_of(SpanView("", "", {keys.INPUT_MESSAGES: last}))
-                if _start_of_last_reply(messages):
-                    return messages
-    except _UNREADABLE:
-        pass
-    return request_of(span)
+    def _around_last_reply(self) -> tuple[list[Message], list[Message]]:
+        """Some messages before the model's last reply, and all from that reply on."""
+        messages = self._last_messages()
+        reply = _start_of_last_reply(messages)
+        return ([], []) if reply is None else (messages[:reply], messages[reply:])
+
+    def _last_messages(self) -> list[Message]:
+        """Enough of the request's end to hold the model's last reply and a message before it."""
+        with suppress(*_UNREADABLE):
+            for count in (3, 12):
+                if len(self._sent) > count:
+                    last = [msgspec.json.decode(message) for message in self._sent[-count:]]
+                    messages = request_of(SpanView("", "", {keys.INPUT_MESSAGES: last}))
+                    if _start_of_last_reply(messages):
+                        return messages
+        return request_of(self._span)
 
 
 def _start_of_last_reply(messages: list[Message]) -> int | None:

@@ -6,27 +6,30 @@ its request.
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
+
+from msgspec import Struct
 
 from otel_deadline import spans
 from otel_deadline.contract.reading import LATEST
 from otel_deadline.contract.receipt import Deployment
 from otel_deadline.contract.vocabulary import PREFIX
 from otel_deadline.spans.roles import CALL_NAMES, is_named_as_a_call
-from otel_deadline_processor.from_spans.notes import WATCHED, Note, fill
+from otel_deadline_processor.from_spans.notes import WATCHED, Note, TracedCalls, fill
 from otel_deadline_processor.ingest.batch import MAX_RECEIPTS, BadRequest, Batch
 
 STAMP: Final = PREFIX + "operation.id"
 """Our own processor puts this on the spans of the runs that it watches."""
 
 _MARKERS = re.compile(b"|".join(re.escape(key.encode()) for key in (*spans.MARKER_KEYS, *CALL_NAMES)))
+_NO_PARENT = bytes(8)
 _SHORT = 256
 """Longer attributes are content. They are not cached, since hashing one takes longer than reading it."""
 _LONG_SPAN = 1024
 """A longer span is parsed, which is quicker than searching it for a marker."""
 
 
-class Finished(NamedTuple):
+class Finished(Struct, gc=False):
     trace: bytes
     span: bytes
     parent: bytes
@@ -65,12 +68,12 @@ class SpanReader:
 
     def __init__(self, secret: bytes, parse: Callable[[Any, str], Finished | None], batch: Batch, *, saved: bool):
         self._secret, self._parse, self._batch, self._saved = secret, parse, batch, saved
-        self._traced_calls: set[bytes] = set()
+        self._traced_calls: TracedCalls = {}
         self._count = 0
 
     def take(self, encoded: Iterable[Any], scope: str, service: tuple[str, Deployment | None]) -> None:
         """Read the spans of one scope. Raises `BadRequest` if the request holds too many."""
-        notes = self._batch.notes
+        notes, (name, deployment) = self._batch.notes, service
         for each in encoded:
             if len(each) < _LONG_SPAN and not _MARKERS.search(each):
                 continue
@@ -82,11 +85,12 @@ class SpanReader:
                 if _MARKERS.search(each):
                     self._batch.refused["an agent span is malformed, or lacks its IDs or its times"] += 1
                 continue
-            trace, span, parent, start, end, view = found
+            trace, parent, start, view = found.trace, found.parent, found.start, found.view
             if STAMP in view.attributes:
                 notes[trace] = [Note(WATCHED)]
             elif not spans.MARKER_KEYS.isdisjoint(view.attributes) or is_named_as_a_call(view):
-                note = Note(span, parent if len(parent) == 8 and any(parent) else b"", start, max(start, end), *service)
+                parent = parent if len(parent) == 8 and parent != _NO_PARENT else b""
+                note = Note(found.span, parent, start, max(start, found.end), name, deployment)
                 fill(note, view, self._secret + trace, self._traced_calls)
                 notes.setdefault(trace, []).append(note)
 

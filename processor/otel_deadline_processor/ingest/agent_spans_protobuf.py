@@ -15,7 +15,7 @@ _ERROR = 2
 
 class ProtobufSpans:
     def __init__(self) -> None:
-        self._attributes = Attributes(_wanted_attribute)
+        self._attributes = Attributes(_attribute)
 
     def parse(self, encoded: bytes, scope: str) -> Finished | None:
         """None if the bytes are not a span."""
@@ -23,7 +23,7 @@ class ProtobufSpans:
             span = _span(encoded)
             events = [
                 (name, dict(_attribute(each, every=True) for each in event.attributes))
-                for event in span.events
+                for event in span.events[:]
                 if (name := _text(event.name)) in EVENT_NAMES
             ]
             attributes = self._attributes.read(span.attributes[:])
@@ -38,17 +38,13 @@ def _text(value: bytes) -> str:
     return value.decode("utf-8", "replace")
 
 
-def _wanted_attribute(encoded: bytes) -> tuple[str, object]:
-    return _attribute(encoded, every=False)
-
-
-def _attribute(encoded: bytes, *, every: bool) -> tuple[str, object]:
+def _attribute(encoded: bytes, every: bool = False) -> tuple[str, object]:
     pair = _key_value(encoded)
-    key = _text(pair.key)
+    key = pair.key.decode("utf-8", "replace")
     if not (every or is_wanted(key)):
         return "", None
     if text := pair.value.string_value:
-        return key, _text(text)
+        return key, text.decode("utf-8", "replace")
     return key, _plain(KeyValue.FromString(encoded).value)
 
 
