@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from math import inf
 from typing import Literal, NamedTuple, Protocol, Self
 
@@ -32,6 +33,11 @@ _COLLECTOR = re.compile(r"collector|otelcol|/\S{0,40} \(\w+/\w+\)", re.IGNORECAS
 
 The version may be empty. For distributions that differ, the shipped configs set the header to `otelcol`.
 """
+
+
+@lru_cache(64)
+def _names_a_collector(user_agent: str) -> bool:
+    return bool(_COLLECTOR.search(user_agent))
 
 
 class Destination(Protocol):
@@ -68,7 +74,7 @@ class Sender(NamedTuple):
 
     @property
     def is_collector(self) -> bool:
-        return bool(_COLLECTOR.search(self.user_agent[:200]))
+        return _names_a_collector(self.user_agent[:200])
 
     @property
     def keeps_receipts(self) -> bool:

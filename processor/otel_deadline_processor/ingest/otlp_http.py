@@ -6,6 +6,7 @@ changes that. So where its token, URL or compression is wrong, it gets 503, and 
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -29,6 +30,8 @@ _WRONG_PATH = "the stage takes traces only, at /v1/traces"
 _STATUSES = {"malformed": 400, "unauthorized": 401, "too_large": 413}
 """Any other cause gets 503, which senders retry."""
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}, 503: {"Retry-After": "1"}}
+_NO_TIMEOUT = nullcontext()
+"""For a body that is here already, as a small one usually is."""
 
 
 class Receiver:
@@ -61,13 +64,13 @@ class Receiver:
             raise Refused("unauthorized", "send the write token as `Authorization: Bearer`")
         if not self._tokens.guards("write") and (why := foreign_page(request.method, request.headers)):
             raise Refused("unauthorized", why, status=403)
-        if request.content_type not in _DECODERS:
+        if (decode := _DECODERS.get(request.content_type)) is None:
             raise Refused("malformed", f"Content-Type must be {_PROTOBUF} or {_JSON}", status=415)
         if _encoding(request) not in _PLAIN + ENCODINGS:
             raise Refused("malformed", "Content-Encoding must be gzip, zstd or absent", status=415)
         if (request.content_length or 0) > limits.REQUEST_BYTES:
             raise Refused.too_large()
-        return _DECODERS[request.content_type]
+        return decode
 
 
 def sender_of(request: web.Request) -> Sender:
@@ -85,12 +88,13 @@ async def _read(request: web.Request, claim: Callable[[int], None]) -> bytes:
     """Read a piece at a time, so that a body past the limit is refused before it is all in memory."""
     claim(0)
     pieces = []
-    decompressor = None if _encoding(request) in _PLAIN else Decompressor(_encoding(request))
+    content, encoding = request.content, _encoding(request)
+    decompressor = None if encoding in _PLAIN else Decompressor(encoding)
     try:
-        async with asyncio.timeout(limits.READ_SECONDS):
+        async with _NO_TIMEOUT if content.is_eof() else asyncio.timeout(limits.READ_SECONDS):
             # Not `iter_chunks`, which never ends on an empty body once it has read one, nor `iter_any`, which copies.
-            while not request.content.at_eof():
-                chunk, _ = await request.content.readchunk()
+            while not content.at_eof():
+                chunk, _ = await content.readchunk()
                 for piece in decompressor.feed(chunk) if decompressor else (chunk,):
                     claim(len(piece))
                     pieces.append(piece)

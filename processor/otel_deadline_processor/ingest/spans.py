@@ -49,7 +49,6 @@ Span = tuple[str, int, list[bytes], bytes]
 _EVENTS = {PREFIX + event: event for event in EVENTS}
 _NAMES = {PREFIX + name: name for name in ATTRIBUTES}
 _DROPPED = ("", None)
-_TOO_MANY_READINGS = f"the request holds more than {MAX_READINGS:,} different attributes; send smaller batches"
 _SELDOM_REPEATED = {name for name, attribute in ATTRIBUTES.items() if attribute.kind in ("digest", "instant")}
 
 _Heads = Mapping[bytes, str]
@@ -77,13 +76,14 @@ class _Cache(dict[bytes, Pair]):
         if not (name := self._long_ids.get(head)):
             name, text = self._short_ids.get(encoded[:-16]), text[16:]
         try:
-            pair = name and (name, unhexlify(text).hex())
+            pair = (name, unhexlify(text).hex()) if name else None
         except ValueError:
             pair = None
-        if not pair:
+        if pair is None:
             self._encoding.readings_left -= 1
             if self._encoding.readings_left < 0:
-                raise BadRequest(_TOO_MANY_READINGS)
+                cause = f"the request holds more than {MAX_READINGS:,} different attributes; send smaller batches"
+                raise BadRequest(cause)
             pair = self._read(encoded)
             if pair[0] in _SELDOM_REPEATED or len(encoded) > 400:
                 return pair

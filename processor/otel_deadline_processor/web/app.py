@@ -72,6 +72,7 @@ def application(
     app = web.Application(middlewares=[connections.track, guard_reads])
     app.add_routes(
         [
+            web.post("/v1/traces", export),  # Found sooner than by the pattern.
             web.route("*", "/v1/{signal:.*}", export),
             web.get("/metrics", metrics),
             web.get("/healthz", alive),
