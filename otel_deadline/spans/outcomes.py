@@ -103,5 +103,5 @@ def _limit_shown_by(span: SpanView, parent: SpanView) -> Ending | None:
     if parent.scope == keys.CREWAI and _CREWAI_LAST_CALL in span.text(keys.INPUT_VALUE):
         request = request_of(span)
         if _CREWAI_LAST_CALL in str(last_value(request[-1:], None, "text", "content")):
-            return STEP_LIMIT
+            return LOOP_GUARD if _CREWAI_WARNING in str(request[-6:]) else STEP_LIMIT
     return None

@@ -25,6 +25,8 @@ def test_finished_runs(source, plays, mode, tmp_path):
     if (source, mode) == ("openllmetry", "bare"):  # Nothing shows whether the last tool's result was its answer.
         expected["step_limit"] = "uncertain/no_stop_cause"
     expected["tool_error"] = "failed/error" if plays[mode]["tool_error"]["raised"] else FINE
+    if source == "openai_agents":
+        expected["made_up_tool"] = "failed/error"
     if source not in NO_FINISH_REASON and not source.startswith("vercel"):  # There it is one lone model call.
         expected["filtered"] = "failed/error"
     for scenario, ruling in expected.items():

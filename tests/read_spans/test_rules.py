@@ -233,3 +233,22 @@ def test_without_the_flag_replay_says_to_use_it():
 def test_the_readmes_example():
     example = re.search(r"\$ otel-deadline (replay --read-spans .*)\n([^`]*)", (ROOT / "README.md").read_text())
     assert command(*shlex.split(example[1])).stdout == example[2]
+
+
+@pytest.mark.parametrize(("rounds", "expected"), [(39, FINE), (40, "bounded_stop/step_limit"), (41, FINE)])
+def test_agent_frameworks_default_limit_is_told_by_the_count(judged, rounds, expected):
+    spans = without_content(Trace().agent(different(rounds)))
+    assert judged([span | {"scope": "agent_framework"} for span in spans]) == [expected]
+
+
+@pytest.mark.parametrize("agents", [0, 2])
+def test_a_chain_is_a_workflow_if_it_has_agents(tmp_path, agents):
+    trace, chain = Trace(), {"gen_ai.operation.name": None, "openinference.span.kind": "CHAIN"}
+    began = trace.now
+    trace.add(9, 8, began, "chat", {})
+    for _ in range(agents):
+        trace.agent(different(1), parent=8)
+    trace.add(8, 7, began, "stage", chain)
+    trace.add(7, None, began, "pipeline", chain)
+    tasks = sorted((unit["task"], bool(unit["handoff_id"])) for unit in replayed(trace.spans, tmp_path))
+    assert tasks == ([("pipeline", False), *[("researcher", True)] * agents] if agents else [])

@@ -32,7 +32,7 @@ def ending_of(agent: Agent, own: Note, ended: Mapping[Agent, Ending], *, looping
     if last_step.failed and last.cause in _FAILURES and caught_failures and not _shows_answers(agent, own):
         return own.ending if own.ending.cause else UNKNOWN  # It may have given a fallback answer.
     end, call = last_step.end, own.as_call()
-    ending = how_it_ended(call, last)
+    ending = how_it_ended(call, last, len(agent.models))
     unexplained = own.end - max([end, *(tool.end for tool in agent.tools)])
     if unexplained > _WINDING_UP and not own.failed:
         if ending != how_it_ended(call) and own.ending == UNKNOWN:

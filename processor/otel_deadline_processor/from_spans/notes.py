@@ -13,6 +13,7 @@ from otel_deadline.contract.receipt import Deployment
 from otel_deadline.loops.polling import has_slept, says_it_waits
 from otel_deadline.loops.results import as_data, failure_of, without_fresh_ids, without_noise
 from otel_deadline.spans import Call, Missing, Role, SpanView, keys, outcomes
+from otel_deadline.spans.roles import is_own_chain
 from otel_deadline_processor.from_spans.requests import Request
 
 WATCHED: Final = b""
@@ -67,6 +68,11 @@ class Note(msgspec.Struct, array_like=True, gc=False):
     answered: bool = False
     hides_failures: bool = False
     """An agent span whose status does not show whether it got over the failure of its last handoff."""
+    by_loop_guard: bool = False
+    """The limit of `at_limit` is CrewAI's guard against loops."""
+    steps_at_limit: int | None = None
+    is_chain: bool = False
+    """A chain of the application's own. It is read as a workflow, but has that role only once it has an agent."""
 
     def as_call(self) -> Call:
         return Call(
@@ -78,6 +84,7 @@ class Note(msgspec.Struct, array_like=True, gc=False):
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
             answered=self.answered,
+            steps_at_limit=self.steps_at_limit,
         )
 
 
@@ -94,7 +101,10 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: TracedCalls) -> N
     `traced_calls` gathers the tool calls that have spans, whose IDs and results need no second digest.
     """
     call = spans.read(span)
-    note.role, note.name = call.role, call.name and storable(call.name)
+    note.role = call.role
+    if call.role is Role.OTHER and is_own_chain(span):
+        call, note.is_chain = spans.read(span, role=Role.WORKFLOW), True
+    note.name = call.name and storable(call.name)
     note.failed, note.error, note.ending, note.ends_agent = call.failed, call.error, call.ending, call.ends_agent
     note.in_crew = span.scope == keys.CREWAI
     if call.role is Role.TOOL:
@@ -116,10 +126,12 @@ def fill(note: Note, span: SpanView, key: bytes, traced_calls: TracedCalls) -> N
         if not request.call_ids:  # As in a run's first request. Parsing the tools of every later one would take long.
             note.members = tuple(spans.members_of(span))
         if keys.INPUT_VALUE in span.attributes and not call.failed:
-            note.at_limit = outcomes.of_model(span, _A_CREW) == outcomes.STEP_LIMIT
+            in_a_crew = outcomes.of_model(span, _A_CREW)
+            note.at_limit, note.by_loop_guard = in_a_crew.cause == "step_limit", in_a_crew == outcomes.LOOP_GUARD
     elif call.role is not Role.OTHER:
         note.members = tuple(map(storable, spans.members_of(span)))
         note.answered, note.hides_failures = call.answered, span.scope in keys.HIDE_FAILURES
+        note.steps_at_limit = call.steps_at_limit
         note.conversation = call.conversation and storable(call.conversation)
         note.at_limit = outcomes.of_model(SpanView("", "", {}), span) == outcomes.STEP_LIMIT
         note.may_be_model_call = not span.scope.startswith(spans.SCOPE_PREFIXES) and bool(span.text(*keys.MODEL_NAME))

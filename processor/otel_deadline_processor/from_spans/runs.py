@@ -61,6 +61,7 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
     for note in sorted(notes.values(), key=lambda note: (note.start, note.span)):
         children[note.parent].append(note)
     _adopt_turns(notes, children)
+    workflows = _chains_around_agents(notes)
     traced_calls = {note.call_id for note in notes.values() if note.role is Role.TOOL and note.call_id}
 
     runs: list[Run] = []
@@ -73,6 +74,8 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
                 queue += [(top, run, run.agents[0], False, None) for top in siblings]
 
     for note, run, agent, in_tool, model in queue:  # Grows as it goes.
+        if note.span in workflows and not (agent.note or in_tool):
+            note = replace(note, role=Role.WORKFLOW)
         if note.role is Role.MODEL:
             model = _add_model(agent.models_in_tools if in_tool else agent.models, note, model, notes.get(note.parent))
         elif note.role is Role.TOOL:
@@ -80,7 +83,7 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
                 agent.tools.append(note)
             in_tool, model = True, None
         elif note.role is Role.OTHER:
-            if note.ending.cause:
+            if note.ending.cause and not note.is_chain:
                 agent.others.append(note)
         elif agent.note or in_tool:
             agent.handoffs.append(Agent(note.span, note, agent, in_tool, agent.depth + 1))
@@ -96,6 +99,16 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
         for agent in run.agents:
             agent.tools.sort(key=lambda tool: (tool.start, tool.end, tool.span))
     return [run for run in runs if run.notes]
+
+
+def _chains_around_agents(notes: dict[bytes, Note]) -> set[bytes]:
+    found: set[bytes] = set()
+    for note in notes.values():
+        above = notes.get(note.parent) if note.role in (Role.AGENT, Role.WORKFLOW) else None
+        while above and above.is_chain and above.span not in found and not note.may_be_model_call:
+            found.add(above.span)
+            above = notes.get(above.parent)
+    return found
 
 
 def _adopt_turns(notes: dict[bytes, Note], children: defaultdict[bytes, list[Note]]) -> None:
@@ -128,7 +141,7 @@ def _add_model(models: dict[bytes, Note], note: Note, inside: bytes | None, pare
     """Return the ID of the outermost span of this model call."""
     if inside is None:
         if parent and not note.failed and (parent.at_limit or (parent.in_crew and note.at_limit)):
-            note = replace(note, ending=outcomes.STEP_LIMIT)
+            note = replace(note, ending=outcomes.LOOP_GUARD if note.by_loop_guard else outcomes.STEP_LIMIT)
         models[note.span] = note
         return note.span
     outer = models[inside]
