@@ -25,6 +25,7 @@ from .wire import (
     request,
     span,
     through_json,
+    through_protobuf,
 )
 
 
@@ -220,3 +221,13 @@ def test_what_is_not_otlp_json_is_a_bad_request(body, cause):
     with pytest.raises(BadRequest, match=cause) as refusal:
         decode_json(body, None)
     assert "SECRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("odd", ["a", "F", "g", " ", "_", "\0", "é"])
+@pytest.mark.parametrize(("name", "size"), [("operation.id", 32), ("execution.id", 16), ("progress.fingerprint", 32)])
+def test_text_of_an_ids_size_is_checked_alike_in_both_encodings(name, size, odd):
+    text = "0" * (size - len(odd.encode())) + odd
+    sent = request(span("progress", {"progress.changed": True, name: text}))
+    binary, in_json = through_protobuf(sent), through_json(sent)
+    assert (binary.receipts, binary.refused) == (in_json.receipts, in_json.refused)
+    assert bool(binary.refused) == (name != "progress.fingerprint" and odd not in "aF")

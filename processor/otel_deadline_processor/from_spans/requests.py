@@ -28,14 +28,21 @@ class _Part(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     result: Raw = Raw()
 
 
-class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _Message(msgspec.Struct, gc=False):
+    """A message in one of the two usual forms: that of the GenAI conventions, or of OpenAI's chat API."""
+
     role: str
-    parts: list[_Part]
-    name: Raw = Raw()
-    finish_reason: Raw = Raw()
+    parts: tuple[_Part, ...] = ()
+    content: str | None = None
+    tool_call_id: str | None = None
+
+    def call_ids(self) -> list[str]:
+        if self.role == "tool" and self.tool_call_id is not None:
+            return [self.tool_call_id]
+        return [part.id or "" for part in self.parts if part.type == _RESULT]
 
 
-_conventional = msgspec.json.Decoder(_Message).decode
+_usual_message = msgspec.json.Decoder(_Message).decode
 _split = msgspec.json.Decoder(list[Raw] | _Body).decode
 _RESULT = "tool_call_response"
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -59,7 +66,7 @@ class Request:
             found = _split(span.text(keys.INPUT_MESSAGES, keys.VERCEL_MESSAGES, keys.INPUT_VALUE) or "[]")
             self._sent = found if isinstance(found, list) else found.messages or found.input
             if self._sent:
-                self._read_conventional_ids()
+                self._read_ids_alone()
                 return
         except _UNREADABLE:
             pass
@@ -74,22 +81,18 @@ class Request:
         """The results since the model's last reply, with their content."""
         return results_among(self._around_last_reply()[1] if self._turn is None else self._turn)
 
-    def _read_conventional_ids(self) -> None:
+    def _read_ids_alone(self) -> None:
         """Raises `msgspec.ValidationError` if a message has another form."""
-        newest_first, self.earlier, has_reply = [], None, False
-        for encoded in reversed(self._sent):
-            message = _conventional(encoded)
+        call_ids: list[str] = []
+        self.earlier, has_reply = None, False
+        for message in map(_usual_message, reversed(self._sent)):
             if message.role == "assistant":
                 has_reply = True
             elif has_reply:
-                for part in message.parts:
-                    if part.type == _RESULT:
-                        self.earlier = part.id
+                self.earlier = (message.call_ids() or [""])[-1] or None
                 break
-            for part in reversed(message.parts):
-                if part.type == _RESULT:
-                    newest_first.append(part.id or "")
-        self.call_ids = newest_first[::-1] if has_reply else []
+            call_ids[:0] = message.call_ids()
+        self.call_ids = call_ids if has_reply else []
 
     def _around_last_reply(self) -> tuple[list[Message], list[Message]]:
         """Some messages before the model's last reply, and all from that reply on."""
