@@ -16,7 +16,7 @@ from otel_deadline._runtime.calls import ModelCall, StepCall, ToolCall
 from otel_deadline._runtime.causes import Stop, stop_shown_by
 from otel_deadline._runtime.jobs import Job, job_scopes
 from otel_deadline._runtime.options import Approval, OptionArguments, Options, Route, Tool
-from otel_deadline._runtime.queues import begin_wait, delegate, end_wait, fail_unless_resumable, now
+from otel_deadline._runtime.queues import begin_wait, delegate, end_wait, now, stop_unless_resumable
 from otel_deadline._runtime.scope import enforce_nested_runs
 from otel_deadline._runtime.streams import own_timeout, watch_async_stream, watch_stream
 from otel_deadline._runtime.values import ref_of_call
@@ -39,12 +39,12 @@ __all__ = [
     "delegate",
     "end_wait",
     "enforce_nested_runs",
-    "fail_unless_resumable",
     "job_scopes",
     "now",
     "own_timeout",
     "ref_of_call",
     "stop_shown_by",
+    "stop_unless_resumable",
     "watch_async_stream",
     "watch_stream",
 ]

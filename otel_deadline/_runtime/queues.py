@@ -100,7 +100,7 @@ def end_wait(run: Run | Carrier, wait_id: str) -> None:
         _writer(unit).write("resumed", facts)
 
 
-def fail_unless_resumable(run: Run, condition: str) -> None:
+def stop_unless_resumable(run: Run, condition: str) -> None:
     """Say that the work will be tried again from the start, by an attempt that is given no ticket.
 
     An operation that has a `key=`, or was entered by a ticket, can go on in that attempt, and is left alone. Any other

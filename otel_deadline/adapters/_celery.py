@@ -19,6 +19,7 @@ from otel_deadline.contract.ticket import NAME, read
 from otel_deadline.contract.vocabulary import DEFAULT_TERMS, SECOND
 
 with extra("celery"):
+    from celery.app.routes import MapRoute
     from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 _OPTION = "otel_deadline"
@@ -124,7 +125,7 @@ def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     with sender as run:
         if run is None:
             return send(*args, **kwargs)
-        handoff, ours = _delegate(run, call, terms, attempt)
+        handoff, ours = _delegate(run, call, terms | {"queue": _queue(app, call)}, attempt)
         kwargs["headers"] = {**headers, **ours}
         try:
             result = send(*args, **kwargs)
@@ -201,6 +202,23 @@ def _replaces(attempt: Attempt, call: Mapping[str, Any]) -> bool:
     return bool((call.get("replaced_task_nesting") or 0) > (attempt.request.replaced_task_nesting or 0))
 
 
+def _queue(app: Any, call: Mapping[str, Any]) -> str | None:
+    """The queue that Celery will choose. None if an exchange chooses, or a function, which must not be asked twice."""
+    route = call
+    if not call.get("queue"):
+        for router in (call.get("router") or app.amqp.router).routes:
+            if not isinstance(router, MapRoute):
+                return None
+            if found := router(call.get("route_name") or call.get("name", "")):
+                route = {**call, **found}
+                break
+    queue = route.get("queue")
+    if not (queue or route.get("exchange") or route.get("routing_key")):
+        queue = app.amqp.default_queue
+    name = getattr(queue, "name", queue)
+    return name if isinstance(name, str) else None
+
+
 def _delay(run: od.Run, call: Mapping[str, Any]) -> float:
     """Seconds until the task is due."""
     try:
@@ -250,7 +268,7 @@ def _send_retry(attempt: Attempt, call: dict[str, Any], send: Callable[[], Any],
     """A retry is the same handoff, so it carries the same ticket."""
     if (run := attempt.run) is None:
         if own := od.current():  # The task opened a run by itself.
-            integration.fail_unless_resumable(own, "retry")
+            integration.stop_unless_resumable(own, "retry")
         return send()
     kwargs["headers"] = headers = retry_headers(attempt, call.get("headers"))
     delay, unit = _delay(run, call), read(run.ticket)

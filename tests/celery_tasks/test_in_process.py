@@ -188,11 +188,28 @@ def test_a_poller_that_gives_up_fails_unless_the_header_did(app, seen, monkeypat
 
 
 def test_only_a_long_delay_states_a_window(app, seen):
-    """The default window starts again while the queue moves, and a stated one does not."""
+    """It is stated for older stages, which know no `handoff.delay`."""
     with sender():
         for countdown in (None, 30, 31):
             app.tasks["plain"].apply_async(countdown=countdown)
     assert [receipt.get("accept_within") for receipt in seen.receipts[1:4]] == [None, None, 151]
+    assert [receipt.get("handoff.delay") for receipt in seen.receipts[1:4]] == [None, 30, 31]
+
+
+@pytest.mark.parametrize(
+    ("routes", "options", "queue"),
+    [
+        (None, {}, "celery"),
+        ({"pl*": {"queue": "routed"}}, {}, "routed"),
+        ({"plain": "routed"}, {"queue": "chosen"}, "chosen"),
+        ([lambda *_, **__: {"queue": "computed"}], {}, None),
+    ],
+)
+def test_a_handoff_names_its_queue(app, seen, routes, options, queue):
+    app.conf.task_routes = routes
+    with sender():
+        app.tasks["plain"].apply_async(**options)
+    assert seen.receipts[1].get("handoff.queue") == queue
 
 
 @pytest.mark.parametrize(

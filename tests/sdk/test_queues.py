@@ -60,5 +60,5 @@ def test_an_attempt_that_is_retried_from_the_start_has_not_failed_and_cancels_no
     with capture() as seen:
         with od.run("attempt", expect=None) as run:
             run.delegate("mail", expect=None)
-            integration.fail_unless_resumable(run, "retry")
+            integration.stop_unless_resumable(run, "retry")
         assert (seen.verdict("attempt"), seen.verdict("mail")) == ("bounded_stop", "pending")
