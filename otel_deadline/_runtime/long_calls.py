@@ -209,7 +209,7 @@ class LongCalls:
         self._due = now + self._patience  # Any call that begins from here on is due later.
         if sleeper := self._sleeper:
             self._sleeper = None
-            if self._progress.turns.is_between_calls() and stacks.is_asleep(sleeper):
+            if self._progress.turns.is_between_calls() and stacks.is_asleep(sleeper, self._run):
                 self._progress.turns.seen_asleep = True
         if self._silence and self._silence.began < self._quiet_since():
             ended, self._silence = self._silence, None

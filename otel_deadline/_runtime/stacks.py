@@ -73,11 +73,9 @@ class Stacks:
 
     def function_at(self, place: Place, run: object, name: str | None) -> str | None:
         """Where the work that began at `place` is now. Of several branches, one with a function `name` is chosen."""
-        thread, task = place
-        # A framework may call its hooks in a short task of their own. The work is then in another task of the run.
-        starts: list[Any] = [thread] if task is None else self._tasks_of(task, run) if task.done() else [task]
+        thread = place[0]
         found: list[tuple[bool, int, str]] = []
-        branches = [(start, 0, False) for start in starts[:_MOST_FOLLOWED]]
+        branches = [(start, 0, False) for start in self._starts(place, run)]
         for work, depth, is_named in branches:  # Grows as it goes.
             frames, awaited = self._frames(work, thread)
             own = [frame for frame in frames if _is_the_applications(frame)]
@@ -90,13 +88,23 @@ class Stacks:
                     branches.append((inner, depth + 1, is_named))
         return max(found)[2] if found else None
 
-    def is_asleep(self, place: Place) -> bool:
-        """Whether the thread or task is in a function named `sleep`, or on a line that calls one."""
+    def is_asleep(self, place: Place, run: object) -> bool:
+        """Whether the work that began at `place` sleeps, or waits only for other work that does."""
+        works, any_sleeps = self._starts(place, run), False
+        for work in works:  # Grows as it goes.
+            frames, awaited = self._frames(work, place[0])
+            if _sleeps(frames, awaited):
+                any_sleeps = True
+            elif (inner := list(self._waited_for(frames, awaited))) and len(works) < _MOST_FOLLOWED:
+                works += [each for each in inner if each not in works]
+            else:
+                return False
+        return any_sleeps
+
+    def _starts(self, place: Place, run: object) -> list[Any]:
+        """A framework may call its hooks in a short task of their own. The work is then in another task of the run."""
         thread, task = place
-        frames = self._frames(task or thread, thread)[0]
-        return any(frame.f_code.co_name == "sleep" for frame in frames[-3:]) or (
-            bool(frames) and frames[-1].f_lineno in _lines_that_sleep(frames[-1].f_code)
-        )
+        return [thread] if task is None else self._tasks_of(task, run)[:_MOST_FOLLOWED] if task.done() else [task]
 
     def _frames(self, work: Any, thread: int) -> tuple[list[FrameType], object]:
         """A thread's or a task's frames, outermost first, and the future that a task awaits."""
@@ -182,6 +190,19 @@ def calling_function() -> str | None:
     while frame and not _is_the_applications(frame):
         frame = frame.f_back
     return frame.f_code.co_name.strip("<>") if frame else None
+
+
+def _sleeps(frames: list[FrameType], awaited: object) -> bool:
+    """Whether they end in a `sleep`, or in the application's own `Event.wait`, which is a sleep that can be ended."""
+    for index in range(max(len(frames) - 3, 0), len(frames)):
+        code = frames[index].f_code
+        if code.co_name == "sleep":
+            return True
+        if code.co_qualname == "Event.wait":
+            return (
+                index == 0 or frames[index - 1].f_code.co_name == "wait_for" or _is_the_applications(frames[index - 1])
+            )
+    return bool(frames) and awaited is None and frames[-1].f_lineno in _lines_that_sleep(frames[-1].f_code)
 
 
 @lru_cache(maxsize=256)

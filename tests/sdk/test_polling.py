@@ -1,6 +1,7 @@
 """What lies between two calls: pauses, model calls, people, and other processes."""
 
 import asyncio
+import threading
 import time
 from contextlib import ExitStack, suppress
 
@@ -8,6 +9,7 @@ import pytest
 
 import otel_deadline as od
 from otel_deadline._runtime import backend
+from otel_deadline._runtime.stacks import Stacks
 from tests.sdk.test_loops import looping, spend, turns_until_looping, use
 
 
@@ -63,8 +65,20 @@ def test_a_sleep_in_the_step_around_the_check_is_a_pause(seen, run, name, before
     assert turns_until_looping(seen, run, turn) is None
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_the_real_watcher_sees_a_sleep_between_two_checks(monkeypatch, is_async):
+async def blocking_sleep():
+    time.sleep(1)
+
+
+async def event_wait():
+    threading.Event().wait(1)
+
+
+async def sleep_in_another_task():
+    await asyncio.wait([asyncio.create_task(asyncio.sleep(1))])
+
+
+@pytest.mark.parametrize("pause", [blocking_sleep, lambda: asyncio.sleep(1), event_wait, sleep_in_another_task])
+def test_the_real_watcher_sees_a_sleep_between_two_checks(monkeypatch, pause):
     monkeypatch.setattr(backend, "installed", [backend.Backend()])
 
     async def poll():
@@ -73,15 +87,31 @@ def test_the_real_watcher_sees_a_sleep_between_two_checks(monkeypatch, is_async)
                 use(run)
             give_up = time.monotonic() + 30
             while not run._progress.turns.seen_asleep and time.monotonic() < give_up:
-                if is_async:
-                    await asyncio.sleep(1)
-                else:
-                    time.sleep(1)
+                await pause()
                 use(run)
             return run._progress.turns.last_paused, run.looping
 
     last_paused, is_looping = asyncio.run(poll())
     assert (last_paused > 0, is_looping) == (True, False)
+
+
+async def test_a_sleep_beside_other_work_is_no_pause():
+    reply = asyncio.get_running_loop().create_future()
+
+    async def ask_a_model():
+        await reply
+
+    async def work():
+        await asyncio.gather(asyncio.sleep(60), ask_a_model())
+
+    task = asyncio.create_task(work())
+    for _ in range(3):
+        await asyncio.sleep(0)
+    assert not Stacks().is_asleep((threading.get_ident(), task), None)
+    reply.set_result(None)
+    await asyncio.sleep(0)
+    assert Stacks().is_asleep((threading.get_ident(), task), None)
+    task.cancel()
 
 
 @pytest.mark.parametrize("items", [range(6), [0] * 10])
