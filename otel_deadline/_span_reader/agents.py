@@ -182,7 +182,7 @@ class SpanAgent(SpanEntry):
             is_failure = handoff.cause not in ("step_limit", "token_limit")
             last = UNKNOWN if is_failure and not is_frameworks else Ending(handoff.cause, handoff.condition)
             error = handoff.error
-        ending = how_it_ended(read, last)
+        ending = how_it_ended(read, last, calls.steps)
         if read.failed and ending.cause == "error" and last.cause == "step_limit" and error and error == read.error:
             ending = last
         if ending.cause is None and (read.output is None or isinstance(read.output, Missing)):

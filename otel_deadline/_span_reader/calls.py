@@ -28,6 +28,7 @@ from otel_deadline.contract.digest import digest
 from otel_deadline.contract.endings import UNKNOWN, Ending
 from otel_deadline.loops.polling import says_it_waits
 from otel_deadline.spans import Call, Missing, Role, SpanView, ToolResult, members_of, merge_models, messages
+from otel_deadline.spans.keys import TOOL_DEFINITIONS
 from otel_deadline.spans.outcomes import STEP_LIMIT
 
 _MOST_TOOLS = 256
@@ -48,6 +49,8 @@ class SpanCalls(AgentWork):
     """The digest of what its first request asked."""
     answer: str | None = None
     """The digest of its latest reply that asked for no tool."""
+    tool_definitions: object = None
+    """Those of its latest request, unparsed. ADK's span for a tool shows only at its end that the tool exists."""
     _had_tool_span = _wants_known_tool = False
     _last_reply_at = 0
 
@@ -179,6 +182,7 @@ class SpanCalls(AgentWork):
                 outer.call.streamed()
             return
         self.steps += 1
+        self.tool_definitions = view.attributes.get(TOOL_DEFINITIONS)
         before, self.last, self.last_error, self.tool_error = self.last, read.ending, read.error, None
         self._wants_known_tool = False
         if read.failed:

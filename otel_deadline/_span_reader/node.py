@@ -9,7 +9,8 @@ from opentelemetry.sdk.trace import Span
 from otel_deadline._runtime.calls import StepCall
 from otel_deadline._runtime.context import WatchedSpan
 from otel_deadline._span_reader.first_look import traces_agents
-from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, read, view_of
+from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, members_of, read, view_of
+from otel_deadline.spans.keys import TOOL_DEFINITIONS
 from otel_deadline.spans.names import label
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Node(WatchedSpan):
     def find_name(self) -> str | None:
         """The name of a call that has been open for long. A call of a made-up tool would have failed by now."""
         found = self.read()
-        if found.name is None and found.role is Role.TOOL and not self.scope.startswith(SCOPE_PREFIXES):
-            return label(found.raw_name) or None
+        if found.name is None and found.role is Role.TOOL:
+            offered = SpanView("", "", {TOOL_DEFINITIONS: self.calls and self.calls.tool_definitions})
+            if not self.scope.startswith(SCOPE_PREFIXES) or found.raw_name in members_of(offered):
+                return label(found.raw_name) or None
         return found.name

@@ -38,6 +38,7 @@ from otel_deadline.contract.vocabulary import FINISHES
 from otel_deadline.loops.repeats import Recent
 from otel_deadline.spans import Call, Role, SpanView, keys, read, role_of, view_of
 from otel_deadline.spans.names import label
+from otel_deadline.spans.roles import is_own_chain
 from otel_deadline.spans.view import parsed
 
 _AGENTS = (Role.AGENT, Role.WORKFLOW)
@@ -104,7 +105,11 @@ class SpanReader:
 
     def _follow_late(self, span: trace.Span, around: ContextEntry | None) -> Node | None:
         """The application may mark its span as an agent's after starting it. That shows when a span begins in it."""
-        if not (isinstance(span, Span) and span.is_recording() and role_of(view_of(span)) in _AGENTS):
+        if not (isinstance(span, Span) and span.is_recording()):
+            return None
+        if is_own_chain(view := view_of(span)) and around is None:  # An agent may yet make it a workflow.
+            return self._follow(span, watched_spans.get(span.parent.span_id) if span.parent else None, None)
+        if role_of(view) not in _AGENTS:
             return None
         node = self._follow(span, None, around)
         self._begin(node, span)
@@ -147,13 +152,13 @@ class SpanReader:
             return False
         return role_of(view) in _AGENTS and (child.role is Role.TOOL or not view.text(keys.VERCEL_OPERATION))
 
-    def _promote(self, node: Node, descendant: Node) -> None:
+    def _promote(self, node: Node, descendant: Node, role: Role = Role.AGENT) -> None:
         """Make an open span an agent, and move `descendant` and the spans between them into it."""
         if (span := node.span()) is None or not span.is_recording():
             return
         found = node.read()
         if found.role not in _AGENTS:
-            found = Call(Role.AGENT, label(node.name) or None)
+            found = Call(role, label(node.name) or None)
         self._begin_agent(node, span, found)
         each: Node | None = descendant
         while each and each is not node:
@@ -171,6 +176,9 @@ class SpanReader:
             return
         if found.role is Role.WORKFLOW and node.scope in job_scopes:
             return
+        if node.entry is None and (chain := _outermost_chain(node)):
+            self._promote(chain, node, Role.WORKFLOW)
+            node.calls, source = None, source_of(node.entry)
         joins = True
         if isinstance(source, AgentCall) and node.scope in source._span_scopes:
             return
@@ -222,12 +230,13 @@ class SpanReader:
 
     def _end(self, node: Node, span: ReadableSpan) -> None:
         stop = None
-        if _may_say_more(node):
+        if _may_say_more(node) or (node.calls and not span.status.is_ok):
             view = view_of(span)
             if node.scope == keys.LANGCHAIN and node.calls is None and node.entry is None:
                 self._find_graph(node, view)
             parent_matters = node.parent and node.parent.scope in (keys.SMOLAGENTS, keys.CREWAI)
-            found = read(view, node.parent_view() if parent_matters else None)
+            role = Role.WORKFLOW if node.role is Role.WORKFLOW and is_own_chain(view) else None
+            found = read(view, node.parent_view() if parent_matters else None, role=role)
             if found.role in _AGENTS and node.role not in _AGENTS and not view.text(keys.VERCEL_OPERATION):
                 if node.call:
                     node.call.discard()
@@ -288,6 +297,14 @@ def _may_say_more(node: Node) -> bool:
     if node.role is Role.OTHER and node.traces_agents:
         return node.calls is not None and node.scope in (keys.SMOLAGENTS, keys.TRACELOOP)
     return node.calls is not None or node.role not in _CALLS
+
+
+def _outermost_chain(node: Node) -> Node | None:
+    """Of the application's own chains that are directly around `node`, the first to start."""
+    chain = None
+    while node.parent and (view := node.parent.view()) and is_own_chain(view):
+        chain = node = node.parent
+    return chain
 
 
 def _is_step(node: Node, agent: SpanAgent) -> bool:

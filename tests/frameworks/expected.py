@@ -34,7 +34,7 @@ FRAMEWORKS = {
     "agent_framework": Framework(
         "Agent Framework", "Its own", (YES, YES, "No", YES, FINISH, FINISH, YES), has_content=False
     ),
-    "adk": Framework("Google ADK", "Its own", (YES, YES, "No", "Unnamed", YES, "No `looped`", YES), has_content=False),
+    "adk": Framework("Google ADK", "Its own", (YES, YES, "No", YES, YES, "No `looped`", YES), has_content=False),
     "openai_openinference": Framework(
         "OpenAI client", "OpenInference", (YES, YES, YES, "Unnamed", YES, YES, YES), adapter=None, needs_run=True
     ),

@@ -322,3 +322,42 @@ class TestBesideAnAdapter:
         with app.workflow(), resumed:
             pass
         assert {(unit.verdict, unit.findings) for unit in app.seen.units(after=7200)} == {("unverified", ())}
+
+
+@contextmanager
+def chain(app, name, marked_late):
+    """OpenInference's own tracer sets the kind only after the span has started."""
+    kind = {"openinference.span.kind": "CHAIN"}
+    with app.tracer.start_as_current_span(name, attributes=None if marked_late else kind) as span:
+        span.set_attributes(kind)
+        yield
+
+
+@pytest.mark.parametrize("marked_late", [False, True])
+def test_the_outermost_chain_around_agents_is_their_workflow(app, marked_late):
+    with chain(app, "pipeline", marked_late):
+        app.model("stop")
+        for _ in range(8):
+            with chain(app, "stage", marked_late), app.agent(), chain(app, "turn", marked_late):
+                app.turns("a")
+                app.model("stop")
+        assert app.seen.unit().reason == "looping"
+    assert sorted(app.tasks()) == [("pipeline", False), *[("researcher", True)] * 8]
+    assert app.seen.unit().stop_cause == "natural_finish"
+
+
+@pytest.mark.parametrize("marked_late", [False, True])
+def test_a_chain_with_no_agent_is_no_run(app, marked_late):
+    with chain(app, "answer", marked_late):
+        app.turns("a")
+        app.model("stop")
+    assert not app.seen.receipts
+
+
+@pytest.mark.parametrize(("rounds", "cause"), [(39, "natural_finish"), (40, "step_limit"), (41, "natural_finish")])
+def test_agent_frameworks_default_limit_is_told_by_the_count(app, rounds, cause):
+    app.tracer = app.provider.get_tracer("agent_framework")
+    with app.agent():
+        app.turns([None] * rounds)
+        app.model("stop")
+    assert app.seen.unit().stop_cause == cause

@@ -6,7 +6,7 @@ import pytest
 
 from .frameworks import DRIVERS
 from .recordings import record
-from .test_frameworks import CLIENT_ONLY, LIMIT_LOOKS_FINISHED, NO_OPEN_TOOL_NAME, NO_SUB_AGENT, REPEATS
+from .test_frameworks import CLIENT_ONLY, LIMIT_LOOKS_FINISHED, NO_SUB_AGENT, REPEATS
 
 pytestmark = pytest.mark.integration
 
@@ -47,7 +47,7 @@ def test_a_loop_is_caught_while_it_goes_on_or_said_to_be_invisible(source, watch
 
 
 def test_a_hung_tool_is_named(source, watched):
-    where = "no movement" if source in CLIENT_ONLY else "in a tool" if source in NO_OPEN_TOOL_NAME else "in tool search"
+    where = "no movement" if source in CLIENT_ONLY else "in a tool" if source == "llamaindex" else "in tool search"
     for plays in watched.values():
         run = plays["blocked"]["blocked"][0]
         assert run["verdict"] == "stalled" and run["why"].startswith(where)
@@ -56,6 +56,8 @@ def test_a_hung_tool_is_named(source, watched):
 def test_limits_and_errors(source, watched):
     for mode, plays in watched.items():
         assert plays["error"]["units"][0]["verdict"] == "failed"
+        if source == "openai_agents":  # It raises, and marks only the span of the turn.
+            assert plays["made_up_tool"]["units"][0]["verdict"] == "failed"
         if (source, "bare" if mode == "bare" else "content") not in LIMIT_LOOKS_FINISHED:
             assert plays["step_limit"]["units"][0]["verdict"] == "bounded_stop"
 
