@@ -116,6 +116,7 @@ class BaseRun(ContextEntry):
         trace_id, own_id = self._span.span_context[:2]
         trace_id = trace_id or (self._parent._writer.trace_id if self._parent else new_number(16))
         self._writer: Writer = Writer(backend, clock, unit, trace_id, own_id)
+        self._writer.is_fresh = fresh
         self._progress: Progress = Progress(
             self._writer, unit, opening.time, fresh, self._parent._progress if self._parent else None
         )

@@ -187,6 +187,10 @@ class LongCalls:
     def time_until_due(self) -> float:
         return self._due - self._clock.now()
 
+    def is_quiet(self) -> bool:
+        """Whether it has nothing to follow up, so that an early look changes nothing but when the next is due."""
+        return not (self._sleeper or self._silence or any(call.id for call in self._open.copy()))
+
     def forget(self) -> None:
         self._open.clear()
         self._place, self._silence, self._due = None, None, math.inf
