@@ -102,6 +102,20 @@ def test_what_was_said_of_sub_agents_is_taken_back_when_their_caller_has_recover
     assert "part of another run" in second.lines[-2] and second.lines[-1] == "https://stage.test/"
 
 
+@pytest.mark.parametrize("error", [None, "KeyError"])
+def test_sub_agents_that_were_first_read_as_runs_are_counted_once(rig, error):
+    trace = Trace(1, at(-20))
+    for ending in (error, error, None):
+        send(rig, trace.agent(SAME, parent=9, error=ending))
+    trace.add(9, 8, at(-20), "invoke_workflow", {"gen_ai.workflow.name": "inner"})
+    send(rig, trace.spans)
+    trace.agent(SAME, parent=8)
+    trace.add(8, 7, at(-20), "invoke_workflow", {"gen_ai.workflow.name": "outer"})
+    send(rig, trace.spans)
+    assert rig.count("operations") == 1 and len(rig.rows()) == rig.metric(metrics.STOPS) == 6
+    assert rig.metric(metrics.TOKENS) == 4 * 2 * 100
+
+
 def test_a_failure_that_ends_its_caller_too_is_told_once_and_never_cleared(notifying):
     stage, trace = notifying(read_spans=True, retention=600), Trace(1, at(-20))
     send(stage.rig, trace.agent(SAME, parent=9, error="KeyError"))

@@ -66,7 +66,7 @@ class Publisher:
                 self._tell_destinations(state, old, row)
             elif old.resolved_at != row.resolved_at:
                 self._tell_destinations(state, old, row)
-        self._measure(published, unit, labels)
+        self._measure(state, published, unit, labels)
         if unit.settled_at is not None and not published.observed and labels[1] == row.task:
             published.observed = True
             self._observe(unit, labels[1])
@@ -166,7 +166,7 @@ class Publisher:
                 is_news = troubled and row.current_until > self.watermark
                 self.writes.notices[row.operation] = is_news or self.writes.notices.get(row.operation, False)
 
-    def _measure(self, published: Published, unit: Unit, labels: Labels) -> None:
+    def _measure(self, state: State, published: Published, unit: Unit, labels: Labels) -> None:
         """Each acceptance, stop and closed wait is measured once, however often the unit is judged."""
         samples = self.measured.samples
         was_accepted, last_stop = published.measured
@@ -178,7 +178,7 @@ class Publisher:
                 delegation = next(each for each in unit.receipts if each.event in ("started", "delegated"))
                 queue, due = place_in_queue(delegation._replace(time=unit.began_at))
                 self.writes.served.append((queue, due, min(unit.accepted_at, self.now)))
-        if stop > last_stop:
+        if stop > last_stop and (unit.task, stop) not in state.measured_as_runs:
             self.measured.counts[metrics.STOPS, (*labels, unit.stop_cause or "unknown")] += 1
             samples[metrics.DURATION, labels].append(_seconds(unit.accepted_at or unit.began_at, stop))
             if unit.deadline is not None and unit.deadline > unit.began_at:

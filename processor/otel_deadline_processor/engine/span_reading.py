@@ -5,6 +5,7 @@ or not at all.
 """
 
 import logging
+from contextlib import suppress
 from operator import attrgetter
 
 import msgspec
@@ -14,10 +15,10 @@ from otel_deadline.contract.vocabulary import FINISHES, RESOLVED
 from otel_deadline_processor import limits
 from otel_deadline_processor.from_spans.notes import WATCHED, Note
 from otel_deadline_processor.from_spans.receipts import receipts_of
-from otel_deadline_processor.from_spans.runs import Run, runs_in
-from otel_deadline_processor.store import inbox, operations, traces
+from otel_deadline_processor.from_spans.runs import Run, operation_id, runs_in
+from otel_deadline_processor.store import inbox, meta, operations, traces
 from otel_deadline_processor.store.database import Database
-from otel_deadline_processor.store.records import OperationRow, pack, unpack_parts
+from otel_deadline_processor.store.records import OperationRow, State, pack, unpack_parts, unpack_state
 from otel_deadline_processor.store.schema import RECEIPTS
 from otel_deadline_processor.store.traces import Trace
 
@@ -36,9 +37,10 @@ def claim_runs(db: Database, now: int) -> tuple[list[OperationRow], dict[str, li
     arrived, more = traces.take(db, _NOTES_A_SWEEP)
     claimed = traces.claim(db, arrived, now)
     new: dict[str, list[bytes]] = {}
+    absorbed: dict[str, set[str]] = {}
     for trace_id, trace in claimed.items():
         try:
-            new |= _read(trace_id, trace, arrived[trace_id], now)
+            new |= _read(trace_id, trace, arrived[trace_id], now, absorbed)
         except Exception:  # One trace must not hold up the others. Its notes are kept for its next span.
             _log.exception("the spans of trace %s could not be read", trace_id.hex())
     traces.save(db, claimed, now)
@@ -47,7 +49,27 @@ def claim_runs(db: Database, now: int) -> tuple[list[OperationRow], dict[str, li
         if new[operation] != [inbox.WAKE] and (kept := _written_by_people(parts)):
             new[operation].append(pack(kept))
     db.delete(RECEIPTS, [(row.born, row.operation) for row in rows if row.parts])
-    return [row._replace(parts=0) for row in rows], new, more
+    by_id = {row.operation: row._replace(parts=0) for row in rows}
+    if absorbed:
+        _carry_over_measurements(by_id, absorbed, meta.read(db).get(meta.EXPIRED_THROUGH, 0))
+    return list(by_id.values()), new, more
+
+
+def _carry_over_measurements(rows: dict[str, OperationRow], absorbed: dict[str, set[str]], floor: int) -> None:
+    """Counters cannot be taken back, so a caller must not count the stops and tokens of its sub-agents again."""
+    for operation in absorbed.keys() & rows.keys():
+        row = rows[operation]
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # A damaged state is reported when it is judged.
+            state = unpack_state(row.state) if row.state else State(floor=floor)
+            for earlier in absorbed[operation]:
+                if earlier in rows and rows[earlier].state:
+                    its = unpack_state(rows[earlier].state)
+                    stops = {(each.row.task, each.measured[1]) for each in its.published_units.values()}
+                    state.measured_as_runs |= stops
+                    if earlier != operation:
+                        (read, written), (its_read, its_written) = state.measured_tokens, its.measured_tokens
+                        state.measured_tokens = read + its_read, written + its_written
+            rows[operation] = row._replace(state=pack(state))
 
 
 def _written_by_people(parts: list[bytes]) -> list[Receipt]:
@@ -57,8 +79,13 @@ def _written_by_people(parts: list[bytes]) -> list[Receipt]:
         return []
 
 
-def _read(trace_id: bytes, trace: Trace, arrived: list[Note], now: int) -> dict[str, list[bytes]]:
-    """Add the notes to `trace`, and return the receipts of the runs that they change."""
+def _read(
+    trace_id: bytes, trace: Trace, arrived: list[Note], now: int, absorbed: dict[str, set[str]]
+) -> dict[str, list[bytes]]:
+    """Add the notes to `trace`, and return the receipts of the runs that they change.
+
+    `absorbed` gets, by operation, the earlier operations that have turned out to be its handoffs.
+    """
     notes = {note.span: note for note in (*arrived, *trace.notes) if note.end > trace.floor or note.span == WATCHED}
     trace.notes = [notes[WATCHED]] if WATCHED in notes else list(notes.values())
     runs, changed, states = runs_in(trace_id, notes), {}, {}
@@ -74,6 +101,9 @@ def _read(trace_id: bytes, trace: Trace, arrived: list[Note], now: int) -> dict[
             if not finished or operation != run.operation:
                 trace.early_ids[run.agents[0].span] = operation
             changed[operation] = [pack(receipts)]
+            ids = (trace.early_ids.get(each.span) or operation_id(trace_id, each.span) for each in run.agents[1:])
+            if earlier := trace.runs.keys() & ids:
+                absorbed[operation] = earlier
     for operation, (_, _, had_receipts) in trace.runs.items():
         if had_receipts and not (operation in states and states[operation][2]):
             changed[operation] = [inbox.WAKE]

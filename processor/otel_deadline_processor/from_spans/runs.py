@@ -50,7 +50,12 @@ class Run:
 
     @property
     def operation(self) -> str:
-        return blake2b(self.trace + self.agents[0].span, digest_size=16).hexdigest()
+        return operation_id(self.trace, self.agents[0].span)
+
+
+def operation_id(trace: bytes, span: bytes) -> str:
+    """Of the run whose agent has that span."""
+    return blake2b(trace + span, digest_size=16).hexdigest()
 
 
 def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:

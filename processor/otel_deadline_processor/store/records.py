@@ -137,6 +137,8 @@ class State(msgspec.Struct, array_like=True, gc=False):
     search_keys: list[int] = []
     """Its rows in `search_keys`."""
     caller: Caller | None = None
+    measured_as_runs: frozenset[tuple[str | None, int]] = frozenset()
+    """The task and stop time of each handoff whose stop was measured while it was read from spans as a run."""
 
 
 class OperationRow(NamedTuple):
