@@ -1,4 +1,4 @@
-"""The SDK's one place for forks and exits. It installs no signal handler.
+"""The SDK's one place for forks, exits and a machine's sleep. It installs no signal handler.
 
 | The process ends by                                         | Its last receipts are sent                |
 |-------------------------------------------------------------|-------------------------------------------|
@@ -12,11 +12,15 @@ import contextlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
 after_fork: list[Callable[[], None]] = []
 """Called in a forked child, which has none of its parent's threads and must not use its locks or files."""
+
+after_sleep: list[Callable[[], None]] = []
+"""Called on the sender's thread, within seconds after the machine has slept. A timed wait does not count that time."""
 
 import_lock = threading.RLock()
 """Held while the sender imports. A fork waits for it, since a child would hang on a half-imported module."""
@@ -25,6 +29,7 @@ has_forked = False
 """Whether this process has had a child that inherited its runs, and so may finish them after this one has ended."""
 
 _pid = os.getpid()
+_clock_offset = time.time() - time.monotonic()
 
 
 def check_for_fork() -> None:
@@ -34,6 +39,17 @@ def check_for_fork() -> None:
         _pid, import_lock, has_forked = os.getpid(), threading.RLock(), False
         for callback in after_fork:
             callback()
+
+
+def check_for_sleep() -> bool:
+    """If the wall clock has leapt ahead since the last check, run the `after_sleep` callbacks and return True."""
+    global _clock_offset
+    before, _clock_offset = _clock_offset, time.time() - time.monotonic()
+    if _clock_offset - before < 1:
+        return False
+    for callback in after_sleep:
+        callback()
+    return True
 
 
 def call_before_os_exit(callback: Callable[[], None]) -> None:

@@ -1,6 +1,7 @@
 """The spool's format: a line of JSON for the writer's resource, then one for each receipt."""
 
 import json
+import math
 from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii as _quoted
 from typing import NamedTuple
@@ -34,7 +35,7 @@ def line(record: Record) -> bytes:
             value = _quoted(value)
         elif type(value) is bool:
             value = "true" if value else "false"
-        elif type(value) is not int:
+        elif not (type(value) is int or (type(value) is float and math.isfinite(value))):
             value = _to_json(value)
         pairs.append(f'"{name}":{value}')
     linked = f"[{link[0]},{link[1]}]" if link else "null"

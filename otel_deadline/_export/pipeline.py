@@ -11,6 +11,7 @@ from collections.abc import Callable
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from otel_deadline._export import lifecycle
+from otel_deadline._export.batching import Batching
 from otel_deadline._export.destination import choose
 from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.lines import line
@@ -57,7 +58,8 @@ class Pipeline:
     def _start_sender(self) -> None:
         # An exporter that is not OTLP's is usually a test's or a console's, where a heartbeat would be in the way.
         self._heartbeat = Heartbeat(self._signer, begins_late=self.destination.identity is None)
-        self._sender = Sender(self._spool, self.destination, self._report, self._heartbeat)
+        self._batching = Batching(self._heartbeat.open_executions)
+        self._sender = Sender(self._spool, self.destination, self._report, self._heartbeat, self._batching)
 
     def promise_heartbeats(self) -> str | None:
         """The worker ID to put on a `started` or `accepted`, or None if this process cannot send heartbeats."""
@@ -71,14 +73,15 @@ class Pipeline:
             segment = self._spool.append(line(record if self._signer is None else self._signer.sign(record)))
             self._heartbeat.follow(record)
             # What is only in memory does not wait, since it would die with the process.
-            if isinstance(record, RoutineProgress) and isinstance(segment, FileSegment):
-                record.replace = functools.partial(self._replace, segment)
+            if self._batching.can_wait(record) and isinstance(segment, FileSegment):
+                if isinstance(record, RoutineProgress):
+                    record.replace = functools.partial(self._replace, segment)
             elif not self._sender.woken:
                 self._sender.wake()
             if self._closed:
                 self._abandon_spool()
-            elif lifecycle.is_pool_worker():
-                self._deliver_if_last(record)
+            elif record.attributes.get("execution.id") not in self._heartbeat.open_executions:
+                self._deliver_in_pool_worker()
         except Exception:
             with contextlib.suppress(Exception):
                 self._report.drop(1, "damaged")
@@ -128,9 +131,9 @@ class Pipeline:
                 return False
             time.sleep(min(0.02, _left(deadline)))  # Another process of the service is sending some of ours.
 
-    def _deliver_if_last(self, record: Record) -> None:
-        """In a `Pool` worker, deliver a receipt that may be the task's last: any that no open run will follow up."""
-        if record.attributes.get("execution.id") not in self._heartbeat.open_executions and self._sender.healthy:
+    def _deliver_in_pool_worker(self) -> None:
+        """A receipt that no open run will follow up may be a task's last, after which a `Pool` can kill its worker."""
+        if lifecycle.is_pool_worker() and self._sender.healthy:
             self._deliver(EXIT_SECONDS)
 
     def _in_memory(self) -> list[MemorySegment]:

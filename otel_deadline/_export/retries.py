@@ -38,7 +38,7 @@ from otel_deadline._export.transport import Failure, Transport, quieten_librarie
 SCAN_EVERY = 2.0
 """The most seconds between looks for segments that other processes have left.
 
-It is also the longest that routine progress waits in the spool. With the second for which progress may be held before
+It is also the longest that `batching` lets a receipt wait. With the second for which progress may be held before
 that, it must stay well under the stage's default `--lateness` of 5 s.
 """
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
@@ -94,6 +94,12 @@ class Retrier:
 
     def send_due(self, *, flush: bool = False) -> bool:
         """Send what the table above allows. False if something failed or has to wait."""
+        try:
+            return self._send_due(flush)
+        finally:
+            self._spool.release()
+
+    def _send_due(self, flush: bool) -> bool:
         now = self._clock()
         retry_due = flush or now >= self._retry_at
         if now < self._throttled_until or (self.backing_off and not retry_due):
@@ -176,19 +182,26 @@ class Retrier:
     def _queue(self, now: float, *, scan: bool) -> list[Segment]:
         """The segments in the order of sending: fewest failures first, then our own, then the oldest."""
         if not self.backing_off or len(self._failed) < _SMALL_FILES or now - self._sealed_at > _SEAL_EVERY:
-            self._spool.seal()
+            self._spool.seal(hold=True)
             self._sealed_at = now
         segments = {segment.name: segment for segment in self._spool.own()}
         if scan or now >= self._scan_at - SCAN_EVERY / 2:  # Early, to save a wake-up and a request of its own.
             self._scan_at = now + SCAN_EVERY
-            # Before the scan, so that a dead process's last receipts are found, and sent ahead of the news.
-            if not self._failed and (directory := self._spool.shared_directory()):
-                self._dead += presence.find_dead(directory, self._heartbeat.worker_id)
-            segments = {segment.name: segment for segment in self._spool.scan()} | segments
+            for found in self._scan():
+                segments.setdefault(found.name, found)
             self._failed = {name: failed for name, failed in self._failed.items() if name in segments}
         if not self._failed:
             self._pause = 0.0
-        return sorted(segments.values(), key=lambda one: (self._attempts(one.name), one.changed_at, one.name))
+        return sorted(segments.values(), key=lambda one: (self._attempts(one.name), one.changed_at))
+
+    def _scan(self) -> list[Segment]:
+        """The segments in the service's directory, by name. It also notes which processes have died."""
+        if not self._spool.has_company(self._presence.name if self._presence else ""):
+            return []
+        # Before the scan, so that a dead process's last receipts are found, and sent ahead of the news.
+        if not self._failed and (directory := self._spool.shared_directory()):
+            self._dead += presence.find_dead(directory, self._heartbeat.worker_id)
+        return self._spool.scan()[::-1]
 
     def _attempts(self, name: str) -> int:
         return self._failed[name].attempts if name in self._failed else 0

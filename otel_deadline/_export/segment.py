@@ -1,9 +1,11 @@
 """One batch of spooled receipts: a file, locked by whoever writes or sends it, or else a piece of memory."""
 
 import contextlib
+import copy
 import errno
 import io
 import os
+import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -43,7 +45,7 @@ class MemorySegment:
         self.size = self.start = self.file.write(header)
         self.gone = False
 
-    def seal(self) -> "MemorySegment":
+    def seal(self, *, hold: bool = False) -> "MemorySegment":
         return self
 
     @contextlib.contextmanager
@@ -63,6 +65,9 @@ class MemorySegment:
 
 class FileSegment:
     file: io.FileIO
+    header: bytes
+    _holder: int | None = None
+    """The thread that has kept the file open and locked since it was sealed."""
 
     def __init__(self, path: Path, changed_at: int = 0) -> None:
         self.path = path
@@ -76,7 +81,8 @@ class FileSegment:
     @classmethod
     def create(cls, directory: Path, header: bytes, name: str = "") -> "FileSegment":
         segment = cls(directory / (name or _new_name()))
-        file = segment.file = _open(segment.path, "x+")
+        segment.header = header
+        file = segment.file = _open(segment.path, "x+", os.O_APPEND)
         try:
             # Other processes ignore empty files, so none can lock this one before we do.
             _lock(file)
@@ -89,19 +95,34 @@ class FileSegment:
             raise
         return segment
 
-    def seal(self) -> "Segment":
-        """Ends the writing. From here on, any process of the service may send it."""
+    def seal(self, *, hold: bool = False) -> "Segment":
+        """End the writing, so that any process of the service may send it. With `hold`, only this thread may."""
         try:
             if not self.gone and os.fstat(self.file.fileno()).st_nlink == 0:
                 self.file.seek(0)  # The file was deleted while we had it open, so rescue its contents.
                 return MemorySegment(self.file.readall())
+            self._holder = threading.get_ident() if hold else None
             return self
         finally:
+            if self._holder is None:
+                _close(self.file)
+
+    def release(self) -> "FileSegment | None":
+        """End the hold. If the segment was removed meanwhile, return a new and empty one in the same file."""
+        self._holder = None
+        if self.size > self.start:
             _close(self.file)
+            return None
+        new = copy.copy(self)
+        new.gone = False
+        return new
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[bytes | None]:
         """Holds the lock and gives the contents, or None if the file is someone else's for now, or gone."""
+        if self._holder == threading.get_ident():
+            yield os.pread(self.file.fileno(), self.size, 0)
+            return
         with contextlib.ExitStack() as stack:
             data = None
             try:
@@ -134,16 +155,19 @@ class FileSegment:
             self.path.chmod(0o600)
 
     def remove(self) -> None:
-        self.gone = True
         with contextlib.suppress(OSError):
-            self.path.unlink()
+            if self._holder == threading.get_ident():
+                self.size = self.file.truncate(self.start)
+            else:
+                self.path.unlink()
+        self.gone = True
 
 
 Segment = MemorySegment | FileSegment
 
 
-def _open(path: Path, mode: str) -> io.FileIO:
-    file = io.FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600))
+def _open(path: Path, mode: str, more_flags: int = 0) -> io.FileIO:
+    file = io.FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | more_flags | os.O_NOFOLLOW, 0o600))
     _open_files.add(file)
     return file
 

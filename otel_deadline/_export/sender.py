@@ -1,7 +1,7 @@
 """The thread that empties the spool.
 
 It sleeps until a receipt wakes it, a flush is asked for, or a heartbeat, a retry or a scan of the spool is due. Each
-time, it sends all that there is. Routine progress does not wake it, and so leaves with the next scan at the latest.
+time, it sends all that there is. A receipt that can wait does not wake it, and leaves with the next scan at the latest.
 """
 
 import queue
@@ -11,6 +11,8 @@ from functools import partial
 
 from opentelemetry import context
 
+from otel_deadline._export import lifecycle
+from otel_deadline._export.batching import Batching
 from otel_deadline._export.destination import Destination
 from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.report import Report
@@ -29,10 +31,13 @@ class _FlushRequest:
 
 
 class Sender:
-    def __init__(self, spool: Spool, destination: Destination, report: Report, heartbeat: Heartbeat) -> None:
+    def __init__(
+        self, spool: Spool, destination: Destination, report: Report, heartbeat: Heartbeat, batching: Batching
+    ) -> None:
         self.woken = True
         """Whether it is about to send. If not, whoever spools a receipt that cannot wait must call `wake`."""
         self._report = report
+        self._batching = batching
         self._retrier = Retrier(spool, destination, report, heartbeat=heartbeat)
         # A SimpleQueue, because it is safe to use in a signal handler. None only wakes the thread.
         self._requests: queue.SimpleQueue[_FlushRequest | None] = queue.SimpleQueue()
@@ -86,7 +91,11 @@ class Sender:
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
         flushes = self._wait(BATCH_DELAY)
         while not self._stopping:
+            if lifecycle.check_for_sleep() and not flushes:  # So that the runs' word of it goes with the heartbeat.
+                self.woken = True
+                flushes = self._wait(BATCH_DELAY)
             self.woken = False
+            self._batching.note_sending()
             succeeded = self._guarded(partial(self._retrier.send_due, flush=bool(flushes)))
             for flush in flushes:
                 flush.succeeded = succeeded

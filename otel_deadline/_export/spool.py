@@ -3,6 +3,9 @@
 A process appends to one open segment, which it keeps locked. Sealing a segment unlocks it, and then any process of
 the service may lock it, send it and remove it. The operating system unlocks the open segment of a process that dies,
 so its receipts are sent in the same way.
+
+Making and removing a file costs as much as sending it. So when the sender itself seals a segment, it *holds* on to the
+lock, and empties the file once that is delivered. The file is then the *spare*, and becomes the next open segment.
 """
 
 import contextlib
@@ -42,6 +45,8 @@ class Spool:
         self._lock = threading.RLock()  # A finalizer or a signal handler may write in the middle of a write.
         self._open: Segment | None = None
         self._sealed: list[Segment] = []
+        self._held: FileSegment | None = None
+        self._spare: FileSegment | None = None
 
     @property
     def has_unsealed(self) -> bool:
@@ -77,12 +82,51 @@ class Spool:
             self.append(line)
             return True
 
-    def seal(self, *, last: bool = False) -> None:
-        """Makes all that was written ready to send. The next file is made here, so that no `append` waits for it."""
+    def seal(self, *, last: bool = False, hold: bool = False) -> None:
+        """Makes all that was written ready to send. The next file is made here, so that no `append` waits for it.
+
+        With `hold`, only this thread can send it, until it calls `release`.
+        """
         if last or self.has_unsealed:
-            following = None if last else self._create()
+            following = None if last else self._take_spare() or self._create()
             with self._lock:
-                self._swap(following)
+                self._swap(following, hold=hold)
+        if last and (spare := self._take_spare()):
+            _discard(spare)
+
+    def release(self) -> None:
+        """Unlock the segment that is held or, if it has been delivered, keep its file as the spare."""
+        held, self._held = self._held, None
+        if held and (spare := held.release()):
+            with self._lock:
+                if self._open and not self._spare:
+                    self._spare = spare
+                    return
+            _discard(spare)
+
+    def _take_spare(self) -> FileSegment | None:
+        with self._lock:
+            spare, self._spare = self._spare, None
+        if spare and spare.header != lines.header(self.resource()):
+            _discard(spare)
+            return None
+        return spare
+
+    def has_company(self, own_name: str) -> bool:
+        """Whether a scan might find anything. This is far cheaper than one. `own_name` is one more file of ours."""
+        try:
+            directory = self._directory(self.resource())
+            if directory is None:
+                return False
+            names = set(os.listdir(directory)) - self._locked_names() - {own_name}
+        except OSError:
+            return True
+        return any(not name.endswith(token_mark.SUFFIX) for name in names) or (
+            (shared := folders.without_credentials(directory)) is not None and shared.exists()
+        )
+
+    def _locked_names(self) -> set[str]:
+        return {segment.name for segment in (self._open, self._held, self._spare) if segment}
 
     def own(self) -> list[Segment]:
         """What this process has sealed and not yet seen delivered, oldest first."""
@@ -98,7 +142,7 @@ class Spool:
         except OSError:
             return []
         found: list[Segment] = []
-        total = 0
+        total, locked = 0, self._locked_names()
         for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
             with contextlib.suppress(OSError):
                 if not entry.is_file(follow_symlinks=False):
@@ -109,7 +153,7 @@ class Spool:
                     self.drop(FileSegment(Path(entry)), "age")
                 elif total > self._max_bytes and status.st_size:
                     self.drop(FileSegment(Path(entry)), "size")
-                elif status.st_size:
+                elif status.st_size and entry.name not in locked:
                     found.append(FileSegment(Path(entry), changed_at=status.st_ctime_ns))
         return found
 
@@ -141,14 +185,17 @@ class Spool:
         )
         return []
 
-    def _swap(self, following: Segment | None) -> None:
+    def _swap(self, following: Segment | None, *, hold: bool = False) -> None:
         segment, self._open = self._open, following
         if segment is None:
             return
         if segment.size == segment.start:
-            segment.remove()
+            _discard(segment)
+            return
         with contextlib.suppress(OSError, ValueError):
-            segment = segment.seal()
+            segment = segment.seal(hold=hold)
+            if hold and isinstance(segment, FileSegment):
+                self._held = segment
         self._sealed = [*self.own(), segment]
         self._trim()
 
@@ -198,6 +245,12 @@ class Spool:
             getattr(cause, "strerror", cause),
             settings.SPOOL.name,
         )
+
+
+def _discard(empty: Segment) -> None:
+    empty.remove()
+    with contextlib.suppress(OSError, ValueError):
+        empty.seal()
 
 
 def _segments_in(directory: Path) -> list[os.DirEntry[str]]:

@@ -11,6 +11,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+SUFFIX = ".token-mark"
+
 
 def digest(headers: Mapping[str, str]) -> str:
     """A digest of the bearer token in `headers`, or "" if there is none."""
@@ -21,7 +23,7 @@ def digest(headers: Mapping[str, str]) -> str:
 
 def path(folder: Path, token_digest: str) -> Path:
     """Where that token's mark is in `folder`."""
-    return folder / f"{hashlib.sha256(ascii((folder.name, token_digest)).encode()).hexdigest()[:32]}.token-mark"
+    return folder / f"{hashlib.sha256(ascii((folder.name, token_digest)).encode()).hexdigest()[:32]}{SUFFIX}"
 
 
 def leave(folder: Path, token_digest: str) -> None:

@@ -3,23 +3,29 @@
 Progress is *routine* if all that it says is that a run which moved a moment ago has moved again. No verdict waits for
 that, so it does not wake the sender. While it is still in the spool, the next such report takes its place and its
 sequence number. So the disk always has the latest report, and the stage gets fewer.
+
+An execution is *uneventful* while it has only begun, moved and passed checks, with no long silence and no deadline in
+sight. No alarm can stand on it. So its receipts, and a finish that needs no further check, are *good news*, which a
+busy process may send a little later: see `_export.batching`.
 """
 
 import copy
+import math
 import os
 import random
 import threading
 import time
+from collections.abc import Mapping
 
 from opentelemetry import trace
 
-from otel_deadline._export import Record, RoutineProgress, lifecycle
+from otel_deadline._export import GoodNews, Record, RoutineProgress, lifecycle
 from otel_deadline._guard import contain
 from otel_deadline._runtime.backend import NOWHERE, Backend
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.values import Attributes
 from otel_deadline.contract.ticket import UnitContext
-from otel_deadline.contract.vocabulary import SECOND
+from otel_deadline.contract.vocabulary import FINISHES, NOTHING_EXPECTED, SECOND
 from otel_deadline.loops.drafts import HOLD_SECONDS, Draft
 
 _OPENINGS = ("started", "accepted")
@@ -51,6 +57,8 @@ class Writer:
     deferred: tuple[Draft, int] | None = None
     """An opening receipt that can still be amended or withdrawn, with its span ID. It goes out before any other."""
     deferred_at = 0.0
+    is_fresh = False
+    """Whether no earlier execution can have left an alarm, which this one's opening would clear."""
 
     def __init__(self, backend: Backend, clock: Clock, unit: UnitContext, trace_id: int, parent_id: int) -> None:
         lifecycle.check_for_fork()
@@ -67,6 +75,7 @@ class Writer:
             self._identity["handoff.id"] = unit.handoff
         self._opening: Draft | None = None
         self._has_short_window = (unit.stall_after or _SHORT_WINDOW) < _SHORT_WINDOW
+        self._margin_begins = math.inf if unit.deadline is None else unit.deadline - unit.margin
         self._born = _process
         self._begin()
 
@@ -79,6 +88,9 @@ class Writer:
         self._routine: RoutineProgress | None = None
         """The latest receipt, if that was routine progress."""
         self._replace_until = 0
+        self._uneventful_until: float = 0
+        """When it will have been silent for too long, or be too near its deadline. 0 if it is not uneventful."""
+        self._let_through_in = 0
         self.quiet_from = 0
         """Progress that is reported before this time is held back, to be coalesced."""
         self._lock = threading.RLock()  # Re-entrant, for signal handlers and finalizers.
@@ -135,7 +147,13 @@ class Writer:
     def hold(self, drafts: list[Draft]) -> None:
         """Replace the held receipts with `drafts`, which go out within `HOLD_SECONDS`. Call it with the lock held."""
         waiting, self.held = self.held, drafts
-        if not waiting:
+        if waiting:
+            return
+        # Setting a timer costs far more than spooling one more report, which is often the interval's only one.
+        if self._routine and self._routine.replace and self._let_through_in != self.quiet_from:
+            self._let_through_in = self.quiet_from
+            self.release()
+        else:
             _process.watch(self)
 
     def release(self) -> None:
@@ -170,7 +188,12 @@ class Writer:
                 attributes["worker.id"] = worker_id
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
-            record = Record(event, at, self.trace_id, span_id, parent_id, link, attributes)
+            kind = (
+                GoodNews
+                if (self._uneventful_until or not self._sequence) and self._is_good(event, at, attributes)
+                else Record
+            )
+            record = kind(event, at, self.trace_id, span_id, parent_id, link, attributes)
             if event == "progress":
                 self._send_progress(record)
             else:
@@ -180,6 +203,22 @@ class Writer:
         except Exception as error:
             contain("write a receipt", error)
         return span_id
+
+    def _is_good(self, event: str, at: int, facts: Mapping[str, object]) -> bool:
+        """Whether the receipt is good news. It also notes whether the execution is still uneventful."""
+        until, self._uneventful_until = self._uneventful_until, 0
+        if "estimate" in facts or self._has_short_window:
+            return False
+        if event == "stopped":
+            needs_no_check = self._opening and self._opening.facts.get("outcome.expected") == NOTHING_EXPECTED
+            return at < until and facts.get("stop.cause") in FINISHES and bool(self.verified or needs_no_check)
+        if event == "started" and self.is_fresh and "outcome.expected" in facts:  # Without its terms, it has a ticket.
+            until = self._margin_begins - _ROUTINE_WITHIN
+        elif not (facts.get("progress.changed") or facts.get("outcome.verified")):
+            return False
+        if at < until:
+            self._uneventful_until = min(at + _ROUTINE_WITHIN, self._margin_begins - _ROUTINE_WITHIN)
+        return at < until
 
     def _send_progress(self, record: Record) -> None:
         attributes, previous, changed_at = record.attributes, self._routine, self._changed_at

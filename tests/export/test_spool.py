@@ -141,6 +141,32 @@ def test_the_first_releases_unnamed_receipts_are_left_alone_where_two_keys_are_i
     assert "move them to" in caplog.text
 
 
+def test_a_file_is_used_again_only_once_it_is_delivered_and_under_the_same_resource(spool):
+    resource = {"service.name": "shop"}
+    ours, other = Spool(Destination("", "somewhere", None), lambda: resource, Report()), spool_of()[0]
+
+    def send(sequence, *, delivered=True):
+        ours.append(lines.line(record(sequence)))
+        ours.seal(hold=True)
+        [one] = ours.own()
+        assert held([one]) == [sequence]
+        for found in other.scan():
+            with found.claim() as data:
+                assert data is None
+        if delivered:
+            one.remove()
+        ours.release()
+        return one
+
+    assert len({send(sequence).name for sequence in range(6)}) == 2
+    resource["service.version"] = "2"
+    send(6)
+    assert lines.read(send(7, delivered=False).path.read_bytes()) == (resource, [record(7)], 0)
+    ours.seal(last=True)
+    assert held(other.scan()) == [7]
+    assert len(list(spool.glob("*/*"))) == 1
+
+
 def test_a_living_writers_segment_is_left_alone():
     writer, other = spool_of()[0], spool_of()[0]
     writer.append(lines.line(record(0)))
