@@ -10,7 +10,6 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_deadline._export import folders, lines, settings
 from otel_deadline._export.destination import choose
-from otel_deadline._export.leftovers import segments_in
 from otel_deadline._export.record import shareable
 from otel_deadline._export.segment import CAN_LOCK
 from otel_deadline._export.signer import configured_signer
@@ -25,6 +24,8 @@ class SpoolState(NamedTuple):
     """Seconds since the oldest file with a waiting receipt was written."""
     waiting_elsewhere: int = 0
     """Receipts in the folders of other services and destinations."""
+    stranded: tuple[Path, ...] = ()
+    """This service's folders for other destinations, in which receipts wait that no living process is sending."""
 
 
 class Setup(NamedTuple):
@@ -52,7 +53,7 @@ def read_setup() -> Setup:
     standard = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE") or os.environ.get(
         "OTEL_EXPORTER_OTLP_CERTIFICATE"
     )
-    root = folders.root()
+    root, signer = folders.root(), configured_signer()
     return Setup(
         disabled=os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true",
         destination=destination.label,
@@ -60,7 +61,7 @@ def read_setup() -> Setup:
         is_own_endpoint=own,
         authorities=settings.CERTIFICATE.read() if own else (standard or "").strip(),
         resource=resource,
-        key_id=settings.SIGNING_KEY_ID.read() if configured_signer() else None,
+        key_id=settings.SIGNING_KEY_ID.read() if signer and signer.has_key else None,
         spool=_state(root / folders.name(resource.get("service.name", ""), destination)) if root else SpoolState(None),
     )
 
@@ -75,14 +76,16 @@ def _state(folder: Path) -> SpoolState:
     ours = _waiting(folder)
     others = [each for other in folder.parent.glob("*") if other != folder for each in _waiting(other)]
     oldest = max((age for _, age in ours), default=0)
-    return SpoolState(folder, writable, sum(count for count, _ in ours), oldest, sum(count for count, _ in others))
+    stranded = [each for each in folders.for_other_destinations(folder) if _waiting(each) and folders.left_behind(each)]
+    waiting, elsewhere = (sum(count for count, _ in found) for found in (ours, others))
+    return SpoolState(folder, writable, waiting, oldest, elsewhere, tuple(stranded))
 
 
 def _waiting(folder: Path) -> list[tuple[int, float]]:
     """The count of receipts in each segment that has any, and its age in seconds."""
     found = []
     with contextlib.suppress(OSError):
-        for path, status in segments_in(folder):
+        for path, status in folders.segments_in(folder):
             with contextlib.suppress(OSError):
                 if count := lines.count(path.read_bytes()):
                     found.append((count, time.time() - status.st_mtime))

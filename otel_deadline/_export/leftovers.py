@@ -5,11 +5,15 @@ touches what a live process is writing or sending, and if it is killed, the wors
 
 A folder's name is a digest of its service and its destination. To learn whether a folder is the receiver's, we read
 the service from a segment's first line, and make the name again for each of the receiver's addresses.
+
+Another address may lead to the receiver too: a Collector's, or its own earlier one. The proof is a `stopped` in the
+folder, for an execution that the receiver has heard of. Such a folder is copied and left in place, since a Collector
+may feed others as well. It is not read while a living process uses it, whose heartbeats would not come this way.
 """
 
 import contextlib
+import itertools
 import os
-import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -22,6 +26,10 @@ from otel_deadline._export.report import logger
 from otel_deadline._export.segment import CAN_LOCK, FileSegment
 
 _HEADER_BYTES = 64 << 10
+_MOST_ASKED = 50
+"""How many executions of one folder are looked up. The oldest are those that began before the outage."""
+
+_Execution = tuple[str, str]
 
 
 class Leftovers:
@@ -40,6 +48,9 @@ class Leftovers:
         self._token = token and token_mark.digest({"authorization": f"Bearer {token}"})
         self._services: dict[str, str | None] = {}
         """The service of each folder that is known to be the receiver's, and None for one known to be another's."""
+        self._endings: dict[Path, list[_Execution]] = {}
+        """By segment, the executions that end in it and began before it."""
+        self._copied: set[Path] = set()
 
     def hand_over(self, store: Callable[[bytes], object]) -> Iterator[int]:
         """Call `store` with each segment as an OTLP protobuf request, remove the segment, and yield its receipt count.
@@ -63,6 +74,47 @@ class Leftovers:
                 logger.warning("Dropped %d damaged lines of %r.", damaged, str(path))
             yield len(records)
 
+    def copy_over(self, store: Callable[[bytes], object], is_known: Callable[[str, str], bool]) -> Iterator[int]:
+        """As `hand_over`, for other addresses that lead to the receiver. Each segment is stored once, and not removed.
+
+        `is_known` says whether the receiver has heard of an operation's execution, given their IDs.
+        """
+        others = [self._root / name for name, service in self._services.items() if service is None and self._root]
+        left = [folders.left_behind(folder) for folder in others if self._has_token(folder)]
+        present = {path for paths in left for path in paths}
+        self._endings = {path: found for path, found in self._endings.items() if path in present}
+        self._copied &= present
+        for paths in left:
+            new = [path for path in paths if path not in self._copied]
+            endings = itertools.islice(itertools.chain.from_iterable(map(self._endings_in, new)), _MOST_ASKED)
+            if any(is_known(*execution) for execution in endings):
+                for path in new:
+                    resource, records, _ = self._read(path)
+                    if records:
+                        store(encode(resource, records))
+                    self._copied.add(path)
+                    yield len(records)
+
+    def _endings_in(self, path: Path) -> list[_Execution]:
+        if path not in self._endings:
+            events: dict[_Execution, set[str]] = {}
+            for record in self._read(path).records:
+                execution = str(record.attributes.get("operation.id")), str(record.attributes.get("execution.id"))
+                events.setdefault(execution, set()).add(record.event)
+            ended = (key for key, seen in events.items() if seen & {"started", "accepted", "stopped"} == {"stopped"})
+            self._endings[path] = list(itertools.islice(ended, _MOST_ASKED))
+        return self._endings[path]
+
+    def _read(self, path: Path) -> lines.Contents:
+        """Nothing, if the segment is gone or too old to be sent."""
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime > time.time() - self._max_age:
+                return lines.read(path.read_bytes())
+        return lines.read(b"")
+
+    def _has_token(self, folder: Path) -> bool:
+        return not self._token or os.path.exists(token_mark.path(folder, self._token))
+
     def _waiting(self) -> list[tuple[int, Path, str]]:
         """Each segment that may be read: when it last changed, its path, and its service."""
         found = []
@@ -70,9 +122,9 @@ class Leftovers:
             with contextlib.suppress(OSError):
                 assert self._root
                 folder = self._root / name
-                segments = segments_in(folder)
+                segments = folders.segments_in(folder)
                 service = self._service_of(name, segments) if segments else None
-                if service is None or (self._token and not token_mark.path(folder, self._token).exists()):
+                if service is None or not self._has_token(folder):
                     continue
                 oldest = time.time() - self._max_age
                 found += [(each.st_ctime_ns, path, service) for path, each in segments if each.st_mtime > oldest]
@@ -105,22 +157,6 @@ class Leftovers:
         """What follows a dot stands for an unnamed service's credentials, which do not change the destination."""
         names = (folders.name(service, destination) for destination in self._destinations)
         return name.partition(".")[0] in (each.partition(".")[0] for each in names)
-
-
-def segments_in(folder: Path) -> list[tuple[Path, os.stat_result]]:
-    """The segments that only this user can have written. Raises `OSError` if the folder cannot be read."""
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        return []
-    found = []
-    for name in os.listdir(folder):
-        with contextlib.suppress(FileNotFoundError):
-            status = (path := folder / name).lstat()
-            # An empty file is one that its writer has yet to lock.
-            usable = stat.S_ISREG(status.st_mode) and status.st_size and status.st_uid == os.geteuid()
-            if usable and name.endswith(lines.SUFFIX):
-                found.append((path, status))
-    return found
 
 
 def _never_connect() -> NoReturn:

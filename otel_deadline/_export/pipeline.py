@@ -59,7 +59,12 @@ class Pipeline:
         # An exporter that is not OTLP's is usually a test's or a console's, where a heartbeat would be in the way.
         self._heartbeat = Heartbeat(self._signer, begins_late=self.destination.identity is None)
         self._batching = Batching(self._heartbeat.open_executions)
-        self._sender = Sender(self._spool, self.destination, self._report, self._heartbeat, self._batching)
+        self._sender = Sender(self._spool, self.destination, self._report, self._heartbeat, self._before_sending)
+
+    def _before_sending(self) -> None:
+        self._batching.note_sending()
+        for record in self._signer.catch_up() if self._signer else ():
+            self._spool.append(line(record))
 
     def promise_heartbeats(self) -> str | None:
         """The worker ID to put on a `started` or `accepted`, or None if this process cannot send heartbeats."""
@@ -105,8 +110,7 @@ class Pipeline:
         if self._closed:
             return
         deadline = time.monotonic() + min(timeout_seconds, EXIT_SECONDS)
-        # Receipts that are only in memory have no later chance, so they are retried until the time is up.
-        while not self.flush(_left(deadline)) and self._in_memory() and _left(deadline) > FIRST_PAUSE:
+        while not self.flush(_left(deadline)) and self._is_worth_retrying() and _left(deadline) > FIRST_PAUSE:
             time.sleep(FIRST_PAUSE)
         self._closed = True
         # With receipts undelivered, the stage would also accuse the runs that those receipts end.
@@ -115,6 +119,10 @@ class Pipeline:
         self._abandon_spool()
         if self._spool.own():
             self._report.outage(self.destination.label, "no answer before shutdown", time.monotonic())
+
+    def _is_worth_retrying(self) -> bool:
+        """Receipts in memory have no later chance. And a run that the stage has heard of alarms without its last."""
+        return bool(self._in_memory()) or self._sender.has_delivered
 
     def _deliver(self, timeout_seconds: float) -> bool:
         deadline = time.monotonic() + timeout_seconds
@@ -148,6 +156,8 @@ class Pipeline:
     def restart_in_child(self) -> None:
         """Forget the parent's receipts, which the parent sends, and start a sender for this process."""
         self._spool.reset()
+        if self._signer:
+            self._signer.unsigned.clear()
         if not self._closed:
             _parents_senders.append(self._sender)
             self._start_sender()

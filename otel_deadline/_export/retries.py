@@ -67,7 +67,7 @@ class Retrier:
         clock: Callable[[], float] = time.monotonic,
         heartbeat: Heartbeat | None = None,
     ) -> None:
-        self.backing_off = False
+        self.backing_off = self.has_delivered = False
         self._spool = spool
         self._destination = destination
         self._report = report
@@ -196,6 +196,7 @@ class Retrier:
 
     def _scan(self) -> list[Segment]:
         """The segments in the service's directory, by name. It also notes which processes have died."""
+        self._spool.follow_move()
         if not self._spool.has_company(self._presence.name if self._presence else ""):
             return []
         # Before the scan, so that a dead process's last receipts are found, and sent ahead of the news.
@@ -255,6 +256,7 @@ class Retrier:
 
     def _note_delivery(self, *, progress: bool) -> None:
         """`progress` says that the receipts came from a segment that had failed before."""
+        self.has_delivered = True
         if self.backing_off or progress:
             self.backing_off, self._pause, self._retry_at = False, 0.0, self._clock()
         self._report.recovery(self._destination.label)

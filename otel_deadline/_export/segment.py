@@ -138,6 +138,20 @@ class FileSegment:
                 pass
             yield data
 
+    def is_locked(self) -> bool:
+        """Whether a process is writing or sending it."""
+        try:
+            file = _open(self.path, "r+")
+        except OSError:
+            return False
+        try:
+            _lock(file)
+        except OSError:
+            return True
+        finally:
+            _close(file)
+        return False
+
     def replace(self, data: bytes) -> None:
         """Replace the contents, keeping the name and age. If that fails, some receipts are merely sent twice."""
         with contextlib.suppress(OSError):

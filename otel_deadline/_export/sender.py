@@ -12,7 +12,6 @@ from functools import partial
 from opentelemetry import context
 
 from otel_deadline._export import lifecycle
-from otel_deadline._export.batching import Batching
 from otel_deadline._export.destination import Destination
 from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.report import Report
@@ -32,12 +31,17 @@ class _FlushRequest:
 
 class Sender:
     def __init__(
-        self, spool: Spool, destination: Destination, report: Report, heartbeat: Heartbeat, batching: Batching
+        self,
+        spool: Spool,
+        destination: Destination,
+        report: Report,
+        heartbeat: Heartbeat,
+        before_sending: Callable[[], None],
     ) -> None:
         self.woken = True
         """Whether it is about to send. If not, whoever spools a receipt that cannot wait must call `wake`."""
         self._report = report
-        self._batching = batching
+        self._before_sending = before_sending
         self._retrier = Retrier(spool, destination, report, heartbeat=heartbeat)
         # A SimpleQueue, because it is safe to use in a signal handler. None only wakes the thread.
         self._requests: queue.SimpleQueue[_FlushRequest | None] = queue.SimpleQueue()
@@ -53,6 +57,10 @@ class Sender:
     def healthy(self) -> bool:
         """False during an outage, and while the destination has not answered a flush that timed out."""
         return not self._retrier.backing_off and (self._timed_out is None or self._timed_out.done.is_set())
+
+    @property
+    def has_delivered(self) -> bool:
+        return self._retrier.has_delivered
 
     @property
     def running(self) -> bool:
@@ -95,7 +103,7 @@ class Sender:
                 self.woken = True
                 flushes = self._wait(BATCH_DELAY)
             self.woken = False
-            self._batching.note_sending()
+            self._guarded(self._before_sending)
             succeeded = self._guarded(partial(self._retrier.send_due, flush=bool(flushes)))
             for flush in flushes:
                 flush.succeeded = succeeded

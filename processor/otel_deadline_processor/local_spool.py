@@ -1,4 +1,4 @@
-"""Takes up the receipts that a process on this machine left in its spool because the stage was away.
+"""Takes up the receipts that a process on this machine left in its spool because the stage or its Collector was away.
 
 Otherwise they would wait for that service's next process, and a script that ended well would look stalled until then.
 They are decoded as a request is, so signatures are checked in the same way.
@@ -7,10 +7,13 @@ They are decoded as a request is, so signatures are checked in the same way.
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
+from itertools import chain
 
 from otel_deadline.delivery import Leftovers
+from otel_deadline_processor.engine.reader import Reader
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.errors import Unavailable
@@ -55,12 +58,22 @@ class LocalSpool:
 
     def take_up_first(self) -> None:
         """Call this before the worker starts, so that no timer runs ahead of these receipts. Raises nothing."""
-        self._take_up(lambda body: self._stage.take([self._decode(body)]))
+        self._take_up(self._leftovers.hand_over(lambda body: self._stage.take([self._decode(body)])))
 
     def start(self, worker: Worker) -> None:
+        reader = Reader(self._stage)
+
+        def store(body: bytes) -> None:
+            worker.ingest(partial(self._decode, body)).result()
+
+        def is_known(operation_id: str, execution_id: str) -> bool:
+            operation = reader.operation(operation_id)
+            return operation is not None and any(each.execution == execution_id for each in operation.receipts)
+
         def watch() -> None:
-            while not self._stopping.wait(_LOOK_EVERY):
-                self._take_up(lambda body: worker.ingest(partial(self._decode, body)).result())
+            with closing(reader):
+                while not self._stopping.wait(_LOOK_EVERY):
+                    self._take_up(chain(self._leftovers.hand_over(store), self._leftovers.copy_over(store, is_known)))
 
         self._thread = threading.Thread(target=watch, name="local-spool", daemon=True)
         self._thread.start()
@@ -73,10 +86,10 @@ class LocalSpool:
     def _decode(self, body: bytes) -> Batch:
         return decode_protobuf(body, self._stage.clock.arrival(), self._keys)
 
-    def _take_up(self, store: Callable[[bytes], object]) -> None:
+    def _take_up(self, counts: Iterator[int]) -> None:
         taken = 0
         try:
-            for count in self._leftovers.hand_over(store):
+            for count in counts:
                 taken += count
                 if self._stopping.is_set():
                     break

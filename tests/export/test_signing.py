@@ -75,8 +75,29 @@ def test_a_key_file_that_cannot_be_read_is_reported_without_its_name(collector, 
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY_FILE", SECRET)
     pipelines()
     assert warnings(caplog) == [
-        "Receipts go unsigned: cannot use OTEL_DEADLINE_SIGNING_KEY_FILE (No such file or directory)."
+        "Cannot use OTEL_DEADLINE_SIGNING_KEY_FILE (No such file or directory). "
+        "Receipts go unsigned until it can be read, and are then sent again, signed."
     ]
+
+
+def test_a_key_that_comes_late_signs_its_own_processs_earlier_receipts_alone(
+    collector, pipelines, monkeypatch, tmp_path
+):
+    collector.answer = lambda _: 503
+    (other := pipelines()).send(record(0))
+    other.close(PATIENCE)
+    until(lambda: not other._sender._thread.is_alive())
+    collector.answer = lambda _: 200
+    monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY_FILE", str(tmp_path / "key"))
+    pipeline = pipelines()
+    pipeline.send(record(1))
+    assert pipeline.flush(PATIENCE) and collector.sequences == [0, 1]
+    (tmp_path / "new").write_text(SECRET)
+    (tmp_path / "new").rename(tmp_path / "key")
+    assert pipeline.flush(PATIENCE)
+    pipeline.send(record(2))
+    assert pipeline.flush(PATIENCE)
+    assert [(each["sequence"], signed_by(SECRET, each)) for each in collector.receipts[2:]] == [(1, True), (2, True)]
 
 
 @pytest.mark.parametrize(("writer", "adopter"), [(SECRET, "another"), (SECRET, ""), ("", SECRET)])

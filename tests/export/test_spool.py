@@ -13,7 +13,8 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_deadline._export import Pipeline, Record, lines, segment
+from otel_deadline._export import Pipeline, Record, folders, lines, segment
+from otel_deadline._export import pipeline as pipeline_module
 from otel_deadline._export import spool as spool_module
 from otel_deadline._export.destination import Destination, choose
 from otel_deadline._export.protobuf import encode
@@ -119,6 +120,47 @@ def test_receipts_go_with_another_key_only_where_the_service_is_named(collector,
     assert collector.sequences == ([0] if service == "shop" else [])
     assert start("first").flush(PATIENCE)
     assert collector.sequences == [0]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "resource", "follows"),
+    [
+        ("x-api-key=a", "x-api-key=a", {"service.version": "2"}, True),
+        ("x-api-key=a", "x-api-key=a", {"deployment.environment": "staging"}, False),
+        ("x-api-key=a,x-tenant=a", "x-api-key=a,x-tenant=b", {}, False),
+        ("x-api-key=a", "x-api-key=b", {}, False),
+        ("x-colour=red", "x-colour=red", {}, False),
+    ],
+)
+def test_receipts_follow_a_new_address_only_with_the_same_secret(
+    collector, collectors, pipelines, monkeypatch, before, after, resource, follows
+):
+    monkeypatch.setenv("OTEL_DEADLINE_HEADERS", before)
+    leave_behind(collector, pipelines(), record(0))
+    monkeypatch.setenv("OTEL_DEADLINE_HEADERS", after)
+    monkeypatch.setenv("OTEL_DEADLINE_ENDPOINT", (new := collectors()).url)
+    assert pipelines(**resource).flush(PATIENCE)
+    assert new.sequences == [0] * follows
+
+
+def test_a_folder_that_a_living_process_uses_is_not_left_behind(spool):
+    write(spool_of()[0], [0])
+    (living := spool_of()[0]).append(lines.line(record(1)))
+    [folder] = spool.iterdir()
+    assert folders.left_behind(folder) == []
+    living.seal(last=True)
+    assert len(folders.left_behind(folder)) == 2
+
+
+def test_an_exit_outlasts_a_brief_outage_once_the_stage_has_heard_from_the_process(collector, pipelines, monkeypatch):
+    monkeypatch.setattr(pipeline_module, "EXIT_SECONDS", PATIENCE)
+    (pipeline := pipelines()).send(record(0))
+    assert pipeline.flush(PATIENCE)
+    answers = iter([503, 503, 503])
+    collector.answer = lambda _: next(answers, 200)
+    pipeline.send(record(1))
+    pipeline.close()
+    assert collector.sequences == [0, 1]
 
 
 @pytest.mark.parametrize(

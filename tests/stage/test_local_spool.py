@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import requests
 
 from otel_deadline._export import lines
 from otel_deadline._export.destination import choose
@@ -14,6 +15,7 @@ from otel_deadline._export.report import Report
 from otel_deadline._export.spool import Spool
 from otel_deadline.delivery import Leftovers
 from otel_deadline_processor.local_spool import addresses
+from tests.export.helpers import Collector
 from tests.servers import Stage, until
 
 OURS = [*addresses("http", "127.0.0.1", 9318), *addresses("grpc", "127.0.0.1", 9317)]
@@ -155,6 +157,41 @@ def test_a_script_that_ended_while_the_stage_was_away_is_complete_at_its_start(r
         until(lambda: verdicts(stage) == {"before": "complete", "later": "complete"})
         assert stage.stop() == 0
     assert not list(root.rglob("*.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("known", "token", "live", "copied"),
+    [(True, None, False, 2), (False, None, False, 0), (True, "unsent", False, 0), (True, None, True, 0)],
+)
+def test_another_address_is_copied_once_if_it_leads_here_and_nobody_else_will_send(leave, known, token, live, copied):
+    spool = leave("http://127.0.0.1:9999", live=True)
+    spool.append(lines.line(Record("stopped", 1, 1, 1, 0, None, {"operation.id": "a", "execution.id": "b"})))
+    spool.seal(last=not live)
+    leftovers = Leftovers(OURS, token)
+    assert not list(leftovers.hand_over(lambda body: None))
+    counts = [sum(leftovers.copy_over(lambda body: None, lambda *ids: known and ids == ("a", "b"))) for _ in range(2)]
+    assert (counts, spool.own()[0].path.exists()) == ([copied, 0], True)
+    spool.seal(last=True)
+
+
+def test_a_script_that_ended_while_its_collector_was_down_is_complete(root):
+    lines_of_script = SCRIPT.replace("run.verify(True)", "print(processor.force_flush()); input(); run.verify(True)")
+    collector = Collector()
+    with Stage(env={"OTEL_DEADLINE_SPOOL": root}) as stage:
+        collector.take = lambda request, *_: forward(stage, request)
+        env = os.environ | {"OTEL_DEADLINE_ENDPOINT": collector.url}
+        command = [sys.executable, "-u", "-c", lines_of_script, "nightly"]
+        with subprocess.Popen(command, env=env, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline() == "True\n"
+            collector.take = lambda *_: 503
+            process.communicate("\n")
+        collector.stop()
+        until(lambda: verdicts(stage) == {"nightly": "complete"})
+
+
+def forward(stage, request):
+    headers = {"content-type": "application/x-protobuf"}
+    return requests.post(f"{stage.url}/v1/traces", request.SerializeToString(), headers=headers, timeout=60).status_code
 
 
 def test_signatures_are_checked_as_they_are_over_the_network(root, tmp_path):

@@ -76,6 +76,9 @@ class Checkup(logging.Handler):
         if spool.waiting_elsewhere:
             held = counted(spool.waiting_elsewhere, "receipt")
             self._say("warn", f"The spool holds {held} of other services, or for other destinations.")
+        for old in spool.stranded:
+            assert spool.folder
+            self._say("warn", remedies.stranded(old, spool.folder))
 
     def _follow_a_message(self, setup: Setup) -> None:
         worker_id = os.urandom(8).hex()

@@ -1,6 +1,8 @@
 """What is broken, and what to do about it. Each text names the variable that is in use, and never its value."""
 
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from otel_deadline.delivery import Setup
@@ -13,6 +15,15 @@ NO_SERVICE_NAME = (
 NO_SPOOL = "so receipts wait in memory and die with their process. Set OTEL_DEADLINE_SPOOL to a writable directory."
 _SEND_DIRECTLY = "set OTEL_DEADLINE_ENDPOINT to the stage's HTTP address"
 _NO_CONNECTION = ("ConnectionError", "ConnectTimeout", "ReadTimeout", "SSLError", "UNAVAILABLE", "DEADLINE_EXCEEDED")
+
+
+def stranded(old: Path, new: Path) -> str:
+    """For receipts that wait in this service's folder for another destination."""
+    source, target = shlex.quote(str(old)), shlex.quote(str(new))
+    return (
+        "Receipts of this service wait for another address. If that has become this one, hand them over with: "
+        f"mkdir -p -m 700 {target} && mv {source}/*.jsonl {target}"
+    )
 
 
 def not_taken(setup: Setup, cause: str) -> str:
@@ -121,7 +132,7 @@ def cannot_ask(setup: Setup, url: str | None) -> str:
 def not_trusted(key_id: str | None) -> str:
     """For a stage with `--keys` that did not trust the message."""
     if key_id is None:
-        return "The stage trusts only signed receipts, and no signing key is set. Set OTEL_DEADLINE_SIGNING_KEY."
+        return "The stage trusts only signed receipts, and there is no signing key. Set OTEL_DEADLINE_SIGNING_KEY."
     return (
         "The stage does not trust the signing key. OTEL_DEADLINE_SIGNING_KEY_ID must name a key in its --keys file "
         "that may write a worker's events, and OTEL_DEADLINE_SIGNING_KEY must be that key's secret."
