@@ -212,7 +212,8 @@ class Writer:
         if event == "stopped":
             needs_no_check = self._opening and self._opening.facts.get("outcome.expected") == NOTHING_EXPECTED
             return at < until and facts.get("stop.cause") in FINISHES and bool(self.verified or needs_no_check)
-        if event == "started" and self.is_fresh and "outcome.expected" in facts:  # Without its terms, it has a ticket.
+        # A `started` that states no terms continues a run from its ticket.
+        if event == "started" and self.is_fresh and "outcome.expected" in facts:
             until = self._margin_begins - _ROUTINE_WITHIN
         elif not (facts.get("progress.changed") or facts.get("outcome.verified")):
             return False

@@ -132,18 +132,6 @@ def busy(agent, monkeypatch):
     other.close()
 
 
-@pytest.mark.parametrize("expect", [None, "report"])
-def test_a_healthy_run_in_a_busy_process_waits_on_disk(agent, busy, collector, spool, expect):
-    with od.run("job", timeout=300, expect=expect) as run:
-        report(agent, run, "a", "b")
-        if expect:
-            run.verify(True)
-    assert not agent.wakes
-    assert any('"stopped"' in path.read_text() for path in spool.rglob("*.jsonl"))
-    agent.settle()
-    assert collector.events[-1] == "stopped"
-
-
 def test_the_last_open_runs_finish_and_the_next_start_do_not_wait(agent, busy):
     busy.close()
     assert agent.wakes

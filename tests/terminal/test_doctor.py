@@ -55,6 +55,16 @@ def test_it_passes_without_the_extra_and_leaves_nothing_behind(stage):
     assert not Path(os.environ["OTEL_DEADLINE_SPOOL"]).exists()
 
 
+def test_its_command_hands_over_what_waits_for_an_earlier_address(stage):
+    script = "import otel_deadline as od; od.DeadlineSpanProcessor(); od.run('job', expect=None).open().close()"
+    before = {"OTEL_DEADLINE_ENDPOINT": f"http://127.0.0.1:{free_port()}", "OTEL_DEADLINE_HEADERS": ""}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | AGENT | before, check=True, capture_output=True)
+    _, output = doctor(stage.url, OTEL_DEADLINE_ENDPOINT=stage.url)
+    subprocess.run(output.partition("hand them over with: ")[2].partition("\n")[0], shell=True, check=True)
+    _, output = doctor(stage.url, OTEL_DEADLINE_ENDPOINT=stage.url)
+    assert "has held 2 receipts" in output and "another address" not in output
+
+
 def test_the_manuals_command_passes_over_grpc(stage):
     line = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8").split("```")[1].removeprefix("sh")
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{stage.grpc}", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
