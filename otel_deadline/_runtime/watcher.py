@@ -1,7 +1,8 @@
 """One thread that looks at the open runs of the process, so that it works while an event loop is blocked.
 
 Each run says when it next needs a look. The thread sleeps until the earliest such time, goes through all the runs, and
-then rests for long enough to keep its share of a CPU near `_CPU_SHARE`. It ends when no run is open.
+then rests for long enough to keep its share of a CPU near `_CPU_SHARE`. It ends when no run is open. Waking costs
+more than looking, so runs with nothing to follow up are looked at early, and then fall due together.
 
 If it finds that the whole process has not run for over a minute, it tells the runs, lest that look like a hang.
 """
@@ -23,8 +24,7 @@ from otel_deadline.contract.vocabulary import SECOND
 _CPU_SHARE = 0.01
 _LONGEST_REST = 2.0
 _LONGEST_SLEEP = 10 * SECOND
-_NAP = SECOND // 2
-"""A timed wait does not count a machine's sleep, so short ones are needed to notice that soon after."""
+_EARLY = 8 * SECOND
 _SUSPENDED_AFTER = 60 * SECOND
 _USUAL_AFTER = 20
 _MOST_TOOLS = 1000
@@ -32,6 +32,7 @@ _MOST_TOOLS = 1000
 
 class Watched(Protocol):
     def time_until_due(self) -> float: ...
+    def is_quiet(self) -> bool: ...
     def look(self, stacks: Stacks) -> None: ...
     def preview(self, until: int, stacks: Stacks, backend: object) -> None: ...
     def forget(self) -> None: ...
@@ -64,7 +65,7 @@ class Watcher:
         """Let each run that is due report, and return the nanoseconds until the next is."""
         stacks, soonest = Stacks(), math.inf
         for run in self.runs():
-            if (delay := run.time_until_due()) <= 0:
+            if (delay := run.time_until_due()) <= 0 or (delay < _EARLY and run.is_quiet()):
                 try:
                     run.look(stacks)
                 except Exception as error:
@@ -111,6 +112,7 @@ class ThreadWatcher(Watcher):
         super().__init__()
         self._reset()
         lifecycle.after_fork.append(self._after_fork)
+        lifecycle.after_sleep.append(self._after_sleep)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -123,6 +125,10 @@ class ThreadWatcher(Watcher):
         self._reset()
         for run in self.runs():
             run.forget()
+
+    def _after_sleep(self) -> None:
+        if self._is_running:
+            self.wake_within(0)
 
     def wake_within(self, delay: int) -> None:
         if (at := time.monotonic_ns() + delay) >= self._wakes_at:
@@ -139,13 +145,11 @@ class ThreadWatcher(Watcher):
             self._is_running, self._wakes_at = False, math.inf
 
     def _watch(self) -> None:
-        before = _Times.now()
+        before, rests_until = _Times.now(), 0.0
         while True:
-            while (left := self._wakes_at - time.monotonic_ns()) > 0:
+            while (left := max(self._wakes_at, rests_until) - time.monotonic_ns()) > 0:
                 with suppress(queue.Empty):
-                    self._nudges.get(timeout=min(left, _NAP) / SECOND)
-                if _Times.now().suspended_since(before) is not None:
-                    break
+                    self._nudges.get(timeout=left / SECOND)
             with self._lock:
                 self._wakes_at = math.inf  # Before the test, so that a run which is added after it starts a thread.
                 if not self._runs:
@@ -156,5 +160,8 @@ class ThreadWatcher(Watcher):
                 for run in self.runs():
                     run.was_suspended(length)
             before, began = now, time.thread_time()
-            self.wake_within(int(min(self.look(), _LONGEST_SLEEP)))
-            time.sleep(min((time.thread_time() - began) / _CPU_SHARE, _LONGEST_REST))
+            due = min(self.look(), _LONGEST_SLEEP) + time.monotonic_ns()
+            with self._lock:
+                self._wakes_at = min(due, self._wakes_at)
+            rest = min((time.thread_time() - began) / _CPU_SHARE, _LONGEST_REST)
+            rests_until = time.monotonic_ns() + rest * SECOND

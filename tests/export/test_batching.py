@@ -1,14 +1,16 @@
 """Routine progress waits in the spool, and so does a busy process's good news. Nothing that bears on an alarm does."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_deadline as od
-from otel_deadline._export import GoodNews, batching, lines, retries, sender
+from otel_deadline._export import GoodNews, batching, lifecycle, lines, retries, sender
 from otel_deadline._runtime import writer
 from otel_deadline._runtime.clock import Clock
+from otel_deadline._runtime.watcher import Watcher
 from otel_deadline.contract.signing import is_signed
 from otel_deadline.contract.vocabulary import SECOND
 from tests.export.helpers import record, until
@@ -132,6 +134,18 @@ def busy(agent, monkeypatch):
     other.close()
 
 
+@pytest.mark.parametrize("expect", [None, "report"])
+def test_a_healthy_run_in_a_busy_process_waits_on_disk(agent, busy, collector, spool, expect):
+    with od.run("job", timeout=300, expect=expect) as run:
+        report(agent, run, "a", "b")
+        if expect:
+            run.verify(True)
+    assert not agent.wakes
+    assert any('"stopped"' in path.read_text() for path in spool.rglob("*.jsonl"))
+    agent.settle()
+    assert collector.events[-1] == "stopped"
+
+
 def test_the_last_open_runs_finish_and_the_next_start_do_not_wait(agent, busy):
     busy.close()
     assert agent.wakes
@@ -181,3 +195,27 @@ def test_a_process_is_busy_only_while_it_keeps_writing():
     assert [waits_after(500, 0.2), waits_after(0, 2)] == [False, False]
     assert [waits_after(10, 1) for _ in range(5)] == [False, False, False, True, True]
     assert not waits_after(2, 2)
+
+
+def test_runs_with_nothing_to_follow_up_fall_due_together(agent):
+    with od.run("first", expect=None) as first:
+        agent.after(3)
+        with od.run("second", expect=None) as second:
+            agent.after(7)
+            watcher = Watcher()
+            for run in first, second:
+                watcher.add(run._calls)
+            watcher.look()
+            assert second._calls.time_until_due() > 5 * SECOND
+
+
+def test_the_sender_tells_of_a_machines_sleep(agent, monkeypatch):
+    agent.settle()
+    told = []
+    monkeypatch.setattr(lifecycle, "after_sleep", [lambda: told.append(True)])
+    agent.settle()
+    assert not told
+    slept = SimpleNamespace(time=lambda: time.time() + 600, monotonic=time.monotonic)
+    monkeypatch.setattr(lifecycle, "time", slept)
+    agent.settle()
+    assert told
