@@ -1,5 +1,6 @@
 """The latest turn of a request to a model. Each request repeats the whole conversation, so only its end is parsed."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -44,6 +45,7 @@ class _Message(msgspec.Struct, gc=False):
 
 _usual_message = msgspec.json.Decoder(_Message).decode
 _split = msgspec.json.Decoder(list[Raw] | _Body).decode
+_MESSAGE_START = '{"role"'
 _RESULT = "tool_call_response"
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
@@ -51,7 +53,7 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 class Request:
     """The end of what a model span sent. Usually the call IDs are enough, and no content need be parsed."""
 
-    __slots__ = ("_sent", "_span", "_turn", "call_ids", "earlier")
+    __slots__ = ("_span", "_text", "_turn", "call_ids", "earlier")
 
     call_ids: list[str]
     """Of the results since the model's last reply. One that has no ID gives the empty string."""
@@ -60,13 +62,10 @@ class Request:
 
     def __init__(self, span: SpanView) -> None:
         self._span = span
-        self._sent: list[Raw] = []
+        self._text = span.text(keys.INPUT_MESSAGES, keys.VERCEL_MESSAGES, keys.INPUT_VALUE)
         self._turn: list[Message] | None = None
         try:
-            found = _split(span.text(keys.INPUT_MESSAGES, keys.VERCEL_MESSAGES, keys.INPUT_VALUE) or "[]")
-            self._sent = found if isinstance(found, list) else found.messages or found.input
-            if self._sent:
-                self._read_ids_alone()
+            if self._text and self._read_ids_alone():
                 return
         except _UNREADABLE:
             pass
@@ -81,18 +80,21 @@ class Request:
         """The results since the model's last reply, with their content."""
         return results_among(self._around_last_reply()[1] if self._turn is None else self._turn)
 
-    def _read_ids_alone(self) -> None:
-        """Raises `msgspec.ValidationError` if a message has another form."""
+    def _read_ids_alone(self) -> bool:
+        """Return whether the text has messages. Raises `msgspec.DecodeError` if one has an unusual form."""
+        self.call_ids, self.earlier = [], None
         call_ids: list[str] = []
-        self.earlier, has_reply = None, False
-        for message in map(_usual_message, reversed(self._sent)):
+        message, has_reply = None, False
+        for message in map(_usual_message, _newest_first(self._text)):
             if message.role == "assistant":
                 has_reply = True
             elif has_reply:
                 self.earlier = (message.call_ids() or [""])[-1] or None
                 break
             call_ids[:0] = message.call_ids()
-        self.call_ids = call_ids if has_reply else []
+        if has_reply:
+            self.call_ids = call_ids
+        return message is not None
 
     def _around_last_reply(self) -> tuple[list[Message], list[Message]]:
         """Some messages before the model's last reply, and all from that reply on."""
@@ -103,13 +105,34 @@ class Request:
     def _last_messages(self) -> list[Message]:
         """Enough of the request's end to hold the model's last reply and a message before it."""
         with suppress(*_UNREADABLE):
+            sent = _messages_in(self._text) if self._text else []
             for count in (3, 12):
-                if len(self._sent) > count:
-                    last = [msgspec.json.decode(message) for message in self._sent[-count:]]
+                if len(sent) > count:
+                    last = [msgspec.json.decode(message) for message in sent[-count:]]
                     messages = request_of(SpanView("", "", {keys.INPUT_MESSAGES: last}))
                     if _start_of_last_reply(messages):
                         return messages
         return request_of(self._span)
+
+
+def _messages_in(text: str) -> list[Raw]:
+    found = _split(text)
+    return found if isinstance(found, list) else found.messages or found.input
+
+
+def _newest_first(text: str) -> Iterator[str | Raw]:
+    """The JSON of each message. A plain list is cut up from its end, so that a long history is never even scanned.
+
+    `_MESSAGE_START` cannot stand in a string, where its quotes would be escaped. If it starts an object inside a
+    message, that piece has closing brackets left over, and so is not JSON.
+    """
+    if not (text.startswith("[" + _MESSAGE_START) and text.endswith("]")):
+        yield from reversed(_messages_in(text))
+        return
+    end = len(text)
+    while (start := text.rfind(_MESSAGE_START, 0, end)) > 0:
+        yield text[start:end].rstrip(" ,]\n")
+        end = start
 
 
 def _start_of_last_reply(messages: list[Message]) -> int | None:
