@@ -13,9 +13,10 @@ from dataclasses import dataclass
 import grpc
 from aiohttp import web
 
-from otel_deadline.delivery import Leftovers
+from otel_deadline.delivery import Leftovers, local_workers
 from otel_deadline_processor.access import Tokens
 from otel_deadline_processor.engine.reader import Reader
+from otel_deadline_processor.engine.reconnections import Reconnections
 from otel_deadline_processor.engine.settings import Settings
 from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.worker import Worker
@@ -83,6 +84,8 @@ async def _serve(settings: Settings, listeners: Listeners, destinations: Sequenc
         grpc_address = _bind_grpc(grpc_server, listeners)
         scheme, http_address = "https" if tls else "http", listeners.http._replace(port=http_socket.getsockname()[1])
         spool = LocalSpool(_leftovers(scheme, http_address, grpc_address, listeners.tokens), stage, listeners.keys)
+        stage.liveness.local_workers = local_workers
+        stage.liveness.reconnections = Reconnections(grpc_address.port) if grpc_address else None
         spool.take_up_first()
         worker.start()
         stack.callback(worker.stop)
