@@ -119,9 +119,8 @@ class Encoding:
             return (key, value) if key in RESOURCE_KEYS else _DROPPED
 
         self.as_sent = _Cache(as_sent, self).__getitem__
-        self.validated = _Cache(
-            validated, self, (heads("digest", 32), heads("id32", 32), heads("id16", 16))
-        ).__getitem__
+        unparsed = heads("digest", 32), heads("id32", 32), heads("id16", 16)
+        self.validated = _Cache(validated, self, unparsed).__getitem__
         self._service = _Cache(service, self).__getitem__
         self.readings_left = inf
         """How many more cache misses the request that is being decoded may cause."""
