@@ -59,6 +59,8 @@ class OpenCall:
     is_own_tool = False
     find_name: Callable[[], str | None] | None = None
     """For a call that is named only after it has begun, as on most spans."""
+    may_be_made_up = False
+    """Whether a model may have made up its name, which then must not leave the process."""
 
     def __init__(self, kind: str | None, name: str | None, timeout: int | None, began: int, place: Place) -> None:
         self.kind = kind
@@ -66,6 +68,10 @@ class OpenCall:
         self.timeout = timeout
         self.began = began
         self.place = place
+
+    def name_to_send(self, function: str | None = None) -> str | None:
+        """Its name, if a programmer chose that. It shows too if the call is found in a `function` of that name."""
+        return None if self.may_be_made_up and self.name != (function or "").rpartition(".")[2] else self.name
 
 
 class LongCalls:
@@ -245,6 +251,7 @@ class LongCalls:
                 if call.kind or function:
                     draft = self._report(call, state, call.streamed_at if state == "streaming" else max(due, now))
                     draft.facts["call.function"] = values.label("function", function)
+                    draft.facts["call.name"] = call.name_to_send(function)
                     self._write(draft, backend)
 
     def _begin_idling(self, since: int) -> None:
@@ -298,7 +305,7 @@ class LongCalls:
             "call.id": call.id or new_id(8),
             "call.state": state,
             "call.kind": call.kind,
-            "call.name": call.name,
+            "call.name": call.name_to_send(call.function),
             "call.since": values.rfc3339(call.began),
             "call.timeout": None if call.timeout == LONGEST else values.seconds(call.timeout),
             "call.function": call.function,

@@ -184,12 +184,16 @@ class Stacks:
         return self._tasks[loop].get(id(run), [])
 
 
-def calling_function() -> str | None:
-    """The innermost function of the application on this thread's stack."""
+def calling_frame() -> FrameType | None:
+    """The innermost frame of the application on this thread's stack."""
     frame: FrameType | None = sys._getframe()
     while frame and not _is_the_applications(frame):
         frame = frame.f_back
-    return frame.f_code.co_name.strip("<>") if frame else None
+    return frame
+
+
+def calling_function() -> str | None:
+    return frame.f_code.co_name.strip("<>") if (frame := calling_frame()) else None
 
 
 def _sleeps(frames: list[FrameType], awaited: object) -> bool:

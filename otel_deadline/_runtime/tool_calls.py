@@ -49,7 +49,7 @@ def record_call(
     run._stamp_fingerprint(fingerprint)
     is_new = run._progress.report_call(
         fingerprint,
-        call.name if call else label("name", name),
+        call.name_to_send() if call else label("name", name),
         failure=digest(run._key, b"failure", (name, result)) if failed else None,
         began_in=call.turn if call else None,
         is_node=call is None,

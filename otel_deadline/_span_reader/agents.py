@@ -60,6 +60,7 @@ class SpanAgent(SpanEntry):
         run = outer if outer and joins else _open_run(span, task, read, options, outer)
         self.run = self._fallback = run
         self.calls = SpanCalls(task, options, run)
+        self.calls.agent_node = node
         self.allow_idling()
 
     @property
@@ -145,7 +146,7 @@ class SpanAgent(SpanEntry):
 
     def end(self, read: Call | None) -> Stop | None:
         """End it as its span says, or with None if the span will never end. Returns its stop, the first time."""
-        self._node = None
+        self._node = self.calls.agent_node = None
         if not self.is_read:
             return None
         self.is_read = False
@@ -156,7 +157,7 @@ class SpanAgent(SpanEntry):
             if read and not run._closed:
                 self._report_exchange(read, stop)
         finally:
-            calls.ended, self._twin_ending = True, None
+            calls.ended, calls._requests, self._twin_ending = True, (), None
             calls._calls.discard_open()
             if self._joined:
                 run._observed = stop

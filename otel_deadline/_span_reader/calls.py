@@ -12,6 +12,7 @@ What the application reports itself comes first. A tool that it wraps in `run.to
 not read once it has reported anything, and nothing is reported while its own progress repeats.
 """
 
+from functools import partial
 from operator import attrgetter
 
 from otel_deadline._runtime.agent_work import AgentWork
@@ -20,15 +21,15 @@ from otel_deadline._runtime.calls import ModelCall, StepCall
 from otel_deadline._runtime.long_calls import OpenCall
 from otel_deadline._runtime.options import Options
 from otel_deadline._runtime.run import Run
-from otel_deadline._runtime.stacks import here
+from otel_deadline._runtime.stacks import calling_frame, here
 from otel_deadline._runtime.tool_calls import ANY_TOOL, record_call
 from otel_deadline._runtime.values import label
+from otel_deadline._span_reader import tool_names
 from otel_deadline._span_reader.node import Node
 from otel_deadline.contract.digest import digest
 from otel_deadline.contract.endings import UNKNOWN, Ending
 from otel_deadline.loops.polling import says_it_waits
-from otel_deadline.spans import Call, Missing, Role, SpanView, ToolResult, members_of, merge_models, messages
-from otel_deadline.spans.keys import TOOL_DEFINITIONS
+from otel_deadline.spans import Call, Missing, Role, SpanView, ToolResult, members_of, merge_models, messages, names
 from otel_deadline.spans.outcomes import STEP_LIMIT
 
 _MOST_TOOLS = 256
@@ -49,8 +50,10 @@ class SpanCalls(AgentWork):
     """The digest of what its first request asked."""
     answer: str | None = None
     """The digest of its latest reply that asked for no tool."""
-    tool_definitions: object = None
-    """Those of its latest request, unparsed. ADK's span for a tool shows only at its end that the tool exists."""
+    agent_node: Node | None = None
+    """The node of the agent's span, while that is open."""
+    _requests: tuple[SpanView | None, ...] = ()
+    """The spans of its latest request, which may list its tools."""
     _had_tool_span = _wants_known_tool = False
     _last_reply_at = 0
 
@@ -60,6 +63,7 @@ class SpanCalls(AgentWork):
         self._answered: set[int] = set()
         """The hashes of the names of the tools whose results the model was given."""
         self._latest_tool = 0
+        self._known_tools: set[str] = set()
         self._runs: list[BaseRun] = [run]
         """Its run, and those that this is inline in."""
         while parent := self._runs[-1]._parent:
@@ -75,10 +79,12 @@ class SpanCalls(AgentWork):
         elif node.role is Role.TOOL:
             node.call = StepCall(self._calls, run, run._calls.begin("tool", None, None, node.began))
             node.own_tool_calls_before = self._own_tool_calls()
+            if not node.traces_agents and (frame := calling_frame()):
+                node.module = frame.f_globals
         else:
             node.call = self.begin_step(name)  # type: ignore[arg-type]
             return
-        node.call._call.find_name = node.find_name
+        node.call._call.find_name = partial(self._find_name, node)
         self.begun += 1
 
     def end(self, node: Node, read: Call, view: SpanView) -> None:
@@ -93,7 +99,7 @@ class SpanCalls(AgentWork):
         if read.role is Role.MODEL:
             self._end_model(node, read, view)
         elif read.role is Role.TOOL:
-            self._end_tool(node, read)
+            self._end_tool(node, read, view)
         else:
             if read.ending.cause:
                 self.last, self.last_error = read.ending, read.error
@@ -117,11 +123,33 @@ class SpanCalls(AgentWork):
 
     # Tools.
 
-    def _end_tool(self, node: Node, read: Call) -> None:
+    def _find_name(self, node: Node) -> str | None:
+        """The name of a call that has been open for long. The watcher's thread asks for it."""
+        found, view = node.read(), node.view()
+        if found.role is not Role.TOOL or not (view and node.call):
+            return found.name
+        if (may_be_made_up := not self._exists(node, found, view)) and node.traces_agents:
+            return None  # The library may yet say that the tool exists.
+        node.call._call.may_be_made_up = may_be_made_up
+        return found.name or names.label(found.raw_name) or None
+
+    def _exists(self, node: Node, tool: Call, view: SpanView) -> bool:
+        """Whether a programmer chose the tool's name."""
+        if tool_names.is_declared(tool, view) or tool.raw_name in self._known_tools:
+            return True
+        agent = self.agent_node
+        if not tool_names.is_known(tool.raw_name, (*self._requests, agent and agent.view()), node.module):
+            return False
+        if len(self._known_tools) < _MOST_TOOLS:
+            self._known_tools.add(tool.raw_name)
+        return True
+
+    def _end_tool(self, node: Node, read: Call, view: SpanView) -> None:
         self._had_tool_span = True
         if node.call is None or not self._calls.open.pop(node.call, False):
             return
         run, call = self.run, node.call._call
+        call.may_be_made_up = not (read.name and self._exists(node, read, view))
         call.name, call.find_name = read.name, None
         self._latest_tool = hash(read.raw_name) or 1
         self._wants_known_tool = self._wants_known_tool or self._latest_tool in self._answered
@@ -182,7 +210,7 @@ class SpanCalls(AgentWork):
                 outer.call.streamed()
             return
         self.steps += 1
-        self.tool_definitions = view.attributes.get(TOOL_DEFINITIONS)
+        self._requests = view, inner[1] if inner else None
         before, self.last, self.last_error, self.tool_error = self.last, read.ending, read.error, None
         self._wants_known_tool = False
         if read.failed:

@@ -1,7 +1,8 @@
 """One open span in the tree that the reader follows."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.trace import Span
@@ -9,9 +10,7 @@ from opentelemetry.sdk.trace import Span
 from otel_deadline._runtime.calls import StepCall
 from otel_deadline._runtime.context import WatchedSpan
 from otel_deadline._span_reader.first_look import traces_agents
-from otel_deadline.spans import SCOPE_PREFIXES, Call, Role, SpanView, members_of, read, view_of
-from otel_deadline.spans.keys import TOOL_DEFINITIONS
-from otel_deadline.spans.names import label
+from otel_deadline.spans import Call, Role, SpanView, read, view_of
 
 if TYPE_CHECKING:
     from otel_deadline._span_reader.agents import SpanAgent
@@ -36,6 +35,8 @@ class Node(WatchedSpan):
     began = 0
     """When it started, by its run's clock."""
     calls_before = own_tool_calls_before = 0
+    module: Mapping[str, object] = MappingProxyType({})
+    """For a tool's span of no known library, the globals of the application's code that opened it."""
     inner: tuple[Call, SpanView] | None = None
     """For a model span, the one that ended inside it. It is held only until this span ends."""
 
@@ -56,12 +57,3 @@ class Node(WatchedSpan):
         """What its span says by now, without its content."""
         view = self.view()
         return read(view, self.parent_view(), with_content=False) if view else Call(self.role)
-
-    def find_name(self) -> str | None:
-        """The name of a call that has been open for long. A call of a made-up tool would have failed by now."""
-        found = self.read()
-        if found.name is None and found.role is Role.TOOL:
-            offered = SpanView("", "", {TOOL_DEFINITIONS: self.calls and self.calls.tool_definitions})
-            if not self.scope.startswith(SCOPE_PREFIXES) or found.raw_name in members_of(offered):
-                return label(found.raw_name) or None
-        return found.name

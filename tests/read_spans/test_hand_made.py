@@ -142,15 +142,6 @@ def test_a_workflow_that_is_marked_after_its_start_keeps_its_agents():
     assert played(made.spans, marked_late=True) == ["bounded_stop/token_limit"] * 2
 
 
-def test_a_hung_tool_needs_no_description_to_be_named():
-    provider = TracerProvider()
-    provider.add_span_processor(od.DeadlineSpanProcessor(InMemorySpanExporter()))
-    span = provider.get_tracer("app").start_as_current_span
-    with capture() as seen, span("invoke_agent clerk"), span("execute_tool fetch_rows"):
-        assert seen.unit(after=700).explain().startswith("in tool fetch_rows for 11 min")
-    provider.shutdown()
-
-
 def in_plain_turns(spans):
     """Each model call and its tool get a parent that is no agent span, and is left out as the overlay leaves it out."""
     calls = [span | {"parent": span["id"] // 1000 * 1000 + 500 + index // 2} for index, span in enumerate(spans[:-1])]

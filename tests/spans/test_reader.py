@@ -43,7 +43,7 @@ class App:
     @contextmanager
     def tool(self, result="SECRET"):
         content = {} if result is None else {"tool__call__arguments": "SECRET", "tool__call__result": result}
-        with self.span("execute_tool", "search", tool__name="search", tool__type="function", **content):
+        with self.span("execute_tool", "search", tool__name="search", tool__description="Searches", **content):
             yield
 
     def turns(self, results, takes=0):
@@ -149,6 +149,54 @@ def test_a_tool_that_is_named_after_its_start_is_named_when_it_hangs(app):
         tool.set_attribute("gen_ai.tool.description", "Searches")
         app.seen.advance(700)
         assert app.seen.unit().explain().startswith("in tool search for 11 min")
+
+
+def look_up():
+    """A tool that only this function shows to exist."""
+
+
+@pytest.mark.parametrize("takes", [0, 700])
+@pytest.mark.parametrize(
+    ("name", "on_agent", "on_model", "on_tool", "is_sent"),
+    [
+        ("SECRET_tool", {}, {}, {}, False),
+        ("SECRET_tool", {}, {"tool__definitions": '[{"name": "fetch"}]'}, {"tool__type": "function"}, False),
+        ("fetch", {}, {}, {"tool__description": "Fetches"}, True),
+        ("fetch", {}, {"tool__definitions": '[{"name": "fetch"}]'}, {}, True),
+        ("fetch", {"agent__tools": '["fetch"]'}, {}, {}, True),
+        ("look_up", {}, {}, {}, True),
+    ],
+)
+def test_a_tools_name_is_sent_only_if_the_tool_is_shown_to_exist(
+    app, name, on_agent, on_model, on_tool, is_sent, takes
+):
+    content = {"tool__call__arguments": "a", "tool__call__result": "b"}
+    with app.agent(**on_agent):
+        for _ in range(1 if takes else 7):
+            with app.span("chat", "gpt", **on_model):
+                pass
+            with app.span("execute_tool", name, tool__name=name, **content, **on_tool):
+                app.seen.advance(takes)
+                unit = app.seen.unit()
+        unit = unit if takes else app.seen.unit()
+    assert (unit.reason, name in unit.explain()) == ("silent" if takes else "looping", is_sent)
+
+
+def test_a_hung_tool_is_named_by_the_function_that_it_is_in(app):
+    def fetch():
+        return app.seen.unit(after=700).explain()
+
+    with app.agent(), app.span("execute_tool", "fetch"):
+        assert fetch().startswith("in tool fetch for 11 min")
+
+
+def test_a_tool_whose_name_is_kept_back_may_still_wait(app):
+    with app.agent():
+        for _ in range(12):
+            app.model()
+            with app.span("execute_tool", "SECRET_wait", tool__call__arguments="a", tool__call__result="b"):
+                app.seen.advance(2)
+        assert app.seen.unit().reason != "looping"
 
 
 @pytest.mark.parametrize(
