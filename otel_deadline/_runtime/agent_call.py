@@ -111,7 +111,7 @@ class AgentCall(AgentWork):
             self.continues = pauses.remembered.pop(self.resumes, None)
         outer = parent or innermost()
         takes_over = isinstance(outer, SpanEntry) and outer.make_way(self, self.agent)
-        run: Run | None = still_open(outer)
+        run: Run | None = None if isinstance(outer, SpanEntry) and outer.turns_away() else still_open(outer)
         in_span = run is not None and isinstance(outer, SpanEntry) and (run._span.is_adopted or outer.is_working)
         self._joined = False
         last_begun.set(weak(self))

@@ -56,6 +56,10 @@ class SpanEntry(RunProxy):
     is_working = False
     """Whether it is an agent that has begun calls of its own."""
 
+    def turns_away(self) -> bool:
+        """A run is about to begin here. Return True if it must be an operation of its own, and no handoff."""
+        raise NotImplementedError
+
     def make_way(self, call: RunProxy | None, agent: str | None) -> bool:
         """An adapter's `call` of `agent` is about to begin here or, if both are None, the application's own run.
 

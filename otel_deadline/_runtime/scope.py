@@ -204,6 +204,8 @@ def _outer_run(*, joins: bool) -> Run | None:
     entry = innermost()
     if isinstance(entry, SpanEntry):
         entry.make_way(None, None)
+        if entry.turns_away():
+            return None
     outer: Run | None = still_open(entry)
     # A run that was only read from spans is no reason to begin a new trace.
     return None if outer and outer._span.is_adopted and not joins else outer

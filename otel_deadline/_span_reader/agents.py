@@ -5,6 +5,7 @@
 | Outside any run | A new operation |
 | Directly inside the application's run | That run, which it feeds |
 | Inside another agent or workflow | An inline handoff |
+| Inside a workflow that has had thousands of agents | A new operation |
 
 A new operation's `started` receipt waits until the first call begins in it, or for about a second. Until then the run
 can get a better name, and it can be withdrawn if an adapter or the application begins the same work inside the span.
@@ -36,6 +37,8 @@ from otel_deadline.spans.names import DEFAULT_NAMES
 
 _NEVER = 10 * 365 * 86_400
 """Seconds: a stall window that leaves silence to be judged in the application's run, which has its steps and waits."""
+_MOST_IN_A_WORKFLOW = 2000
+"""The agents and calls that an operation takes from one workflow. An agent that begins later is a new operation."""
 
 
 class SpanAgent(SpanEntry):
@@ -93,6 +96,16 @@ class SpanAgent(SpanEntry):
         if name and name not in DEFAULT_NAMES:
             return [name]
         return (view and members_of(view)) or [self._function or ""]
+
+    def turns_away(self) -> bool:
+        """A workflow around a server's main loop never ends, and its operation would reach the stage's limits."""
+        run = self.run
+        if self.calls.begun <= _MOST_IN_A_WORKFLOW or not (self.is_read and run._calls.may_idle):
+            return False
+        if self.calls._calls.open or _is_in_the_applications_run(run):
+            return False
+        run._last_handoff = None  # It is no longer the last, so it says nothing of how the workflow ends.
+        return True
 
     # Spans and calls that stand for the same agent.
 

@@ -195,7 +195,7 @@ class SpanReader:
             source.begins(node, found.name)
             source.calls.had_agent()
             joins = False
-        outer: Run | None = still_open(source)
+        outer: Run | None = None if isinstance(source, SpanAgent) and source.turns_away() else still_open(source)
         joins = joins and outer is not None and not outer._span.is_adopted
         node.entry = node.agent = SpanAgent(node, span, found, self._options, outer, joins)
 

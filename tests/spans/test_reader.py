@@ -238,6 +238,20 @@ def test_an_idle_workflow_waits_and_a_hung_tool_in_it_stalls(app):
     assert (app.seen.unit().reason, app.seen.unit().findings) == ("nothing_expected", ())
 
 
+@pytest.mark.parametrize("source", ["span", "adapter", "application"])
+def test_a_workflow_that_never_ends_stops_taking_agents(app, monkeypatch, source):
+    monkeypatch.setattr("otel_deadline._span_reader.agents._MOST_IN_A_WORKFLOW", 3)
+    begin = {"span": app.agent, "adapter": AgentCall, "application": lambda name: od.run(name, expect=None)}[source]
+    with app.workflow():
+        for _ in range(5):
+            with begin("clerk"):
+                pass
+        assert sorted(app.tasks()) == [*[("clerk", False)] * 2, *[("clerk", True)] * 3, ("job", False)]
+        with begin("hung"):
+            verdicts = {unit.task: unit.verdict for unit in app.seen.units(after=700)}
+            assert (verdicts["hung"], verdicts["job"]) == ("stalled", "waiting")
+
+
 def test_a_span_that_is_dropped_ends_its_run(app):
     span = app.tracer.start_span("invoke_agent lost")
     with trace.use_span(span):
