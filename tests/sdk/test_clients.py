@@ -33,7 +33,7 @@ def client(request):
 TIMEOUTS = (httpx.TimeoutException, httpx2.TimeoutException, requests.Timeout)
 
 
-@pytest.mark.parametrize("path", ["hang", "to/hang"])
+@pytest.mark.parametrize("path", ["hang", "to/hang", "drip", "to/drip"])
 def test_a_request_ends_with_the_budget(seen, site, client, path):
     with pytest.raises(TIMEOUTS), od.run("export", timeout=600, margin=599.8, expect=None):
         client.get(f"{site}/{path}")
