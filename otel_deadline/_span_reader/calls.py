@@ -135,11 +135,12 @@ class SpanCalls(AgentWork):
 
     def _exists(self, node: Node, tool: Call, view: SpanView) -> bool:
         """Whether a programmer chose the tool's name."""
-        if tool_names.is_declared(tool, view) or tool.raw_name in self._known_tools:
+        if tool.raw_name in self._known_tools:
             return True
-        agent = self.agent_node
-        if not tool_names.is_known(tool.raw_name, (*self._requests, agent and agent.view()), node.module):
-            return False
+        if not tool_names.is_declared(view):
+            offers = *self._requests, self.agent_node.view() if self.agent_node else None
+            if not tool_names.is_known(tool.raw_name, offers, node.module):
+                return False
         if len(self._known_tools) < _MOST_TOOLS:
             self._known_tools.add(tool.raw_name)
         return True

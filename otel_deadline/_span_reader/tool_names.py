@@ -11,15 +11,17 @@ shows that the tool exists. One of these does:
 
 from collections.abc import Iterable, Mapping
 
-from otel_deadline.spans import SCOPE_PREFIXES, Call, SpanView, keys, members_of
-from otel_deadline.spans.names import label
+from otel_deadline.spans import SCOPE_PREFIXES, SpanView, keys, members_of
+from otel_deadline.spans.names import is_registered_tool, label
 
 _DECLARATIONS = (keys.TOOL_DESCRIPTION, "tool.description", "tool.parameters")
 
 
-def is_declared(tool: Call, span: SpanView) -> bool:
-    """Whether the tool's own span shows that it exists."""
-    return bool((tool.name and span.scope.startswith(SCOPE_PREFIXES)) or span.text(*_DECLARATIONS))
+def is_declared(span: SpanView) -> bool:
+    """Whether a tool's own span shows that the tool exists, however that span has ended."""
+    if span.scope.startswith(SCOPE_PREFIXES):
+        return is_registered_tool(span._replace(ended=False) if span.ended else span)
+    return bool(span.text(*_DECLARATIONS))
 
 
 def is_known(name: str, offers: Iterable[SpanView | None], module: Mapping[str, object]) -> bool:

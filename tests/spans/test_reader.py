@@ -182,6 +182,16 @@ def test_a_tools_name_is_sent_only_if_the_tool_is_shown_to_exist(
     assert (unit.reason, name in unit.explain()) == ("silent" if takes else "looping", is_sent)
 
 
+def test_a_known_librarys_span_for_any_name_may_end_without_an_error(app):
+    app.tracer = app.provider.get_tracer("strands.telemetry.tracer")
+    with app.agent():
+        for _ in range(7):
+            app.model()
+            with app.span("execute_tool", "SECRET_tool", tool__call__arguments="a", tool__call__result="b"):
+                pass
+        assert app.seen.unit().reason == "looping"
+
+
 def test_a_hung_tool_is_named_by_the_function_that_it_is_in(app):
     def fetch():
         return app.seen.unit(after=700).explain()
