@@ -12,13 +12,18 @@ from .test_reader import application
 
 def receipts_of(name, *, traced, calls=1, around=nullcontext):
     kind = driver(name)
+
+    def search(item):
+        app.seen.advance(1)  # Else its report is held back, for a real timer that may or may not fire in time.
+        return "same"
+
     with application() as app:
         undo = kind.usual(app.provider) if traced else lambda: None
         kind.instrumentor().instrument(timeout=60, skip_dep_check=True)
         try:
             with around():
                 for _ in range(calls):
-                    agent = kind(Spec(iter([*[[("search", 1)]] * 3, "The answer"]), {"search": lambda item: "same"}))
+                    agent = kind(Spec(iter([*[[("search", 1)]] * 3, "The answer"]), {"search": search}))
                     asyncio.run(agent.acall("async"))
         finally:
             kind.instrumentor().uninstrument()
