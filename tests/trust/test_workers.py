@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.pipeline.parts import MergedCollector, Sink
-from tests.servers import ROOT, Process, Stage, until
+from tests.servers import ROOT, Collector, Process, Stage, free_port, until
 
 from .drill import COMMAND, FULL, locked, timers_pass
 
@@ -101,6 +101,17 @@ def busy_event_loop(stage, collector, worker):
     time.sleep(ACCIDENT)
 
 
+def native_call_holds_the_gil(stage, collector, worker):
+    worker.tell(f"hold {ACCIDENT}")
+    time.sleep(ACCIDENT)
+
+
+def collector_frozen(stage, collector, worker):
+    collector.popen.send_signal(signal.SIGSTOP)
+    time.sleep(ACCIDENT)
+    collector.popen.send_signal(signal.SIGCONT)
+
+
 def suspended_together(stage, collector, worker):
     for number, pause in ((signal.SIGSTOP, ACCIDENT), (signal.SIGCONT, 0)):
         stage.popen.send_signal(number)
@@ -112,7 +123,16 @@ def survive_and_then_die(accident, route):
     """Return how many runs were lost in the accident, and the seconds from a SIGKILL after it until all were."""
     with contextlib.ExitStack() as stack:
         collector, env = None, {}
-        if route == "direct":
+        if route == "grpc":
+            stage, address = Stage(), f"127.0.0.1:{free_port()}"
+            config = {
+                "receivers": {"otlp": {"protocols": {"http": {"endpoint": address}}}},
+                "exporters": {"otlp_grpc": {"endpoint": stage.grpc, "tls": {"insecure": True}}},
+                "service": {"pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["otlp_grpc"]}}},
+            }
+            collector = stack.enter_context(Collector(config))
+            collector.url = f"http://{address}"
+        elif route == "direct":
             options = ("--max-hold", 10) if accident is wrong_token else ()
             stage = Stage(*options, env={"OTEL_DEADLINE_WRITE_TOKEN": TOKEN})
             env = {"OTEL_DEADLINE_HEADERS": f"authorization=Bearer%20{TOKEN}"}
@@ -122,6 +142,8 @@ def survive_and_then_die(accident, route):
             collector.feed(stage.url)
             stack.enter_context(collector)
         stack.enter_context(stage)
+        if accident is native_call_holds_the_gil or (accident, route) == (collector_frozen, "unprobed"):
+            env["OTEL_DEADLINE_SPOOL"] = stage.env["OTEL_DEADLINE_SPOOL"]  # Only its lock can show that it is alive.
         worker = stack.enter_context(Worker((collector or stage).url, RUNS, **env))
         timers_pass(stage)
         accident(stage, collector, worker)
@@ -139,6 +161,7 @@ if FULL:
         direct = stage_down, wrong_token, told_to_retry_later, forks, busy_event_loop, suspended_together
         drills = [(accident, "direct") for accident in direct]
         drills += [(accident, route) for accident in (stage_down, collector_down) for route in ("probed", "unprobed")]
+        drills += [(native_call_holds_the_gil, "direct"), (collector_frozen, "unprobed"), (collector_frozen, "grpc")]
         with ThreadPoolExecutor(len(drills)) as pool:
             running = {
                 f"{each.__name__}, {route}": pool.submit(survive_and_then_die, each, route) for each, route in drills

@@ -1,6 +1,7 @@
 """`worker.py RUNS`: holds that many runs open on an event loop, and obeys the commands on its standard input."""
 
 import asyncio
+import ctypes
 import os
 import sys
 import time
@@ -29,6 +30,8 @@ async def main(runs):
                 end = time.monotonic() + float(seconds)
                 while time.monotonic() < end:
                     pass
+            case ["hold", seconds]:
+                ctypes.PyDLL(None).sleep(int(seconds))  # A native call that keeps the GIL.
             case ["fork"]:
                 if not os.fork():
                     with od.run("child", expect=None):
