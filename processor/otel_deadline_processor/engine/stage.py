@@ -91,14 +91,17 @@ class Stage:
         self._keep_house(now)
         more_workers = self.liveness.sweep(now)
         more_new = self._sweeper.judge_new(now)
-        self.behind = more_new and not 0 <= now - (inbox.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
+        self.behind = more_new and self._waited_too_long(inbox.oldest_arrival(self.db))
         if self.span_secret and self._sweeper.judge_spans(now):
             more_new = True
-            self.behind |= not 0 <= now - (traces.oldest_arrival(self.db) or now) <= _LONGEST_WAIT
+            self.behind |= self._waited_too_long(traces.oldest_arrival(self.db))
         more_due = self._sweeper.run_timers(now)
         only_backlog = self.watermark.backlog is not None and not self.watermark.holding
         self.awaiting_backlog = only_backlog and operations.any_in_backlog(self.db)
         return more_workers or more_new or more_due
+
+    def _waited_too_long(self, arrived: int | None) -> bool:
+        return arrived is not None and not 0 <= self.clock.now() - arrived <= _LONGEST_WAIT
 
     def _keep_house(self, now: int) -> None:
         if self._housekeeping_at is None or self.clock.monotonic() >= self._housekeeping_at:
