@@ -3,6 +3,7 @@
 import pytest
 
 from otel_deadline_processor.engine.search import MOST_MATCHES
+from otel_deadline_processor.store import search
 from tests.judge.cases import hex_id, receipts_of
 
 TRACE, SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -64,6 +65,22 @@ def test_keys_expire_with_their_operation(start):
     rig.send([{"at": 0, "event": "started", "ref": "a"}, STOPS])
     assert rig.count("search_keys") == 1
     rig.run_to(5000)
+    assert rig.count("search_keys") == 0
+
+
+def test_a_full_period_is_followed_by_another_and_an_operation_stays_in_its_own(start, monkeypatch):
+    monkeypatch.setattr(search, "_PERIOD_KEYS", 1)
+    rig = start(retention=3600)
+    first, *later = receipts_of(
+        [{"at": 0, "event": "started", "ref": "a"}, {"at": 1, "event": "delegated", "handoff": "h"}, STOPS]
+    )
+    rig.send([first])
+    rig.run_to(2)
+    rig.send([{"at": 0, "event": "started", "ref": "a"}, STOPS], "other")
+    rig.send(later)
+    assert rig.stage.db.query("SELECT count(*) FROM search_keys GROUP BY period ORDER BY period") == [(2,), (1,)]
+    assert (len(found(rig, "a")), found(rig, HANDOFF)) == (2, [("handoff_id", JOB, HANDOFF)])
+    rig.run_to(100_000)
     assert rig.count("search_keys") == 0
 
 

@@ -42,6 +42,7 @@ class Publisher:
     announcing: bool
     """Whether each transition also goes to the outbox, to be exported as a span."""
     lookups: Lookups
+    search_period: int
     writes: Writes = field(default_factory=Writes)
     measured: Measurements = field(default_factory=Measurements)
     full: dict[str, Quota] = field(default_factory=dict)
@@ -115,7 +116,7 @@ class Publisher:
             self.writes.notices.setdefault(row.operation, False)
         self.watch(row.operation, state, frozenset())
         totals.count(self.writes.totals, state.summary, -1)
-        self.writes.removed_search_keys += search.rows_of(row.operation, row.born, state.search_keys)
+        self.writes.removed_search_keys += search.rows_of(row.operation, state.search_period, state.search_keys)
 
     def _current_until(self, unit: Unit, published: Published | None) -> int:
         """When the gauges stop counting the unit. Alerts come from them, so they do not count a resolved one."""

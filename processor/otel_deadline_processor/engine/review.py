@@ -164,9 +164,8 @@ class Review:
         return any(receipt.event == RESOLVED for receipt in self._arrived)
 
     def _index(self) -> None:
-        self._publisher.writes.search_keys += search.new_rows(
-            self.row.operation, self.row.born, self._state, self._arrived
-        )
+        publisher, operation = self._publisher, self.row.operation
+        publisher.writes.search_keys += search.new_rows(operation, publisher.search_period, self._state, self._arrived)
 
     def _within_limits(self, receipts: list[Receipt]) -> list[Receipt]:
         quota = Quota()

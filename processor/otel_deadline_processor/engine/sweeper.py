@@ -29,7 +29,7 @@ from otel_deadline_processor.engine.surroundings import Lookups
 from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.recorder import Recorder
-from otel_deadline_processor.store import gauges, inbox, meta, operations
+from otel_deadline_processor.store import gauges, inbox, meta, operations, search
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import OperationRow, unpack_state
 from otel_deadline_processor.store.repair import undo_partial_writes
@@ -73,6 +73,7 @@ class Sweeper:
         self._destinations = settings.destinations
         self._label_sets = LabelSets(settings.max_label_sets)
         self._learner = Learner()
+        self._periods = search.Periods()
         self.journal = Journal(db)
         self.policy = Policy(settings.policy)
         self.full: dict[str, Quota] = {}
@@ -152,7 +153,10 @@ class Sweeper:
         watermark = self._watermark
         lookups = Lookups(self._db, watermark.instant)
         label_sets, writes = self._label_sets.copy(), operations.Writes(destinations=self._destinations)
-        return Publisher(now, watermark.instant, watermark.backlog, label_sets, self._announcing, lookups, writes)
+        period = self._periods.at(now)
+        return Publisher(
+            now, watermark.instant, watermark.backlog, label_sets, self._announcing, lookups, period, writes
+        )
 
     def _sweep(self, claim: Callable[[], _Claim], now: int) -> bool:
         aside: _Failures = {}
@@ -203,6 +207,7 @@ class Sweeper:
         self._label_sets = publisher.label_sets
         self._recorder.record(publisher.measured)
         self._learner.observed.update(task for task, _, _ in publisher.writes.observed)
+        self._periods.keys += len(publisher.writes.search_keys)
         self.full |= publisher.full
         for row in publisher.writes.forgotten:
             self.full.pop(row.operation, None)

@@ -13,21 +13,22 @@ _NEXT = "SELECT DISTINCT born, operation FROM receipts WHERE (born, operation) >
 
 def complete_operations(db: Database) -> None:
     """Add whatever each operation lacks, within the caller's transaction."""
-    keys = db.query(_NEXT, -1, "")
+    keys, periods = db.query(_NEXT, -1, ""), search.Periods()
     while keys:
         rows, writes = operations.lock(db, [operation for _, operation in keys]), operations.Writes()
         parts = operations.stored_parts(db, rows)
-        for row in rows:
+        for row in sorted(rows, key=lambda row: row.born):
             with suppress(Exception):  # One that the sweep has set aside must not stop the upgrade.
-                _complete(row, parts[row.operation], writes)
+                _complete(row, parts[row.operation], periods.at(row.born), writes)
+        periods.keys += len(writes.search_keys)
         writes.apply(db, db.now())
         keys = db.query(_NEXT, *keys[-1])
 
 
-def _complete(row: OperationRow, parts: list[bytes], writes: operations.Writes) -> None:
+def _complete(row: OperationRow, parts: list[bytes], period: int, writes: operations.Writes) -> None:
     state, receipts = unpack_state(row.state), unpack_parts(parts)
     units = judge(receipts, state.judged_at).units
-    writes.search_keys += search.new_rows(row.operation, row.born, state, receipts)
+    writes.search_keys += search.new_rows(row.operation, period, state, receipts)
     for handoff, published in state.published_units.items():
         if (unit := units.get(handoff or None)) is None:
             continue

@@ -139,6 +139,7 @@ class State(msgspec.Struct, array_like=True, gc=False):
     caller: Caller | None = None
     measured_as_runs: frozenset[tuple[str | None, int]] = frozenset()
     """The task and stop time of each handoff whose stop was measured while it was read from spans as a run."""
+    search_period: int = 0
 
 
 class OperationRow(NamedTuple):

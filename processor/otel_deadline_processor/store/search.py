@@ -1,9 +1,9 @@
 """The index by which an operation is found from a ref, a trace ID, a handoff ID, or the run that called it.
 
 Each of those becomes one 64-bit *key*. Keys are random, and one large index of them would cost a page write for each.
-So the index is ordered first by the *period*, of about five minutes, in which the operation was first seen. Writes then
-share the few pages of the latest periods, and a search looks once in each period. An operation's state lists its keys,
-so that each is written once and all are removed when it expires.
+So the index is ordered first by the *period* in which the operation got its first key. A period lasts about five
+minutes, or less if it fills up. Writes then share the few pages of the latest periods, and a search looks once in each
+period. An operation's state lists its keys, so that each is written once and all are removed when it expires.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from typing import Final
 import msgspec
 
 from otel_deadline.contract.receipt import Receipt
-from otel_deadline.contract.vocabulary import LABEL_LIMIT
+from otel_deadline.contract.vocabulary import LABEL_LIMIT, SECOND
 from otel_deadline_processor.store.database import Database
 from otel_deadline_processor.store.records import State, unpack_state
 from otel_deadline_processor.store.schema import OPERATIONS
@@ -26,11 +26,27 @@ Row = tuple[int, int, str]
 
 _INDEXED = frozenset(("started", "delegated", "accepted", "rejected", "resumed", "outcome_checked"))
 """The events that can bring a new trace or handoff. A worker's other receipts are in the trace where it began."""
-_PERIOD_BITS = 38
+_PERIOD_SECONDS = 300
+_PERIOD_KEYS = 30_000
 _PRIME = 2**63 - 25
 _AROUND = " \t\r\n\xa0\u200b\ufeff\"'`\u2018\u2019\u201c\u201d<>"
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 _BATCH = 200
+
+
+class Periods:
+    """Chooses the period for new operations. Each is known by the second in which it began."""
+
+    def __init__(self) -> None:
+        self._began = 0
+        self.keys = 0
+        """How many have been written since it began. The caller adds to it."""
+
+    def at(self, now: int) -> int:
+        second = now // SECOND
+        if self.keys >= _PERIOD_KEYS or not 0 <= second - self._began < _PERIOD_SECONDS:
+            self._began, self.keys = second, 0
+        return self._began
 
 
 def unquoted(text: str) -> str:
@@ -58,8 +74,11 @@ def caller_key(digits: str) -> int:
     return -1 - id_key(digits)
 
 
-def new_rows(operation: str, born: int, state: State, receipts: Iterable[Receipt]) -> list[Row]:
-    """The rows for those keys of `receipts` that `state` does not list yet. They are added to `state`."""
+def new_rows(operation: str, period: int, state: State, receipts: Iterable[Receipt]) -> list[Row]:
+    """The rows for those keys of `receipts` that `state` does not list yet. They are added to `state`.
+
+    They are in `period`, unless the operation has one already.
+    """
     keys = set()
     for receipt in receipts:
         if receipt.event not in _INDEXED or not receipt.trusted:
@@ -78,12 +97,14 @@ def new_rows(operation: str, born: int, state: State, receipts: Iterable[Receipt
     if not keys:
         return []
     added = sorted(keys)[: MOST_KEYS - len(state.search_keys)]
+    if not state.search_keys:
+        state.search_period = period
     state.search_keys += added
-    return rows_of(operation, born, added)
+    return rows_of(operation, state.search_period, added)
 
 
-def rows_of(operation: str, born: int, keys: Iterable[int]) -> list[Row]:
-    return [(born >> _PERIOD_BITS, key, operation) for key in keys]
+def rows_of(operation: str, period: int, keys: Iterable[int]) -> list[Row]:
+    return [(period, key, operation) for key in keys]
 
 
 def operations_with(db: Database, keys: Collection[int], most: int) -> list[str]:
