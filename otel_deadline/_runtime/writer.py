@@ -30,7 +30,17 @@ from otel_deadline.loops.drafts import HOLD_SECONDS, Draft
 
 _OPENINGS = ("started", "accepted")
 _NEEDS_OPENING = ("progress", "waiting", "stopped")
-_ROUTINE_FACTS = frozenset(("progress.changed", "progress.fingerprint", "progress.repeats"))
+_ROUTINE_ATTRIBUTES = frozenset(
+    (
+        "operation.id",
+        "handoff.id",
+        "execution.id",
+        "sequence",
+        "progress.changed",
+        "progress.fingerprint",
+        "progress.repeats",
+    )
+)
 _ROUTINE_WITHIN = 10 * SECOND
 """Progress after a longer silence may be ending a stall."""
 _SHORT_WINDOW = 4 * _ROUTINE_WITHIN
@@ -91,6 +101,7 @@ class Writer:
         self._uneventful_until: float = 0
         """When it will have been silent for too long, or be too near its deadline. 0 if it is not uneventful."""
         self._let_through_in = 0
+        """The `quiet_from` of the last interval in which a report was written that could have been held."""
         self.quiet_from = 0
         """Progress that is reported before this time is held back, to be coalesced."""
         self._lock = threading.RLock()  # Re-entrant, for signal handlers and finalizers.
@@ -188,11 +199,8 @@ class Writer:
                 attributes["worker.id"] = worker_id
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
-            kind = (
-                GoodNews
-                if (self._uneventful_until or not self._sequence) and self._is_good(event, at, attributes)
-                else Record
-            )
+            may_be_good = self._uneventful_until or event == "started"
+            kind = GoodNews if may_be_good and self._is_good(event, at, attributes) else Record
             record = kind(event, at, self.trace_id, span_id, parent_id, link, attributes)
             if event == "progress":
                 self._send_progress(record)
@@ -239,7 +247,7 @@ class Writer:
     def _is_routine(self, record: Record, since_change: int) -> bool:
         if self._changed_at is None or self._has_short_window or since_change >= _ROUTINE_WITHIN:
             return False
-        return record.attributes.keys() - self._identity.keys() - _ROUTINE_FACTS == {"sequence"}
+        return _ROUTINE_ATTRIBUTES.issuperset(record.attributes)
 
 
 class _Process:
