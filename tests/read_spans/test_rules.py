@@ -15,7 +15,7 @@ from otel_deadline_processor.ingest import decode_json, decode_protobuf
 from tests.servers import ROOT
 
 from .made import SAME, Trace, different, named, without_content
-from .otlp import as_json, as_protobuf, replayed, rulings
+from .otlp import MILLISECOND, as_json, as_protobuf, replayed, rulings
 
 FINE, LOOPING, LOOPED = "unverified/nothing_expected", "stalled/looping", "bounded_stop/step_limit looped"
 CANNOT_TELL = "uncertain/no_stop_cause"
@@ -53,6 +53,13 @@ def test_a_loop_shows_before_its_agents_span_and_clears(judged):
     assert judged(Trace().agent(SAME * 7, last=None)[:-1]) == [LOOPING]
     assert judged(Trace().agent(SAME * 7 + different(1), last=None)[:-1]) == ["uncertain/no_deadline"]
     assert judged(Trace().agent(SAME * 7)[:-1]) == ["uncertain/no_deadline"]
+
+
+def test_a_loop_of_quick_tools_shows_though_javascript_rounds_each_start_down(judged):
+    spans = Trace().agent(SAME * 7, last=None)[:-1]
+    for tool in named(spans, "execute_tool")[::2]:  # These end within the millisecond in which the next request starts.
+        tool["times"] = tool["times"][1], tool["times"][1] + MILLISECOND // 10
+    assert judged(spans) == [LOOPING]
 
 
 def test_polling_is_no_loop(judged):

@@ -5,11 +5,12 @@ it ends, so the calls of a run that is still going have a parent that is missing
 own. An operation's ID comes from the ID of its run's span, which the calls name, so it is the same before and after.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import accumulate
 
 from msgspec.structs import replace
 
@@ -17,7 +18,8 @@ from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.spans import Role, merge_models, outcomes
 from otel_deadline_processor.from_spans.notes import WATCHED, Note
 
-ROUNDING = SECOND // 200
+_MILLISECOND = SECOND // 1000
+ROUNDING = 5 * _MILLISECOND
 """JavaScript dates a span to the millisecond, so two calls in a row may seem to overlap a little."""
 
 
@@ -103,7 +105,23 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
     for run in runs:
         for agent in run.agents:
             agent.tools.sort(key=lambda tool: (tool.start, tool.end, tool.span))
+            _undo_rounding(agent)
     return [run for run in runs if run.notes]
+
+
+def _undo_rounding(agent: Agent) -> None:
+    """Move a model call whose start was rounded down into the tool call before it to that call's end.
+
+    Otherwise the next tool call would seem to come with no model call in between, and would not count as a repeat.
+    """
+    rounded = [model for model in agent.models.values() if not model.start % _MILLISECOND]
+    starts = [tool.start for tool in agent.tools] if rounded else []
+    latest_ends = list(accumulate((tool.end for tool in agent.tools), max)) if rounded else []
+    for model in rounded:
+        if begun := bisect_right(starts, model.start):
+            end = latest_ends[begun - 1]
+            if model.start < end < min(model.start + ROUNDING, model.end):
+                agent.models[model.span] = replace(model, start=end)
 
 
 def _chains_around_agents(notes: dict[bytes, Note]) -> set[bytes]:
