@@ -38,8 +38,6 @@ class Destination(NamedTuple):
     """A digest of the headers, and of whatever else may say whose account it is."""
     token: str = ""
     """A digest of the bearer token, if there is one."""
-    account: str = ""
-    """A digest of the tenant and the secret headers, which outlast a change of address. Empty if there is no secret."""
 
 
 def choose(exporter: SpanExporter | None) -> Destination:
@@ -74,8 +72,7 @@ def _given(exporter: SpanExporter) -> Destination:
     destination = _at(address, dict(headers), connect)
     if kind is stock:
         return destination
-    # It may send elsewhere.
-    return destination._replace(identity=f"{destination.identity} {kind.__qualname__}", account="")
+    return destination._replace(identity=f"{destination.identity} {kind.__qualname__}")  # It may send elsewhere.
 
 
 def _from_standard_variables() -> Destination:
@@ -121,10 +118,8 @@ def _at(
     given = sorted((name.lower(), value) for name, value in headers.items() if name.lower() not in _NOT_CREDENTIALS)
     credentials = ascii((address.netloc, address.query, given, client_certificate))
     digest = hashlib.sha256(credentials.encode()).hexdigest()
-    secrets = [(name, value) for name, value in given if value and _CREDENTIAL.search(name)]
-    account = hashlib.sha256(ascii((secrets, tenant)).encode()).hexdigest() if secrets else ""
     identity = f"{origin}{address.path} {tenant}"
-    return Destination(label, identity, connect, credentials=digest, token=token_mark.digest(headers), account=account)
+    return Destination(label, identity, connect, credentials=digest, token=token_mark.digest(headers))
 
 
 def _timeout() -> float:

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from otel_deadline._export import lifecycle
-from otel_deadline._export.batching import Batching
 from otel_deadline._export.destination import choose
 from otel_deadline._export.heartbeat import Heartbeat
 from otel_deadline._export.lines import line
@@ -58,11 +57,9 @@ class Pipeline:
     def _start_sender(self) -> None:
         # An exporter that is not OTLP's is usually a test's or a console's, where a heartbeat would be in the way.
         self._heartbeat = Heartbeat(self._signer, begins_late=self.destination.identity is None)
-        self._batching = Batching(self._heartbeat.open_executions)
-        self._sender = Sender(self._spool, self.destination, self._report, self._heartbeat, self._before_sending)
+        self._sender = Sender(self._spool, self.destination, self._report, self._heartbeat, self._sign_late)
 
-    def _before_sending(self) -> None:
-        self._batching.note_sending()
+    def _sign_late(self) -> None:
         for record in self._signer.catch_up() if self._signer else ():
             self._spool.append(line(record))
 
@@ -78,9 +75,8 @@ class Pipeline:
             segment = self._spool.append(line(record if self._signer is None else self._signer.sign(record)))
             self._heartbeat.follow(record)
             # What is only in memory does not wait, since it would die with the process.
-            if self._batching.can_wait(record) and isinstance(segment, FileSegment):
-                if isinstance(record, RoutineProgress):
-                    record.replace = functools.partial(self._replace, segment)
+            if isinstance(record, RoutineProgress) and isinstance(segment, FileSegment):
+                record.replace = functools.partial(self._replace, segment)
             elif not self._sender.woken:
                 self._sender.wake()
             if self._closed:

@@ -38,10 +38,6 @@ class Record(NamedTuple):
     """Wire values, identity included, by their names without the prefix."""
 
 
-class GoodNews(Record):
-    """A healthy run's receipt, which neither raises nor clears an alarm. In a busy process it can wait to be sent."""
-
-
 class RoutineProgress(Record):
     """Progress that only says that a healthy run is still moving. It is spooled at once, but can wait to be sent."""
 

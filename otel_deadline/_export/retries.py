@@ -196,7 +196,6 @@ class Retrier:
 
     def _scan(self) -> list[Segment]:
         """The segments in the service's directory, by name. It also notes which processes have died."""
-        self._spool.follow_move()
         if not self._spool.has_company(self._presence.name if self._presence else ""):
             return []
         # Before the scan, so that a dead process's last receipts are found, and sent ahead of the news.

@@ -1,7 +1,7 @@
 """The thread that empties the spool.
 
 It sleeps until a receipt wakes it, a flush is asked for, or a heartbeat, a retry or a scan of the spool is due. Each
-time, it sends all that there is. A receipt that can wait does not wake it, and leaves with the next scan at the latest.
+time, it sends all that there is. Routine progress does not wake it, and so leaves with the next scan at the latest.
 """
 
 import queue

@@ -10,7 +10,6 @@ lock, and empties the file once that is delivered. The file is then the *spare*,
 
 import contextlib
 import errno
-import math
 import os
 import threading
 import time
@@ -26,7 +25,6 @@ SEGMENT_BYTES = 128 << 10
 """About 500 receipts, which go in one request."""
 MEMORY_BYTES = 16 << 20
 _BLOCK_BYTES = 4096
-_FOLLOW_EVERY = 60
 
 
 class Spool:
@@ -40,8 +38,6 @@ class Spool:
         self._max_age = settings.SPOOL_MAX_AGE.number()
         self._segment_bytes = min(SEGMENT_BYTES, self._max_bytes // 4)
         self._directories: dict[str, Path] = {}
-        self._followed: tuple[str, float] = "", -math.inf
-        """The account for which `follow_move` last looked, and when."""
         self.reset()
 
     def reset(self) -> None:
@@ -161,30 +157,6 @@ class Spool:
                     found.append(FileSegment(Path(entry), changed_at=status.st_ctime_ns))
         return found
 
-    def follow_move(self) -> None:
-        """Take over what this service left behind for an earlier address. It looks once a minute at most.
-
-        Another address is normally another party. It is taken for the same only if it was sent the same secret.
-        """
-        if not self._destination.account:
-            return
-        account = self._account(resource := self.resource())
-        if account == self._followed[0] and time.monotonic() < self._followed[1] + _FOLLOW_EVERY:
-            return
-        self._followed = account, time.monotonic()
-        with contextlib.suppress(OSError):
-            if directory := self._directory(resource):
-                for old in folders.for_other_destinations(directory):
-                    if token_mark.path(old, account).exists() and (paths := folders.left_behind(old)):
-                        self._prepare(directory, resource)
-                        for path in paths:
-                            path.rename(directory / path.name)
-
-    def _account(self, resource: dict[str, str]) -> str:
-        """Two environments of one service may well share a secret, and report to different stages."""
-        lasting = sorted(each for each in resource.items() if each[0] not in ("service.version", "service.instance.id"))
-        return self._destination.account and f"{self._destination.account} {lasting}"
-
     def shared_directory(self) -> Path | None:
         """The service's directory, if it exists and is this user's."""
         with contextlib.suppress(OSError):
@@ -241,13 +213,13 @@ class Spool:
         header = lines.header(resource)
         try:
             if directory := self._directory(resource):
-                self._prepare(directory, resource)
+                self._prepare(directory)
                 return FileSegment.create(directory, header)
         except OSError as error:
             self._warn_of_memory(error)
         return MemorySegment(header)
 
-    def _prepare(self, directory: Path, resource: dict[str, str]) -> None:
+    def _prepare(self, directory: Path) -> None:
         try:
             _check_owner(directory)
         except FileNotFoundError:
@@ -255,7 +227,6 @@ class Spool:
             directory.mkdir(0o700, exist_ok=True)
             _check_owner(directory)
         token_mark.leave(directory, self._destination.token)
-        token_mark.leave(directory, self._account(resource))
 
     def _directory(self, resource: dict[str, str]) -> Path | None:
         if self._root is None:

@@ -3,8 +3,6 @@
 A stage that has a write token reads a folder only if it finds the mark of that token, so reading the spool lets in
 nobody whom the network would keep out. The mark is an empty file. Its name is a digest of the token and the folder's
 name, so it neither reveals the token nor counts in another folder.
-
-A second mark is made in the same way from `Destination.account`. By it, a service finds its old address's folder.
 """
 
 import contextlib

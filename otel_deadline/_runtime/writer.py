@@ -4,28 +4,24 @@ Progress is *routine* if all that it says is that a run which moved a moment ago
 that, so it does not wake the sender. While it is still in the spool, the next such report takes its place and its
 sequence number. So the disk always has the latest report, and the stage gets fewer.
 
-An execution is *uneventful* while it has only begun, moved and passed checks, with no long silence and no deadline in
-sight. No alarm can stand on it. So its receipts, and a finish that needs no further check, are *good news*, which a
-busy process may send a little later: see `_export.batching`.
+A start or a stop never waits. If the process were killed meanwhile, one run would go unseen and another be accused.
 """
 
 import copy
-import math
 import os
 import random
 import threading
 import time
-from collections.abc import Mapping
 
 from opentelemetry import trace
 
-from otel_deadline._export import GoodNews, Record, RoutineProgress, lifecycle
+from otel_deadline._export import Record, RoutineProgress, lifecycle
 from otel_deadline._guard import contain
 from otel_deadline._runtime.backend import NOWHERE, Backend
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.values import Attributes
 from otel_deadline.contract.ticket import UnitContext
-from otel_deadline.contract.vocabulary import FINISHES, NOTHING_EXPECTED, SECOND
+from otel_deadline.contract.vocabulary import SECOND
 from otel_deadline.loops.drafts import HOLD_SECONDS, Draft
 
 _OPENINGS = ("started", "accepted")
@@ -68,7 +64,7 @@ class Writer:
     """An opening receipt that can still be amended or withdrawn, with its span ID. It goes out before any other."""
     deferred_at = 0.0
     is_fresh = False
-    """Whether no earlier execution can have left an alarm, which this one's opening would clear."""
+    """Whether no earlier execution can have left an alarm, which this one's first progress would clear."""
 
     def __init__(self, backend: Backend, clock: Clock, unit: UnitContext, trace_id: int, parent_id: int) -> None:
         lifecycle.check_for_fork()
@@ -85,7 +81,6 @@ class Writer:
             self._identity["handoff.id"] = unit.handoff
         self._opening: Draft | None = None
         self._has_short_window = (unit.stall_after or _SHORT_WINDOW) < _SHORT_WINDOW
-        self._margin_begins = math.inf if unit.deadline is None else unit.deadline - unit.margin
         self._born = _process
         self._begin()
 
@@ -94,12 +89,10 @@ class Writer:
         self._sequence = 0
         self._opened = False
         self._changed_at: int | None = None
-        """The time of the latest receipt, if that was progress with something new."""
+        """The time of the latest receipt, if that was a new run's start, or progress with something new."""
         self._routine: RoutineProgress | None = None
         """The latest receipt, if that was routine progress."""
         self._replace_until = 0
-        self._uneventful_until: float = 0
-        """When it will have been silent for too long, or be too near its deadline. 0 if it is not uneventful."""
         self._let_through_in = 0
         """The `quiet_from` of the last interval in which a report was written that could have been held."""
         self.quiet_from = 0
@@ -199,35 +192,17 @@ class Writer:
                 attributes["worker.id"] = worker_id
             current = trace.get_current_span().get_span_context()
             parent_id = current.span_id if current.trace_id == self.trace_id else self._parent_id
-            may_be_good = self._uneventful_until or event == "started"
-            kind = GoodNews if may_be_good and self._is_good(event, at, attributes) else Record
-            record = kind(event, at, self.trace_id, span_id, parent_id, link, attributes)
+            record = Record(event, at, self.trace_id, span_id, parent_id, link, attributes)
             if event == "progress":
                 self._send_progress(record)
             else:
-                self._routine = self._changed_at = None
+                self._routine = None
+                self._changed_at = at if event == "started" and self.is_fresh else None
                 attributes["sequence"], self._sequence = self._sequence, self._sequence + 1
                 self.backend.send(record)
         except Exception as error:
             contain("write a receipt", error)
         return span_id
-
-    def _is_good(self, event: str, at: int, facts: Mapping[str, object]) -> bool:
-        """Whether the receipt is good news. It also notes whether the execution is still uneventful."""
-        until, self._uneventful_until = self._uneventful_until, 0
-        if "estimate" in facts or self._has_short_window:
-            return False
-        if event == "stopped":
-            needs_no_check = self._opening and self._opening.facts.get("outcome.expected") == NOTHING_EXPECTED
-            return at < until and facts.get("stop.cause") in FINISHES and bool(self.verified or needs_no_check)
-        # A `started` that states no terms continues a run from its ticket.
-        if event == "started" and self.is_fresh and "outcome.expected" in facts:
-            until = self._margin_begins - _ROUTINE_WITHIN
-        elif not (facts.get("progress.changed") or facts.get("outcome.verified")):
-            return False
-        if at < until:
-            self._uneventful_until = min(at + _ROUTINE_WITHIN, self._margin_begins - _ROUTINE_WITHIN)
-        return at < until
 
     def _send_progress(self, record: Record) -> None:
         attributes, previous, changed_at = record.attributes, self._routine, self._changed_at

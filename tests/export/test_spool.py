@@ -122,25 +122,13 @@ def test_receipts_go_with_another_key_only_where_the_service_is_named(collector,
     assert collector.sequences == [0]
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "resource", "follows"),
-    [
-        ("x-api-key=a", "x-api-key=a", {"service.version": "2"}, True),
-        ("x-api-key=a", "x-api-key=a", {"deployment.environment": "staging"}, False),
-        ("x-api-key=a,x-tenant=a", "x-api-key=a,x-tenant=b", {}, False),
-        ("x-api-key=a", "x-api-key=b", {}, False),
-        ("x-colour=red", "x-colour=red", {}, False),
-    ],
-)
-def test_receipts_follow_a_new_address_only_with_the_same_secret(
-    collector, collectors, pipelines, monkeypatch, before, after, resource, follows
-):
-    monkeypatch.setenv("OTEL_DEADLINE_HEADERS", before)
+def test_receipts_never_go_to_another_address_even_with_the_same_secret(collector, collectors, pipelines, monkeypatch):
+    monkeypatch.setenv("OTEL_DEADLINE_HEADERS", "x-api-key=a")
     leave_behind(collector, pipelines(), record(0))
-    monkeypatch.setenv("OTEL_DEADLINE_HEADERS", after)
-    monkeypatch.setenv("OTEL_DEADLINE_ENDPOINT", (new := collectors()).url)
-    assert pipelines(**resource).flush(PATIENCE)
-    assert new.sequences == [0] * follows
+    monkeypatch.setenv("OTEL_DEADLINE_ENDPOINT", (other := collectors()).url)
+    (pipeline := pipelines()).send(record(1))
+    assert pipeline.flush(PATIENCE)
+    assert other.sequences == [1]
 
 
 def test_a_folder_that_a_living_process_uses_is_not_left_behind(spool):

@@ -1,4 +1,4 @@
-"""Routine progress waits in the spool, and so does a busy process's good news. Nothing that bears on an alarm does."""
+"""Routine progress waits in the spool. Nothing that bears on an alarm does."""
 
 import time
 from types import SimpleNamespace
@@ -7,13 +7,13 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_deadline as od
-from otel_deadline._export import GoodNews, batching, lifecycle, lines, retries, sender
+from otel_deadline._export import lifecycle, lines, retries, sender
 from otel_deadline._runtime import writer
 from otel_deadline._runtime.clock import Clock
 from otel_deadline._runtime.watcher import Watcher
 from otel_deadline.contract.signing import is_signed
 from otel_deadline.contract.vocabulary import SECOND
-from tests.export.helpers import record, until
+from tests.export.helpers import until
 
 
 @pytest.fixture
@@ -25,6 +25,7 @@ def agent(collector, monkeypatch):
     monkeypatch.setattr(sender.Sender, "wake", lambda self: wakes.append(wake(self)))
     monkeypatch.setattr(retries, "SCAN_EVERY", 3600)
     monkeypatch.setenv("OTEL_DEADLINE_SIGNING_KEY", "secret")
+    monkeypatch.setenv("OTEL_DEADLINE_SECRET", "secret")
     processor = od.DeadlineSpanProcessor(tracer_provider=TracerProvider())
 
     def after(seconds):
@@ -87,7 +88,7 @@ def test_replacing_leaves_no_long_silence_even_if_nothing_is_sent(agent, collect
 @pytest.mark.parametrize(
     ("terms", "before", "silence", "last"),
     [
-        pytest.param({}, "", 1.1, lambda run: run.progress("z"), id="the first"),
+        pytest.param({"key": "again"}, "", 1.1, lambda run: run.progress("z"), id="the first of a restart"),
         pytest.param({}, "ab", 1.1, lambda run: run.progress("a"), id="a repeat"),
         pytest.param({}, "aba", 1.1, lambda run: run.progress("z"), id="after a repeat"),
         pytest.param({}, "ab", 10, lambda run: run.progress("z"), id="after a silence"),
@@ -123,78 +124,14 @@ def test_a_second_report_within_the_interval_is_spooled_without_a_timer(agent):
         assert run._writer not in writer._process.holding
 
 
-@pytest.fixture
-def busy(agent, monkeypatch):
-    """A busy process, with a run open that the stage has been told of."""
-    monkeypatch.setattr(batching, "_BUSY_AFTER", 0)
-    monkeypatch.setenv("OTEL_DEADLINE_SECRET", "secret")
-    other = od.run("other", expect=None).open()
+def test_a_new_runs_first_progress_waits_but_its_start_and_stop_do_not(agent):
     agent.settle()
-    yield other
-    other.close()
-
-
-@pytest.mark.parametrize("expect", [None, "report"])
-def test_a_healthy_run_in_a_busy_process_waits_on_disk(agent, busy, collector, spool, expect):
-    with od.run("job", timeout=300, expect=expect) as run:
-        report(agent, run, "a", "b")
-        if expect:
-            run.verify(True)
-    assert not agent.wakes
-    assert any('"stopped"' in path.read_text() for path in spool.rglob("*.jsonl"))
-    agent.settle()
-    assert collector.events[-1] == "stopped"
-
-
-def test_the_last_open_runs_finish_and_the_next_start_do_not_wait(agent, busy):
-    busy.close()
-    assert agent.wakes
-    agent.settle()
-    with od.run("job", expect=None):
+    with od.run("job", expect=None) as run:
         assert agent.wakes
-
-
-@pytest.mark.parametrize(
-    "terms", [{"key": "restarted"}, {"timeout": 10}, {"estimate": 5}, {"stall_after": 30}], ids=str
-)
-def test_a_start_that_may_bear_on_an_alarm_does_not_wait(agent, busy, terms):
-    with od.run("job", expect=None, **terms):
-        assert agent.wakes
-
-
-@pytest.mark.parametrize(
-    ("expect", "before"),
-    [
-        pytest.param("report", lambda agent, run: None, id="unchecked"),
-        pytest.param(None, lambda agent, run: run.verify(False), id="a failed check"),
-        pytest.param(None, lambda agent, run: run.stop("cancelled"), id="no finish"),
-        pytest.param(None, lambda agent, run: agent.after(10), id="a silence"),
-        pytest.param(None, lambda agent, run: report(agent, run, *"aa"), id="a repeat"),
-        pytest.param(None, lambda agent, run: report(agent, run, *"abcde", every=9), id="near its deadline"),
-        pytest.param(None, lambda agent, run: run.delegate("part", expect=None), id="a handoff"),
-    ],
-)
-def test_a_stop_that_may_bear_on_an_alarm_does_not_wait(agent, busy, expect, before):
-    with od.run("job", timeout=60, expect=expect) as run:
-        before(agent, run)
         agent.settle()
+        report(agent, run, "a")
+        assert not agent.wakes
     assert agent.wakes
-
-
-def test_a_process_is_busy_only_while_it_keeps_writing():
-    now = [0.0]
-    pace = batching.Batching({"open"}, lambda: now[0])
-
-    def waits_after(receipts, seconds):
-        for _ in range(receipts):
-            pace.can_wait(record())
-        now[0] += seconds
-        pace.note_sending()
-        return pace.can_wait(GoodNews(*record()))
-
-    assert [waits_after(500, 0.2), waits_after(0, 2)] == [False, False]
-    assert [waits_after(10, 1) for _ in range(5)] == [False, False, False, True, True]
-    assert not waits_after(2, 2)
 
 
 def test_runs_with_nothing_to_follow_up_fall_due_together(agent):
