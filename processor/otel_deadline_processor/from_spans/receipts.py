@@ -10,7 +10,7 @@ something new, as does a call without content:
 
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
-from operator import itemgetter
+from operator import attrgetter, countOf, itemgetter
 from typing import Any
 
 from otel_deadline.contract.endings import FINISHED, Ending
@@ -26,6 +26,7 @@ from otel_deadline_processor.from_spans.notes import Note
 from otel_deadline_processor.from_spans.runs import ROUNDING, Agent, Run
 
 _END, _START = 0, 1
+_CALL_ID = attrgetter("call_id")
 
 _Moment = tuple[int, int, int, Callable[[Note], None], Note]
 """A time, two numbers that order the moments at one time, what to do then, and with which span."""
@@ -116,9 +117,10 @@ class _Writer:
         )
         for notes, begin, finish in kinds:
             for note in notes:
-                start = max(note.start, self._start)
-                end = max(note.end, start + 1)
-                latest = max(latest, end)
+                start = note.start if note.start > self._start else self._start
+                end = note.end if note.end > start else start + 1
+                if end > latest:
+                    latest = end
                 moments += (start, _START, depth + 1, begin, note), (end, _END, -depth - 1, finish, note)
         moments.append((latest, _END, -depth, self._stop if own else self._leave_open, own or self._first))
         return moments
@@ -218,7 +220,7 @@ class _Writer:
         results = [each for each in model.results if not each.call_id or each.call_id not in self._own_calls]
         is_retry = bool(previous and previous.failed)
         # Where tool spans lack the requests' call IDs, only their number can be compared with that of the results.
-        unmatched = sum(not (tool.call_id and self._ids_agree) for tool in tools)
+        unmatched = countOf(map(_CALL_ID, tools), b"") if self._ids_agree else len(tools)
         if previous and (
             model.start < previous.end - ROUNDING
             or not (model.results or tools or is_retry)

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import accumulate
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -65,7 +66,7 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
     if WATCHED in notes:
         return []
     children: defaultdict[bytes, list[Note]] = defaultdict(list)
-    for note in sorted(notes.values(), key=lambda note: (note.start, note.span)):
+    for note in sorted(notes.values(), key=attrgetter("start", "span")):
         children[note.parent].append(note)
     _adopt_turns(notes, children)
     workflows = _chains_around_agents(notes)
@@ -104,7 +105,7 @@ def runs_in(trace: bytes, notes: dict[bytes, Note]) -> list[Run]:
             queue.append((child, run, agent, in_tool, model))
     for run in runs:
         for agent in run.agents:
-            agent.tools.sort(key=lambda tool: (tool.start, tool.end, tool.span))
+            agent.tools.sort(key=attrgetter("start", "end", "span"))
             _undo_rounding(agent)
     return [run for run in runs if run.notes]
 

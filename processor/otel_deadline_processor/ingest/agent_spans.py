@@ -59,8 +59,11 @@ class Attributes(dict[bytes, tuple[str, object]]):
         return pair
 
     def read(self, encoded: Iterable[bytes]) -> dict[str, object]:
-        parse = self._parse
-        return dict([self[each] if len(each) <= _SHORT else parse(each) for each in encoded])
+        found = {}
+        for each in encoded:
+            key, value = self[each] if len(each) <= _SHORT else self._parse(each)
+            found[key] = value
+        return found
 
 
 class SpanReader:
@@ -90,7 +93,7 @@ class SpanReader:
                 notes[trace] = [Note(WATCHED)]
             elif not spans.MARKER_KEYS.isdisjoint(view.attributes) or is_named_as_a_call(view):
                 parent = parent if len(parent) == 8 and parent != _NO_PARENT else b""
-                note = Note(found.span, parent, start, max(start, found.end), name, deployment)
+                note = Note(found.span, parent, start, found.end if found.end > start else start, name, deployment)
                 fill(note, view, self._secret + trace, self._traced_calls)
                 notes.setdefault(trace, []).append(note)
 

@@ -1,5 +1,6 @@
 """One agent span from OTLP's binary encoding."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -21,17 +22,26 @@ class ProtobufSpans:
         """None if the bytes are not a span."""
         try:
             span = _span(encoded)
-            events = [
-                (name, dict(_attribute(each, every=True) for each in event.attributes))
-                for event in span.events[:]
-                if (name := _text(event.name)) in EVENT_NAMES
-            ]
+            events = _events(span.events) if span.events else ()
             attributes = self._attributes.read(span.attributes[:])
+            failed, description = _status(encoded_status) if (encoded_status := span.status) else (False, "")
         except DecodeError:
             return None
-        status = span.status
-        view = SpanView(_text(span.name), scope, attributes, events, status.code == _ERROR, _text(status.message))
+        view = SpanView(span.name.decode("utf-8", "replace"), scope, attributes, events, failed, description)
         return Finished(span.trace_id, span.span_id, span.parent_span_id, span.start, span.end, view)
+
+
+def _events(events: Iterable[Any]) -> list[tuple[str, dict[str, object]]]:
+    return [
+        (name, dict(_attribute(each, every=True) for each in event.attributes))
+        for event in events
+        if (name := _text(event.name)) in EVENT_NAMES
+    ]
+
+
+def _status(encoded: bytes) -> tuple[bool, str]:
+    status = CLASSES["Status"].FromString(encoded)
+    return status.code == _ERROR, _text(status.message)
 
 
 def _text(value: bytes) -> str:

@@ -29,7 +29,7 @@ _MESSAGES = {
         8: "fixed64 end",
         9: "repeated bytes attributes",
         11: "repeated Event events",
-        15: "Status status",
+        15: "bytes status",
     },
     "Event": {2: "bytes name", 3: "repeated bytes attributes"},
     "Status": {2: "bytes message", 3: "int64 code"},
