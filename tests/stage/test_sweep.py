@@ -230,3 +230,16 @@ def test_only_the_watermarks_commit_does_not_wait_for_the_disk(start, tmp_path, 
     with pytest.raises(Unavailable):
         rig.sweep()
     assert rig.stage.db.query("PRAGMA synchronous") == full
+
+
+def test_a_stage_is_not_idle_in_the_second_before_a_timer(start):
+    rig = start(lateness=5, retry_pause=0)
+    rig.send([{"at": 0, "event": "started", "deadline": 3000, "estimate": 9, "stall_after": 20, "worker.id": "ab" * 8}])
+    busy = []
+    for second in range(10, 60):
+        rig.run_to(second + 0.5)
+        busy += [] if rig.stage.idle else [second]
+        assert rig.verdict() == (
+            "working/on_track" if second < 25 else "stalled/silent" if second < 40 else "stalled/worker_lost"
+        )
+    assert {24, 39} <= set(busy) <= {24, 25, 39, 40}

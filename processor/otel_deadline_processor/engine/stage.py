@@ -17,11 +17,14 @@ from otel_deadline_processor.engine.watermark import Watermark
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.recorder import Measurements, Recorder
-from otel_deadline_processor.store import inbox, operations, outbox, probes, queues, traces
+from otel_deadline_processor.store import inbox, operations, outbox, probes, queues, traces, workers
 from otel_deadline_processor.store.database import connect
 from otel_deadline_processor.store.records import NEVER
 
 _log = logging.getLogger(__name__)
+
+IDLE_FOR = 1.0
+"""The seconds for which `Stage.idle` holds."""
 
 _HOUSEKEEPING_EVERY = 5 * SECOND
 _LONGEST_WAIT = SECOND
@@ -48,6 +51,8 @@ class Stage:
         """Why the last write failed, if it did."""
         self.behind = False
         """Receipts have waited too long for the judge, and should be judged before more are taken."""
+        self.idle = False
+        """Unless something arrives, no sweep will have anything to do for `IDLE_FOR` seconds after the last began."""
         self.awaiting_backlog = False
         """The watermark runs, but the store is new and some operation's timers wait for the senders' backlog."""
         self._housekeeping_at: int | None = None
@@ -84,6 +89,7 @@ class Stage:
 
     def sweep(self) -> bool:
         """Do a bounded share of whatever is due, and return whether more is waiting. May raise `Unavailable`."""
+        self.idle = False
         self.clock.compare(self.db.now)
         with self.db.unsynced():  # An earlier watermark is always safe. Any verdict's commit also syncs this one.
             self.watermark.advance(self.db, self.clock.now)
@@ -98,7 +104,13 @@ class Stage:
         more_due = self._sweeper.run_timers(now)
         only_backlog = self.watermark.backlog is not None and not self.watermark.holding
         self.awaiting_backlog = only_backlog and operations.any_in_backlog(self.db)
-        return more_workers or more_new or more_due
+        more = more_workers or more_new or more_due
+        self.idle = not (more or self.holding or self.watermark.backlog) and self._no_timer_soon(now)
+        return more
+
+    def _no_timer_soon(self, now: int) -> bool:
+        soon = now + int((IDLE_FOR - self.settings.lateness) * SECOND)
+        return self._sweeper.next_due > soon and not workers.any_due(self.db, soon)
 
     def _waited_too_long(self, arrived: int | None) -> bool:
         return arrived is not None and not 0 <= self.clock.now() - arrived <= _LONGEST_WAIT

@@ -76,6 +76,8 @@ class Sweeper:
         self._periods = search.Periods()
         self.journal = Journal(db)
         self.policy = Policy(settings.policy)
+        self.next_due = 0
+        """No operation's timer is due before this instant, as of the last `run_timers`."""
         self.full: dict[str, Quota] = {}
         """Operations lately found at a limit, so that their further receipts can be refused on arrival."""
 
@@ -97,7 +99,7 @@ class Sweeper:
         """Judge what is due and remove what is old. Most sweeps find neither, so one cheap look comes first."""
         watermark = self._watermark
         due, settled, in_backlog = operations.next_timers(self._db)
-        more = False
+        self.next_due, more = 0 if in_backlog else due, False
         if due <= watermark.instant or (in_backlog and not watermark.backlog):
             more, settled = self._judge_due(now), 0  # That may have started a retention that is already over.
         if settled <= watermark.instant - self._retention:

@@ -3,7 +3,7 @@
 It takes turns: one sweep, then the queued jobs until the next sweep is due. Requests that arrive together share a
 commit. Under load, requests and sweeps get equal time. If the judge still falls behind, sweeps go first, so that
 senders are slowed down and verdicts stay current. There is only one thread because, under the GIL, a second busy one
-would only slow it.
+would only slow it. An idle stage sweeps less often, until a request or a reader comes.
 """
 
 import logging
@@ -15,7 +15,7 @@ from math import inf
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from otel_deadline_processor.engine.stage import Stage
+from otel_deadline_processor.engine.stage import IDLE_FOR, Stage
 from otel_deadline_processor.errors import Unavailable
 from otel_deadline_processor.ingest import Batch
 
@@ -44,6 +44,7 @@ class Worker:
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._stopping = False
         self._unswept = False
+        self._sweep_began = -inf
         self._thread = threading.Thread(target=self._work, name="stage", daemon=True)
         self._logged: dict[str, str] = {}
 
@@ -67,9 +68,14 @@ class Worker:
         """Run `work` on the worker, which owns the store's writing connection."""
         return self._submit(_Job(Future(), work))
 
-    def catch_up(self) -> "Future[object]":
-        """Judge what has been acknowledged, so that a reader sees its own writes."""
-        return self.call(lambda: self._unswept and self._sweep())
+    def catch_up(self) -> "Future[None]":
+        """Judge what has been acknowledged, so that a reader sees its own writes, and an idle stage's present time."""
+
+        def sweep_if_stale() -> None:
+            if self._unswept or (self._stage.idle and time.monotonic() > self._sweep_began + _SWEEP_EVERY):
+                self._sweep()
+
+        return self.call(sweep_if_stale)
 
     def _submit(self, job: _Job) -> "Future[Any]":
         self._jobs.put(job)
@@ -77,17 +83,20 @@ class Worker:
 
     def _work(self) -> None:
         while not self._stopping:
-            began = time.monotonic()
             more = self._sweep()
             if more and self._stage.behind:
                 continue
             ended = time.monotonic()
-            sweep_at = ended + (ended - began if more else _SWEEP_EVERY)
-            while not self._stopping and (left := sweep_at - time.monotonic()) > 0:
+            sweep_at = ended + (ended - self._sweep_began if more else _SWEEP_EVERY)
+            while not self._stopping and (left := self._unless_idle(sweep_at) - time.monotonic()) > 0:
                 if not self._serve(wait=_LULL if more else left):
                     break
         self._sweep()
         self._stage.db.close()
+
+    def _unless_idle(self, sweep_at: float) -> float:
+        """When to sweep next: at `sweep_at`, or later if there would be nothing to do."""
+        return self._sweep_began + IDLE_FOR if self._stage.idle and not self._unswept else sweep_at
 
     def _serve(self, wait: float) -> bool:
         """Do the next job and those that follow at once. Return whether one came within `wait` seconds."""
@@ -129,6 +138,7 @@ class Worker:
                 future.set_result(batch)
 
     def _sweep(self) -> bool:
+        self._sweep_began = time.monotonic()
         self._unswept = more = bool(self._attempt("sweep", self._stage.sweep))
         return more
 

@@ -34,6 +34,11 @@ def claim_due(db: Database, instant: int, most: int, *, through_collector: bool)
     return list(map(WorkerRow._make, rows))
 
 
+def any_due(db: Database, instant: int) -> bool:
+    """Whether any worker is due by `instant`."""
+    return bool(db.query("SELECT 1 FROM workers WHERE through_collector IN (0, 1) AND due <= ? LIMIT 1", instant))
+
+
 def claim_changed(db: Database, most: int) -> list[WorkerRow]:
     """Lock up to `most` workers whose operations have not all been woken since their status changed."""
     sql = f"SELECT {_COLUMNS} FROM workers WHERE woken_through IS NOT NULL LIMIT ? {db.SKIP_LOCKED}"
