@@ -10,6 +10,7 @@ import pytest
 
 from otel_deadline_processor import limits, metrics
 from otel_deadline_processor.engine import decisions
+from otel_deadline_processor.from_spans.notes import WATCHED, Note
 from otel_deadline_processor.ingest import Batch, decode_json, decode_protobuf, encode_json
 from otel_deadline_processor.outputs.notify import text
 from tests.judge.cases import at, receipts_of
@@ -100,6 +101,17 @@ def test_what_was_said_of_sub_agents_is_taken_back_when_their_caller_has_recover
     assert (first.title, second.title) == ("Cleared: failed in first", "Cleared: failed in second")
     assert first.lines[-1].endswith(stage.rig.rows()[0].operation)
     assert "part of another run" in second.lines[-2] and second.lines[-1] == "https://stage.test/"
+
+
+def test_nothing_is_taken_back_from_a_destination_that_never_heard_it(notifying):
+    stage, trace = notifying(read_spans=True), Trace(1, at(-20))
+    stage.inbox.down = True
+    send(stage.rig, trace.agent(SAME, parent=9, error="KeyError"))
+    stage.deliver()
+    stage.rig.stage.take([Batch(notes={(1).to_bytes(16): [Note(WATCHED)]})])
+    stage.inbox.down = False
+    stage.run_to(60)
+    assert not stage.inbox.heard and stage.rig.count("notices") == 0
 
 
 @pytest.mark.parametrize("error", [None, "KeyError"])

@@ -103,7 +103,9 @@ def decide(told: Told, standing: Standing, now: int, *, least: Level, reminding:
 
 def withdrawal(told: Told, now: int, retention: float) -> News | None:
     """The news about an operation that is gone. There is none if it may just have outlived its `retention` seconds."""
-    if told.unit is None or now / SECOND - datetime.fromisoformat(told.unit["began_at"]).timestamp() >= retention:
+    if told.unit is None or told.missed:
+        return None
+    if now / SECOND - datetime.fromisoformat(told.unit["began_at"]).timestamp() >= retention:
         return None
     why = "its spans turned out to be part of another run, which is judged in its place"
     unit = {name: value for name, value in told.unit.items() if name != "problem"}
