@@ -69,9 +69,8 @@ class OpenCall:
         self.began = began
         self.place = place
 
-    def name_to_send(self, function: str | None = None) -> str | None:
-        """Its name, if a programmer chose that. It shows too if the call is found in a `function` of that name."""
-        return None if self.may_be_made_up and self.name != (function or "").rpartition(".")[2] else self.name
+    def name_to_send(self) -> str | None:
+        return None if self.may_be_made_up else self.name
 
 
 class LongCalls:
@@ -251,7 +250,6 @@ class LongCalls:
                 if call.kind or function:
                     draft = self._report(call, state, call.streamed_at if state == "streaming" else max(due, now))
                     draft.facts["call.function"] = values.label("function", function)
-                    draft.facts["call.name"] = call.name_to_send(function)
                     self._write(draft, backend)
 
     def _begin_idling(self, since: int) -> None:
@@ -305,7 +303,7 @@ class LongCalls:
             "call.id": call.id or new_id(8),
             "call.state": state,
             "call.kind": call.kind,
-            "call.name": call.name_to_send(call.function),
+            "call.name": call.name_to_send(),
             "call.since": values.rfc3339(call.began),
             "call.timeout": None if call.timeout == LONGEST else values.seconds(call.timeout),
             "call.function": call.function,

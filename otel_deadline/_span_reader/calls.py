@@ -128,19 +128,22 @@ class SpanCalls(AgentWork):
         found, view = node.read(), node.view()
         if found.role is not Role.TOOL or not (view and node.call):
             return found.name
-        if (may_be_made_up := not self._exists(node, found, view)) and node.traces_agents:
-            return None  # The library may yet say that the tool exists.
-        node.call._call.may_be_made_up = may_be_made_up
+        # The application's own span stays open only for a tool that runs, unless a list of its tools says otherwise.
+        is_running = not (node.traces_agents or any(offer and members_of(offer) for offer in self._offers()))
+        if not (is_running or self._exists(node, found, view)):
+            return None
         return found.name or names.label(found.raw_name) or None
+
+    def _offers(self) -> tuple[SpanView | None, ...]:
+        """The spans that may list its tools."""
+        return *self._requests, self.agent_node.view() if self.agent_node else None
 
     def _exists(self, node: Node, tool: Call, view: SpanView) -> bool:
         """Whether a programmer chose the tool's name."""
         if tool.raw_name in self._known_tools:
             return True
-        if not tool_names.is_declared(view):
-            offers = *self._requests, self.agent_node.view() if self.agent_node else None
-            if not tool_names.is_known(tool.raw_name, offers, node.module):
-                return False
+        if not (tool_names.is_declared(view) or tool_names.is_known(tool.raw_name, self._offers(), node.module)):
+            return False
         if len(self._known_tools) < _MOST_TOOLS:
             self._known_tools.add(tool.raw_name)
         return True

@@ -1,7 +1,7 @@
 """Tells a tool's name that a programmer chose, which may leave the process, from one that a model may have made up.
 
-A framework may open a span for any name that a model sends, keep it open, and end it without an error. So none of that
-shows that the tool exists. One of these does:
+A framework may open a span for any name that a model sends and end it without an error, so that does not show that the
+tool exists. One of these does:
 
 - The span is from a library that is known to mark the tools that exist.
 - It has the tool's description or the schema of its parameters.

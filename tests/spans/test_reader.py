@@ -159,7 +159,6 @@ def look_up():
 @pytest.mark.parametrize(
     ("name", "on_agent", "on_model", "on_tool", "is_sent"),
     [
-        ("SECRET_tool", {}, {}, {}, False),
         ("SECRET_tool", {}, {"tool__definitions": '[{"name": "fetch"}]'}, {"tool__type": "function"}, False),
         ("fetch", {}, {}, {"tool__description": "Fetches"}, True),
         ("fetch", {}, {"tool__definitions": '[{"name": "fetch"}]'}, {}, True),
@@ -192,12 +191,16 @@ def test_a_known_librarys_span_for_any_name_may_end_without_an_error(app):
         assert app.seen.unit().reason == "looping"
 
 
-def test_a_hung_tool_is_named_by_the_function_that_it_is_in(app):
-    def fetch():
-        return app.seen.unit(after=700).explain()
-
+def test_a_tool_with_nothing_to_show_that_it_exists_is_named_only_if_it_hangs(app):
     with app.agent(), app.span("execute_tool", "fetch"):
-        assert fetch().startswith("in tool fetch for 11 min")
+        assert app.seen.unit(after=700).explain().startswith("in tool fetch for 11 min")
+    with app.agent():
+        for _ in range(7):
+            app.model()
+            with app.span("execute_tool", "SECRET_tool", tool__call__arguments="a", tool__call__result="b"):
+                pass
+        [looping] = [unit for unit in app.seen.units() if unit.reason == "looping"]
+        assert "SECRET" not in looping.explain()
 
 
 def test_a_tool_whose_name_is_kept_back_may_still_wait(app):
