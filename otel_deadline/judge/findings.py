@@ -19,6 +19,9 @@ URGENT_FINDINGS: Final[dict[str, str]] = {}
 
 _TESTS: Final[list[Test]] = []
 
+_LOOP_GUARD: Final = "repeated_tool_calls"
+"""The stop condition of a framework's own guard against loops, which may act before the count of repeats does."""
+
 _BY_REASON: Final = {
     "worker_lost": "Find out why its process ended or was cut off; reconcile its effects, then start the work again",
     "no_deadline": "It needs no person. To give it a deadline, pass timeout= to the run, set "
@@ -81,6 +84,9 @@ def no_movement(unit: Facts) -> object:
 def looped(unit: Facts) -> object:
     if unit.cause not in LIMITS or unit.verdict == "complete":
         return False
+    ending = unit.current and unit.current.ending
+    if ending and ending.facts.get("stop.condition") == _LOOP_GUARD:
+        return True
     last = unit.handoffs[-1] if unit.handoffs else None
     # The same limit ends a sub-agent and then its caller, unless the caller went on and did something new.
     return unit.loop or (

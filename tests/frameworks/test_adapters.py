@@ -67,6 +67,7 @@ def test_one_call_that_repeats_is_caught(seen, name):
     play = seen(name)["adapter"]["loop"]
     if name == "crewai":  # Its own guard ends the loop, two calls before it would be called one.
         assert stop(play) == ("step_limit", "repeated_tool_calls")
+        assert all("looped" in unit["findings"] for unit in play["end"])
     else:
         assert "stalled/looping" in verdicts(*play["turns"])
 

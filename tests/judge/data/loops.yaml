@@ -137,3 +137,10 @@ delegation_that_only_goes_deeper:
     - {at: 5, is: uncertain/no_deadline}
     - {at: 6, is: stalled/looping, says: "in a handoff: 7 handoffs deep with nothing new"}
     - {at: 8, is: uncertain/no_deadline}
+
+a_frameworks_own_guard_against_loops_shows_one:
+  receipts:
+    - {at: 0, event: started}
+    - {at: 8, event: progress, progress.changed: false, progress.repeats: 4, progress.tool: search}
+    - {at: 9, event: stopped, stop.cause: step_limit, stop.condition: repeated_tool_calls}
+  expect: [{at: 9, is: bounded_stop/step_limit, findings: [looped]}]
