@@ -32,6 +32,8 @@ def test_finished_runs(source, plays, mode, tmp_path):
     for scenario, ruling in expected.items():
         assert set(rulings(units[scenario])) == {ruling}, scenario
         assert len({unit["operation_id"] for unit in units[scenario]}) == 1
+    if (source, mode) == ("crewai", "content"):
+        assert all("looped" in unit["findings"] for unit in units["loop"])
     if source not in NO_SUB_AGENT:
         assert "helper" in [unit["task"] for unit in units["sub_agent"] if unit["handoff_id"]]
 

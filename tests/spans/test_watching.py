@@ -44,6 +44,7 @@ def test_a_loop_is_caught_while_it_goes_on_or_said_to_be_invisible(source, watch
     for mode, plays in watched.items():
         assert ("looping" in plays["loop"]["reasons"]) == (mode != "bare" and source not in REPEATS)
         assert ("a loop cannot be seen" in plays["loop"]["units"][0]["why"]) == (mode == "bare")
+        assert ("looped" in plays["loop"]["units"][0]["findings"]) == (mode != "bare" and source in REPEATS)
 
 
 def test_a_hung_tool_is_named(source, watched):
