@@ -38,6 +38,8 @@ Subject = Run | Handoff | Ticket | str | None
 
 
 class _FakeClock(Clock):
+    is_real = False
+
     def __init__(self, start: int) -> None:
         self.time = start
         self.watcher = Watcher()
@@ -304,5 +306,6 @@ def capture(
         yield captured
         captured._read()
     finally:
+        release_held(recorder)
         _backend.captures.remove(recorder)
         _backend.own_capture.set(before)  # Not reset: a fixture may be torn down in another context.

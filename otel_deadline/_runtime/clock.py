@@ -15,6 +15,7 @@ class Clock:
     """Unix nanoseconds that advance monotonically: the wall clock is read once, so a step of it moves no budget."""
 
     watcher: Watcher = ThreadWatcher()
+    is_real = True
 
     def __init__(self) -> None:
         # A thread switch between the two readings makes the offset too small, so take the larger of two tries.

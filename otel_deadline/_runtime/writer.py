@@ -252,6 +252,8 @@ class _Process:
         with self.lock:
             self._timer = None
         for writer in self.holding.copy():
+            if not writer.clock.is_real:  # A capture releases its own when it is read, so that a test is repeatable.
+                continue
             if writer.deferred and not writer.held and time.monotonic() - writer.deferred_at < HOLD_SECONDS / 2:
                 self.watch(writer)
             else:

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 import otel_deadline as od
+from otel_deadline._runtime import writer
 from otel_deadline.contract.reading import MalformedReceipt
 from otel_deadline.testing import capture
 
@@ -16,6 +17,14 @@ def test_stalled_after_ten_minutes_and_not_before():
         assert seen.verdict(after=timedelta(minutes=10)) == "working"
         assert seen.verdict(after=600.001) == "stalled"
         assert seen.verdict() == "working"
+
+
+def test_real_time_does_not_change_what_is_coalesced(seen):
+    with od.run("export", expect=None) as run:
+        for state in range(10):
+            run.progress(state)
+            writer._process._on_timer()
+    assert seen.events.count("progress") == 2
 
 
 def test_an_unclear_subject_names_the_tasks(seen):
