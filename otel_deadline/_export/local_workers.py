@@ -21,20 +21,22 @@ def local_workers() -> dict[str, bool]:
             # `claim` also gives None for a file that we may not open, which would then look alive for ever.
             with contextlib.suppress(OSError), path.open("r+b"), FileSegment(path).claim() as data:
                 inode = path.stat().st_ino
-                found[path.stem] = data is None and not _is_suspended(holders.get(inode))
+                found[path.stem] = data is None and (holders is None or _is_running(holders.get(inode)))
     return found
 
 
-def _lock_holders() -> dict[int, str]:
-    """By a locked file's inode, the ID of the process that holds it. Only Linux tells."""
+def _lock_holders() -> dict[int, str] | None:
+    """By a locked file's inode, the ID of the process that locked it. Only Linux tells, so elsewhere this is None."""
     with contextlib.suppress(OSError):
         rows = map(str.split, Path("/proc/locks").read_text().splitlines())
         return {int(row[5].rpartition(":")[2]): row[4] for row in rows if row[1] == "FLOCK"}
-    return {}
+    return None
 
 
-def _is_suspended(process: str | None) -> bool:
-    """A process that a signal has stopped keeps its locks, but its work will not go on by itself."""
+def _is_running(process: str | None) -> bool:
+    """A lock stays while a signal has stopped its process. It even outlives it, in a child forked by native code."""
     with contextlib.suppress(OSError):
-        return process is not None and Path("/proc", process, "stat").read_bytes().rpartition(b") ")[2][:1] == b"T"
+        if process is not None:
+            state = Path("/proc", process, "stat").read_bytes().rpartition(b") ")[2][:1]
+            return state not in (b"T", b"Z")
     return False
