@@ -215,26 +215,15 @@ def test_another_workers_heartbeats_show_that_the_collector_is_up(start):
     assert rig.verdict() == LOST
 
 
-def test_an_open_connection_shows_that_the_collector_is_up(start):
+@pytest.mark.parametrize(("answers", "verdict"), [(True, LOST), (False, WORKING)], ids=["up", "frozen"])
+def test_workers_that_fall_silent_together_are_lost_if_their_collector_answers(start, answers, verdict):
     rig = start()
-    rig.stage.liveness.collector_connected = lambda: True
-    rig.send([STARTED])
-    beat(rig, through_collector=True)
-    rig.run_to(35, each_second=lambda: None)
-    assert rig.verdict() == LOST
-
-
-@pytest.mark.parametrize(("on_this_machine", "lost_at"), [(False, 235), (True, 35)])
-def test_when_several_workers_fall_silent_together_their_collector_is_suspected(start, on_this_machine, lost_at):
-    rig = start(max_hold=200)
-    rig.stage.liveness.collector_connected = lambda: True
-    rig.stage.liveness.local_workers = lambda: {hex_id(name): False for name in "pqr" if on_this_machine}
-    for name in "pqr":
+    rig.stage.liveness.collector_is_up = lambda: rig.time.now < 12 or (answers and rig.time.now > 20)
+    for name in "pqrs":
         rig.send([STARTED | {"worker.id": name}], name)
         beat(rig, name, through_collector=True)
-    for second, verdict in ((lost_at - 1, WORKING), (lost_at, LOST)):
-        rig.run_to(second, each_second=lambda: None)
-        assert {rig.verdict(name) for name in "pqr"} == {verdict}
+    rig.run_to(35, each_second=lambda: None)
+    assert {rig.verdict(name) for name in "pqrs"} == {verdict}
 
 
 @pytest.mark.parametrize(("reconnects_at", "verdict"), [({22, 32}, LOST), (set(), WORKING)], ids=["up", "frozen"])

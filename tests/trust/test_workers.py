@@ -142,7 +142,7 @@ def survive_and_then_die(accident, route):
             collector.feed(stage.url)
             stack.enter_context(collector)
         stack.enter_context(stage)
-        if accident is native_call_holds_the_gil or (accident, route) == (collector_frozen, "unprobed"):
+        if accident is native_call_holds_the_gil:
             env["OTEL_DEADLINE_SPOOL"] = stage.env["OTEL_DEADLINE_SPOOL"]  # Only its lock can show that it is alive.
         worker = stack.enter_context(Worker((collector or stage).url, RUNS, **env))
         timers_pass(stage)

@@ -17,8 +17,8 @@ Silence proves nothing in three cases that do not hold the watermark:
 - The worker runs on the stage's machine, and its lock in the spool shows that it is alive.
 - It has not been heard since the stage began refusing its address. It is never given up meanwhile.
 - It is behind a Collector that no probe passes through. It is given up only once a Collector is known to have been up
-  during its silence, or after `--max-hold`. A request shows that. So does a Collector's connection, unless several
-  workers are silent and none is heard, which is likelier to be the Collector's fault.
+  during its silence, or after `--max-hold`. A request shows that, and so does a Collector's answer when the stage
+  closes its idle connection.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,7 +47,6 @@ _COLLECTOR_GAP = HEARTBEAT_INTERVAL * 3 // 2
 """With no sign of a Collector for longer than this, it may have been down."""
 _COLLECTOR_UP_FOR = WORKER_LOST_AFTER - HEARTBEAT_INTERVAL
 _LOOK_EVERY = 2 * SECOND
-_SEVERAL = 3
 _MOST_REFUSED = 10_000
 
 
@@ -62,8 +61,8 @@ class Liveness:
         """By address, when the present series of refusals began and when the last one was."""
         self._collector_seen = self._looked_at = 0
         self._collector_address = ""
-        self.collector_connected: Callable[[], bool] = lambda: False
-        """Whether a Collector has a connection open. The receivers set it, from any thread."""
+        self.collector_is_up: Callable[[], bool] = lambda: False
+        """Whether a Collector's HTTP connection shows that it is running."""
         self.reconnections: Reconnections | None = None
         """Set this if the stage listens for gRPC."""
         self.local_workers: Callable[[], dict[str, bool]] = dict
@@ -134,11 +133,7 @@ class Liveness:
             return False
         self._looked_at = now
         reconnected = self.reconnections is not None and self.reconnections.look(self._collector_address)
-        if not (reconnected or self.collector_connected()):
-            return False
-        # The silence of those on this machine is explained: they are either known to be alive, or not running.
-        silent = workers.busy_behind_collector(self._db, _A_SWEEP)
-        if len(silent) < _SEVERAL or len(silent - self.local_workers().keys()) < _SEVERAL:
+        if reconnected or self.collector_is_up():
             self._collector_seen = now
         return reconnected
 

@@ -7,6 +7,7 @@ into a status, and the intake counts it, logs it if a setting is wrong, and hold
 
 import logging
 import re
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -55,8 +56,8 @@ class Destination(Protocol):
     def note_refusal(self, address: str) -> None:
         """Do not give up the workers at `address`, since their heartbeats are being refused."""
 
-    def note_collector(self, connected: Callable[[], bool]) -> None:
-        """A Collector has sent a request. `connected` says, on any thread, whether its connection is still open."""
+    def note_collector(self, connection: socket.socket | None) -> None:
+        """A Collector has sent a request on this connection."""
 
 
 class Sender(NamedTuple):
@@ -64,8 +65,8 @@ class Sender(NamedTuple):
 
     address: str
     user_agent: str
-    connected: Callable[[], bool] = lambda: False
-    """Whether the request's connection is still open. gRPC cannot tell."""
+    connection: socket.socket | None = None
+    """gRPC does not give it."""
 
     @property
     def host(self) -> str:
@@ -161,7 +162,7 @@ class Intake:
             return batch
 
         if sender.is_collector:
-            self._destination.note_collector(sender.connected)
+            self._destination.note_collector(sender.connection)
         try:
             batch = await self._destination.store(read, given_up)
         except (BadRequest, Unavailable, Refused) as error:

@@ -75,9 +75,8 @@ class Receiver:
 
 def sender_of(request: web.Request) -> Sender:
     """Who says that they sent this request."""
-    connection = request.protocol
     address, user_agent = request.remote or "an unknown address", request.headers.get("User-Agent", "")
-    return Sender(address, user_agent, lambda: connection.transport is not None)
+    return Sender(address, user_agent, request.get_extra_info("socket"))
 
 
 def _encoding(request: web.Request) -> str:

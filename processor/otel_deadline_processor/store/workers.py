@@ -69,10 +69,3 @@ def watched(db: Database, worker_ids: Collection[str]) -> set[str]:
     """Those of these workers that run any operation."""
     any_watcher = "CASE WHEN EXISTS (SELECT 1 FROM watchers WHERE watchers.worker = workers.worker) THEN worker END"
     return {found for (found,) in db.select(WORKERS, any_watcher, [(each,) for each in worker_ids]) if found}
-
-
-def busy_behind_collector(db: Database, most: int) -> set[str]:
-    """Up to `most` of the workers that send through a Collector, are not lost, and run an operation."""
-    busy = "lost_at IS NULL AND EXISTS (SELECT 1 FROM watchers WHERE watchers.worker = workers.worker)"
-    sql = f"SELECT worker FROM workers WHERE through_collector = 1 AND {busy} LIMIT ?"
-    return {worker for (worker,) in db.query(sql, most)}

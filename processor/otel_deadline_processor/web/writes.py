@@ -1,6 +1,7 @@
 """Handing requests from the event loop to the engine's worker thread."""
 
 import asyncio
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from otel_deadline_processor.engine.stage import Stage
 from otel_deadline_processor.engine.worker import Worker
 from otel_deadline_processor.ingest import Batch
 from otel_deadline_processor.ingest.intake import Refused
+from otel_deadline_processor.web.collector_watch import CollectorWatch
 
 _SHORTEST_TIMEOUT = 5
 """Seconds. A sender that leaves sooner has died rather than timed out, and its last receipts are worth having."""
@@ -21,6 +23,8 @@ class Writes:
     def __init__(self, stage: Stage, worker: Worker) -> None:
         self._stage, self._worker = stage, worker
         self._queued: dict[object, int] = {}
+        self._collector = CollectorWatch()
+        stage.liveness.collector_is_up = self._collector.is_up
 
     def ready(self) -> bool:
         """Whether receipts can be stored now."""
@@ -32,8 +36,8 @@ class Writes:
     def note_refusal(self, address: str) -> None:
         self._stage.liveness.note_refusal(address, self._stage.clock.now())
 
-    def note_collector(self, connected: Callable[[], bool]) -> None:
-        self._stage.liveness.collector_connected = connected
+    def note_collector(self, connection: socket.socket | None) -> None:
+        self._collector.note_request(connection)
 
     async def store(self, decode: Callable[[int], Batch], given_up: Callable[[], bool]) -> Batch:
         arrived, stale_at = self._stage.clock.arrival(), time.monotonic() + _SHORTEST_TIMEOUT
