@@ -27,7 +27,7 @@ _NUMBERS = re.compile(
         \d*+(?:[hm]\ ?\d++){0,2}(?:\.\d++)?(?:e-\d++)?\ ?                   # 1.5 s, 2m3s
         (?:
             (?:[num]|\xc2\xb5|\xce\xbc)?s(?:ecs?)?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?
-          | \ ?[a-z]{2,10}+/s(?:ec)?|b/s|[kmg]bps                           # 14.2it/s, 3 MB/s
+          | \ ?[a-z]{2,10}+/s(?:ec)?+(?![-_/]|\.[a-z])|b/s|[kmg]bps         # 14.2it/s, 3 MB/s
         )(?![a-z0-9]|\ of\ )
       | (\d{9})(?!\d)(?:\.\d++)?                                            # Perhaps Unix seconds
     )""",

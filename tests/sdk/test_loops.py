@@ -149,6 +149,8 @@ HONEST = [
     lambda n: f"{bar(n, n)}\n{bar(n).replace('Indexing', 'Saving')}",
     lambda n: f"{n}% off shoes\r\n5% off hats\r\n",
     lambda n: f"wind {n} m/s",
+    lambda n: f"read {n} docs/sec-filing pages",
+    lambda n: f"copied {n} logs/s.txt files",
     lambda n: f"next slot 10:{n:02}, room 2",
     lambda n: f"booked {datetime(2030, 1, n)!r} for {timedelta(days=2)!r}",
     lambda n: repr(datetime.fromtimestamp(n, UTC)),
