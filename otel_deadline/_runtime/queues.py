@@ -1,6 +1,7 @@
 """What an adapter for a task queue needs beyond `Run`: delayed handoffs, and waits that end in another process."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import Unpack, cast
 
 from otel_deadline._runtime import values
@@ -9,6 +10,7 @@ from otel_deadline._runtime.remote import _writer
 from otel_deadline._runtime.run import Run
 from otel_deadline._runtime.terms import CheckedTerms, TermArguments
 from otel_deadline._runtime.values import Attributes, Duration
+from otel_deadline.contract.digest import digest
 from otel_deadline.contract.ticket import Carrier, UnitContext, read
 from otel_deadline.contract.vocabulary import DEFAULT_TERMS
 
@@ -39,6 +41,7 @@ def delegate(
         run: The run that sends the task.
         task, expect, accept_within, **terms: As for `Run.delegate`.
         queue: The queue's name. The task is then no orphan while the tasks ahead of it, of any kind, are being taken.
+            Only a digest of the name is sent.
         delay: How long the queue holds the task back. Its `timeout` and `accept_within` run from the end of that.
         replaces: The ID of the handoff that this one retries.
         parent: The unit whose handoff this is, from `contract.ticket.read`, if `run` only sends it on that unit's
@@ -57,7 +60,7 @@ def delegate(
     more: Attributes = {
         "accept_within": values.seconds(window),
         "handoff.replaces": replaces,
-        "handoff.queue": values.label("queue", queue),
+        "handoff.queue": _queue_digest(values.label("queue", queue)) if queue else None,
         "handoff.delay": values.seconds(held or None),
     }
     with run._writer.lock:
@@ -65,6 +68,12 @@ def delegate(
         if parent is None:
             run._handoffs[handoff.id] = None
     return handoff
+
+
+@lru_cache(maxsize=256)
+def _queue_digest(name: str | None) -> str:
+    """A name may be made from a customer's or a host's, and the stage only compares it. All senders share the key."""
+    return digest(b"", b"queue", name)
 
 
 def begin_wait(run: Run, wait_id: str, name: str, *, until: datetime | Duration | None = None) -> None:

@@ -120,7 +120,7 @@ ATTRIBUTES.update(
     {
         "worker.id": Attribute("id16", "The process that runs the execution, which promises heartbeats under this ID"),
         "worker.exited": Attribute("flag", "On a heartbeat: the process has ended with runs still open"),
-        "handoff.queue": Attribute("label", "The queue that it waits in, if tasks of other kinds may share that"),
+        "handoff.queue": Attribute("label", "Stands for the queue that it waits in, if other kinds of task share that"),
         "handoff.delay": Attribute("seconds", "How long the queue holds it back. A stated `accept_within` includes it"),
         "progress.repeats": Attribute("count", "How many calls in a row have brought nothing new"),
         "progress.tool": Attribute("label", "The tool or handoff that was repeated, if every repeat was of one"),

@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import otel_deadline as od
 from otel_deadline.adapters.celery import CeleryInstrumentor
+from otel_deadline.contract.digest import digest
 from otel_deadline.testing import capture
 
 
@@ -205,11 +206,11 @@ def test_only_a_long_delay_states_a_window(app, seen):
         ([lambda *_, **__: {"queue": "computed"}], {}, None),
     ],
 )
-def test_a_handoff_names_its_queue(app, seen, routes, options, queue):
+def test_a_handoff_has_a_digest_of_its_queue(app, seen, routes, options, queue):
     app.conf.task_routes = routes
     with sender():
         app.tasks["plain"].apply_async(**options)
-    assert seen.receipts[1].get("handoff.queue") == queue
+    assert seen.receipts[1].get("handoff.queue") == (queue and digest(b"", b"queue", queue))
 
 
 @pytest.mark.parametrize(
