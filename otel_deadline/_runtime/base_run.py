@@ -13,7 +13,6 @@ Closing a run writes one `stopped`. Its cause is the first of these that there i
 The writer's lock guards a run's state.
 """
 
-import asyncio
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, cast
@@ -27,6 +26,7 @@ from otel_deadline._runtime.context import ContextEntry, innermost, still_open
 from otel_deadline._runtime.endings import CallEndings, with_observed
 from otel_deadline._runtime.long_calls import LongCalls
 from otel_deadline._runtime.span import FINGERPRINT, RunSpan
+from otel_deadline._runtime.tasks import is_asyncio
 from otel_deadline._runtime.terms import CheckedTerms
 from otel_deadline._runtime.values import Attributes, Duration, earliest
 from otel_deadline._runtime.writer import Writer, new_id, new_number
@@ -304,7 +304,7 @@ class BaseRun(ContextEntry):
         if self._enforce:
             if self._cancelled and shown.cause == "natural_finish":  # The code saw `run.cancelled`, and returned.
                 return Stop("cancelled")
-            if isinstance(error, asyncio.CancelledError) and self._clock.reached(self._cutoff):
+            if is_asyncio("CancelledError", error) and self._clock.reached(self._cutoff):
                 return Stop("timeout")  # An outer block with the same budget has cancelled the task.
         return shown
 

@@ -12,16 +12,19 @@ It differs from `asyncio.timeout` in three ways:
 - A block in a suspended async generator does not cancel the consumer. It waits until the generator runs again.
 """
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otel_deadline._runtime.causes import RunCancelled
 from otel_deadline._runtime.clock import Cancel, Clock
-from otel_deadline._runtime.generators import EnclosingGenerator, awaits_no_generator, running_task
+from otel_deadline._runtime.generators import EnclosingGenerator, awaits_no_generator
+from otel_deadline._runtime.tasks import is_asyncio, running_task
 from otel_deadline.contract.vocabulary import SECOND
+
+if TYPE_CHECKING:
+    import asyncio
 
 innermost: ContextVar["CancelTimer | None"] = ContextVar("otel_deadline.timer", default=None)
 
@@ -73,7 +76,7 @@ class CancelTimer:
         if innermost.get() is self:
             with suppress(ValueError):  # Closed from another context, which is harmless: `open_timers` skips it.
                 innermost.reset(self._token)
-        ours = self.disarm() and isinstance(error, asyncio.CancelledError)
+        ours = self.disarm() and is_asyncio("CancelledError", error)
         if isinstance(error, ExceptionGroup) and self._clock.reached(self._cutoff):
             # The tasks of a group share the budget, and it is chance whether their timers fire before this one.
             ours = error.split(TimeoutError)[1] is None

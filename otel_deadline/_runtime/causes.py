@@ -1,6 +1,5 @@
 """Which stop cause an exception shows."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,14 +50,17 @@ _FINISHED = Stop("natural_finish")
 _registered: dict[type[BaseException], Callable[[Any], str | None]] = {
     RunCancelled: lambda error: "cancelled",
     BudgetExhausted: lambda error: "budget_refused",
-    asyncio.CancelledError: lambda error: "cancelled",
     GeneratorExit: lambda error: "cancelled",
     KeyboardInterrupt: lambda error: "cancelled",
     SystemExit: lambda error: "error" if error.code else "natural_finish",
 }
 
-# By module and name, so that Trio is not imported. AnyIO raises the exceptions of Trio or of asyncio.
-_BY_NAME = {("trio", "Cancelled"): "cancelled", ("trio", "TooSlowError"): "timeout"}
+# By module and name, so that neither library is imported. AnyIO raises the exceptions of one or the other.
+_BY_NAME = {
+    ("asyncio.exceptions", "CancelledError"): "cancelled",
+    ("trio", "Cancelled"): "cancelled",
+    ("trio", "TooSlowError"): "timeout",
+}
 
 # Most client libraries' timeouts do not inherit from `TimeoutError`, so they are known by how their names end.
 _TIMEOUT_NAMES = ("Timeout", "TimeoutError", "TimeoutException", "TimeoutExpired", "DeadlineExceeded")

@@ -1,12 +1,15 @@
 """The SDK's source of time and timers. `otel_deadline.testing` replaces it with a fake one."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from otel_deadline._runtime.watcher import ThreadWatcher, Watcher
 from otel_deadline.contract.vocabulary import SECOND
+
+if TYPE_CHECKING:
+    import asyncio
 
 Cancel = Callable[[], object]
 
@@ -28,7 +31,7 @@ class Clock:
         """Whether a timer for that instant may have fired: event loops round to the millisecond."""
         return at is not None and self.now() >= at - SECOND // 500
 
-    def call_in_loop(self, at: int, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> Cancel:
+    def call_in_loop(self, at: int, callback: Callable[[], None], loop: "asyncio.AbstractEventLoop") -> Cancel:
         return loop.call_later((at - self.now()) / SECOND, callback).cancel
 
     def call_in_thread(self, at: int, callback: Callable[[], None]) -> Cancel:

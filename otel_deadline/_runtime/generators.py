@@ -5,10 +5,14 @@ block is still open while the consumer does other work. That work must not count
 We keep the generator's frame, which shows whether the generator or its consumer is executing.
 """
 
-import asyncio
 import inspect
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from otel_deadline._runtime.tasks import running_task
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 class EnclosingGenerator:
@@ -33,16 +37,9 @@ class EnclosingGenerator:
         return self._frame.f_back is None and running_task() is self._task  # A suspended frame has no caller.
 
 
-def awaits_no_generator(task: asyncio.Task[Any]) -> bool:
+def awaits_no_generator(task: "asyncio.Task[Any]") -> bool:
     """Whether the task is certainly not waiting inside an async generator, so that a cancel would hit the consumer."""
     awaited: Any = task.get_coro()
     while inspect.iscoroutine(awaited) or inspect.isgenerator(awaited):
         awaited = awaited.cr_await if inspect.iscoroutine(awaited) else awaited.gi_yieldfrom
     return awaited is None or type(awaited).__name__ == "FutureIter"
-
-
-def running_task() -> asyncio.Task[Any] | None:
-    try:
-        return asyncio.current_task()
-    except RuntimeError:  # A thread, or another async library.
-        return None

@@ -13,7 +13,6 @@ Python has no public way to do most of this, so each step gives up quietly if it
 application's is run, and only a module's and a function's name are taken.
 """
 
-import asyncio
 import concurrent.futures
 import dis
 import gc
@@ -25,9 +24,13 @@ from collections.abc import Callable, Iterator
 from contextvars import Context
 from functools import cached_property, lru_cache
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otel_deadline._runtime.context import RunProxy, ambient
+from otel_deadline._runtime.tasks import is_asyncio, running_task
+
+if TYPE_CHECKING:
+    import asyncio
 
 Place = tuple[int, "asyncio.Task[Any] | None"]
 """A thread's ID, and the task that it was running."""
@@ -61,8 +64,7 @@ _WRAPPERS = ("FutureIter", "async_generator_asend", "async_generator_athrow", "c
 
 
 def here() -> Place:
-    loop = asyncio._get_running_loop()  # Unlike `get_running_loop`, it costs no exception outside a loop.
-    return threading.get_ident(), None if loop is None else asyncio.current_task(loop)
+    return threading.get_ident(), running_task()
 
 
 class Stacks:
@@ -118,14 +120,14 @@ class Stacks:
 
     def _waited_for(self, frames: list[FrameType], awaited: object) -> Iterator[Any]:
         """The tasks, and the IDs of the threads, that these frames are waiting for."""
-        held = [awaited]
+        held: list[Any] = [awaited]
         for frame in frames:
             if local := _JOINS.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name)):
                 held.append(frame.f_locals.get(local))
         for each in held:  # Grows as it goes.
-            if isinstance(each, asyncio.Future | concurrent.futures.Future) and each.done():
+            if (is_asyncio("Future", each) or isinstance(each, concurrent.futures.Future)) and each.done():
                 continue
-            if isinstance(each, asyncio.Task):
+            if is_asyncio("Task", each):
                 yield each
             elif isinstance(each, threading.Thread):
                 yield each.ident or 0
@@ -166,12 +168,14 @@ class Stacks:
                     threads[id(future)] = thread
                     for callback in list(getattr(future, "_done_callbacks", ())):  # One holds asyncio's future.
                         for held in gc.get_referents(*getattr(callback, "__closure__", None) or ()):
-                            if issubclass(type(held), asyncio.Future):
+                            if is_asyncio("Future", held):
                                 threads[id(held)] = thread
         return threads
 
-    def _tasks_of(self, ended: asyncio.Task[Any], run: object) -> list[asyncio.Task[Any]]:
+    def _tasks_of(self, ended: "asyncio.Task[Any]", run: object) -> "list[asyncio.Task[Any]]":
         """The tasks in the loop of `ended` whose context holds `run`."""
+        import asyncio  # Loaded already, since there is a task.
+
         loop = ended.get_loop()
         if loop not in self._tasks:
             by_run = self._tasks[loop] = {}
@@ -230,7 +234,7 @@ def _await_chain(awaited: Any) -> tuple[list[FrameType], object]:
             awaited = next((each for each in gc.get_referents(awaited) if type(each) is not type), None)
         else:
             break
-    return frames, awaited if issubclass(type(awaited), asyncio.Future) else None
+    return frames, awaited if is_asyncio("Future", awaited) else None
 
 
 def _is_the_applications(frame: FrameType) -> bool:

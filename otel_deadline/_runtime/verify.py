@@ -1,6 +1,5 @@
 """Runs a check of the outcome. One that raises or times out says nothing about it, so no receipt is written."""
 
-import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -73,6 +72,8 @@ async def _called(check: Callable[[], Awaitable[object]]) -> object:
 async def _record_later(
     result: Awaitable[object], limit: float | None, record: Callable[[object], bool | None]
 ) -> bool | None:
+    import asyncio  # Here, so that a program without it does not pay for the import.
+
     try:
         async with asyncio.timeout(limit):
             return record(await result)

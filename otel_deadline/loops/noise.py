@@ -10,6 +10,7 @@ can go over a long stretch twice. Patterns are matched against the text in lower
 import re
 import string
 from collections.abc import Iterator
+from functools import cache
 
 _MASK = b"\0"
 
@@ -43,7 +44,7 @@ _THEN_A_TIME = rb"""["']? ?[=:] ?["']?(\d[\d.e-]*+)"""
 _UNIT = rb"_?(?:[mnu]?s|secs?|seconds)"
 _TEMPORARY_NAME = rb"(?![a-z_-]*+\d{1,5}(?![\w-]))([\w.-]{8,64})"  # Not a numbered one, such as `page_0007.png`.
 _AFTER_A_WORD = {
-    word: re.compile(re.escape(word) + rest)
+    word: re.escape(word) + rest
     for word, rest in {
         b"pid": rb"(?<![a-oq-z]pid)" + _THEN + rb"(\d++)",
         b"process": rb"(?<!to process)(?:[ _]?id)?" + _THEN + rb"(\d{3,}+)(?! of|/)",
@@ -73,6 +74,8 @@ _AFTER_A_WORD = {
     }.items()
 }
 """The noise is each pattern's last group, or all of it if it has none."""
+_compiled = cache(re.compile)
+"""Compiling them all would slow the import, and most programs meet few of those words."""
 _NEEDS_THREE_DIGITS = {b"process", b": line ", b"[", b"(node:", b"==", b"port", b"localhost:", b"."}
 _NEEDS_A_SIGN = {b": line ", b"(node:", b"==", b"localhost:", b"duration", b"elapsed", b"latency", b"took", b"time"}
 _NEEDS_NO_DIGIT = {b"id", b"req_", b"tmp", b"\\temp\\", b"/var/folders/"}
@@ -129,7 +132,7 @@ def mask(text: bytes) -> bytes:
         spans += _tokens(text, shape, first.start())
     for byte, word, pattern in _WORTH_TRYING[digits, _COLON in text or _EQUALS in text]:
         if byte in lower and (start := lower.find(word)) >= 0:
-            for found in pattern.finditer(lower, start):
+            for found in _compiled(pattern).finditer(lower, start):
                 spans.append(found.span(found.lastindex or 0))
     if not spans:
         return text
