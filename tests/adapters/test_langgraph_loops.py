@@ -157,42 +157,15 @@ def test_delegation_that_only_goes_deeper(watch):
     watch.assert_looped()
 
 
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda state: {"value": "rejected"},
-        lambda state: state.update(value=" ".join(["same", "draft"])) or state,
-        lambda state: search.invoke({"query": "same"}) and None,
-    ],
-    ids=["an update", "the state, changed in place", "a tool call"],
-)
-def test_nodes_that_cycle(watch, write):
-    watch.cycle(write=write, review=lambda state: watch.tick())
+@pytest.mark.parametrize("update", [None, {"value": "rejected"}])
+def test_nodes_that_cycle(watch, update):
+    watch.cycle(write=lambda state: update, review=lambda state: watch.tick())
     watch.assert_looped()
-
-
-@pytest.mark.parametrize(
-    "update",
-    [
-        lambda state: None,
-        lambda state: {},
-        lambda state: {"value": False},
-        lambda state: state,
-        lambda state: Command(),
-    ],
-    ids=["none", "empty", "a flag", "the state", "a command"],
-)
-@pytest.mark.parametrize(("takes", "alarm"), [(1, None), (50, "looping")])
-def test_a_node_that_may_work_by_side_effects_loops_only_by_time(watch, update, takes, alarm):
-    watch.cycle(drain=lambda state: watch.tick(takes) or update(state))
-    assert (watch.alarm and watch.alarm[0], watch.ticks > 600 / 50) == (alarm, True)
 
 
 def test_a_loop_that_ends_at_the_recursion_limit(watch, seen):
     with pytest.raises(GraphRecursionError):
-        chain(retry=lambda state: {"value": "no"}).add_edge("retry", "retry").compile().invoke(
-            ASK, {"recursion_limit": 20}
-        )
+        chain(retry=lambda state: None).add_edge("retry", "retry").compile().invoke(ASK, {"recursion_limit": 20})
     assert "looped" in seen.unit().findings
 
 
@@ -284,16 +257,14 @@ def test_stop_loops(watch, seen, install, middleware):
 
 def test_stop_loops_in_a_plain_graph(watch, seen, install):
     install("graph", stop_loops=True)
-    graph = StateGraph(State).add_node(
-        "retry", lambda state: {"value": "no"}, retry_policy=RetryPolicy(initial_interval=0)
-    )
+    graph = StateGraph(State).add_node("retry", lambda state: None, retry_policy=RetryPolicy(initial_interval=0))
     with pytest.raises(od.BudgetExhausted):
         graph.add_edge(START, "retry").add_edge("retry", "retry").compile().invoke(ASK, {"recursion_limit": TURNS})
     assert ending(seen)[:2] == ("cancelled", "loop")
 
 
 def test_a_task_that_the_functional_api_keeps_repeating(watch):
-    check = task(name="check")(lambda: watch.tick() or "pending")
+    check = task(name="check")(lambda: watch.tick())
 
     @entrypoint()
     def work(given):

@@ -18,7 +18,7 @@ from otel_deadline.integration import AgentCall, ModelCall, Options, StepCall, S
 from otel_deadline.spans.names import distinct_name, label
 
 from ._endings import Endings, known_stop
-from ._messages import content, fields, has_result, last_message, last_turn
+from ._messages import content, last_message, last_turn
 
 current_call: ContextVar["GraphCall | None"] = ContextVar("otel_deadline.langgraph", default=None)
 _on_thread: WeakValueDictionary[Hashable, "GraphCall"] = WeakValueDictionary()
@@ -34,8 +34,6 @@ class Node(NamedTuple):
     """Its input, if that is its own and not the shared state. In an agent, always the state."""
     step: StepCall | None
     """Open while a plain graph's node runs, so that a node that hangs is named."""
-    state: tuple[object, Mapping[str, object]] | None
-    """What a plain graph's node was given, and a shallow copy, since it may change that in place and return it."""
 
 
 class Request(NamedTuple):
@@ -130,35 +128,32 @@ class GraphCall(AgentCall):
             raise
 
     def node_began(self, run_id: UUID, name: str, given: object, sent: bool) -> None:
-        step = state = None
+        step = None
         if not self.is_agent:
-            state = given, dict(fields(given))
             self.admit(name)
             policy = getattr(self.graph.nodes.get(name), "timeout", None)
             step = self.begin_step(name, timeout=policy and policy.run_timeout)
         elif self.refused and name == "model":
             self.admit()  # From here the refusal passes no middleware that could catch it again.
-        self.nodes[run_id] = Node(name, self.superstep, given if sent or self.is_agent else None, step, state)
+        self.nodes[run_id] = Node(name, self.superstep, given if sent or self.is_agent else None, step)
 
     def node_ended(self, node: Node, update: Any) -> None:
         self.endings.node_returned(node.name, node.superstep)
         about_tools = self._follow_tool_calls(update)
         if not self.is_agent:
             if not about_tools:
-                self.report(node.name, content(node.given), content(update), counted=has_result(update, node.state))
+                self.report(node.name, content(node.given), content(update))
         elif isinstance(update, dict) and update.get("jump_to") == "end":
             self.endings.jumped(node.name, {**node.given, **update})
 
-    def report(self, name: str, given: object, result: object, *, counted: bool = True) -> None:
+    def report(self, name: str, given: object, result: object) -> None:
         """Report a node's update or a model's reply as progress.
 
         Within a superstep only a name's first report counts toward a loop, since the rest are a batch, which may well
         sample one question many times. The functional API has a single superstep, so there each task counts.
-        What is not `counted` can show a loop only by time.
         """
         is_task = name != "model" and name not in self.graph.nodes
-        is_first = is_task or self._reported_in.get(name) != self.superstep
-        self.progress(name, given, result, counted=counted and is_first)
+        self.progress(name, given, result, counted=is_task or self._reported_in.get(name) != self.superstep)
         self._reported_in[name] = self.superstep
 
     def tool_began(self, name: str, call_id: str | None) -> None:

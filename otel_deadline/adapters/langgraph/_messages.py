@@ -52,20 +52,6 @@ def content(value: object, depth: int = _DEEPEST) -> object:
     return value
 
 
-def has_result(update: object, state: tuple[object, Mapping[str, object]] | None) -> bool:
-    """Whether a node has returned anything but flags, such as `{"done": False}`, or the `state` that it was given.
-
-    A node that has not may work by side effects, so that its update is the same however well it is doing.
-    """
-    if isinstance(update, Command):
-        update = update.update
-    before = state[1] if state and update is state[0] else {}
-    for key, value in fields(update).items():
-        if value is not None and type(value) is not bool and value is not before.get(key):
-            return True
-    return False
-
-
 def question(prompt: str | list[BaseMessage]) -> object:
     """What tells one prompt from another: its first message and its last two. The history in between only grows."""
     return prompt if isinstance(prompt, str) else [message.content for message in (*prompt[:1], *prompt[-2:])]
