@@ -65,7 +65,7 @@ def read(
     role = role or role_of(span, parent)
     if role in (Role.OTHER, Role.PENDING):
         return _between_calls(span, role)
-    failed = span.failed or bool(span.text(keys.ERROR_TYPE))
+    failed = span.failed or bool(span.text(keys.ERROR_TYPE)) or (role is Role.MODEL and outcomes.raised(span))
     error = outcomes.error_class(span) if failed else None
     ending = outcomes.of_failure(span, error) if failed else None
     if role is Role.MODEL:

@@ -24,6 +24,7 @@ def _gen_ai(key: str) -> str:
 # Instrumentation scopes that need rules of their own.
 ADK: Final = "gcp.vertex.agent"
 AGENT_FRAMEWORK: Final = "agent_framework"
+AGNO: Final = "openinference.instrumentation.agno"
 CREWAI: Final = "openinference.instrumentation.crewai"
 LANGCHAIN: Final = "openinference.instrumentation.langchain"
 LLAMAINDEX: Final = "openinference.instrumentation.llama_index"
@@ -32,7 +33,7 @@ PYDANTIC_AI: Final = "pydantic-ai"
 SMOLAGENTS: Final = "openinference.instrumentation.smolagents"
 STRANDS: Final = "strands.telemetry.tracer"
 TRACELOOP: Final = "traceloop.tracer"
-HIDE_FAILURES: Final = frozenset({OPENAI_AGENTS, ADK, CREWAI, STRANDS})
+HIDE_FAILURES: Final = frozenset({OPENAI_AGENTS, ADK, AGNO, CREWAI, STRANDS})
 """An agent's or a workflow's span of these may end without an error though the last call in it failed."""
 
 # What kind of span it is.

@@ -7,7 +7,7 @@ from otel_deadline.contract import endings
 from otel_deadline.contract.endings import Ending
 from otel_deadline.contract.vocabulary import LABEL_LIMIT
 from otel_deadline.spans import keys
-from otel_deadline.spans.messages import last_in, last_value, request_of
+from otel_deadline.spans.messages import last_in, last_value, request_of, tool_results_in
 from otel_deadline.spans.view import SpanView, items
 
 ERROR: Final = Ending("error")
@@ -35,6 +35,8 @@ _LIMIT_WORDS: Final = {
         ),
     ],
 }
+_AGNO_REFUSAL: Final = "Tool call limit reached. Tool call "
+"""At its limit, Agno gives this to the model in place of a tool's result, and then returns the model's answer."""
 _CREWAI_LAST_CALL: Final = "you MUST give your absolute best final answer"
 _CREWAI_WARNING: Final = "times in a row and got the same result"
 """CrewAI adds this to a tool's result, one call before its guard against loops stops the agent."""
@@ -52,6 +54,17 @@ def error_class(span: SpanView) -> str | None:
         if isinstance(name, str) and (found := _CLASS_NAME.fullmatch(name)):
             return found[1][:LABEL_LIMIT]
     return None
+
+
+def raised(span: SpanView) -> bool:
+    """Whether a model span has an exception and no sign of a reply, whatever its status.
+
+    The status OK is final, so a library that sets it before the call, as Agno's does, cannot mark a failure any more.
+    """
+    if not span.in_event(keys.EXCEPTION_EVENT, "exception.type"):
+        return False
+    reply = (*keys.OUTPUT, keys.OUTPUT_MESSAGES, *keys.REPLY_TEXT, *keys.FIRST_TOOL_CALL, *keys.OUTPUT_TOKENS)
+    return of_reason(span) == endings.UNKNOWN and not any(map(span.attributes.get, reply))
 
 
 def of_failure(span: SpanView, error: str | None) -> Ending:
@@ -86,6 +99,10 @@ def of_model(span: SpanView, parent: SpanView | None) -> Ending:
     """The ending of a model span that did not fail."""
     if parent and (limit := _limit_shown_by(span, parent)):
         return limit
+    if span.scope == keys.AGNO and _AGNO_REFUSAL in span.text(keys.INPUT_VALUE):
+        results = tool_results_in(span)
+        if results and str(results[-1].output).startswith(_AGNO_REFUSAL):
+            return STEP_LIMIT
     ending = of_reason(span)
     # Gemini and OpenAI's Responses API report a plain finish even when the reply calls tools.
     if ending in (endings.FINISHED, endings.UNKNOWN) and (

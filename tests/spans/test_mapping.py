@@ -159,6 +159,38 @@ def test_tool_results_in_requests_to_anthropic_and_the_responses_api(request_bod
     assert spans.tool_results_in(span) == [spans.ToolResult("1", "f", {"a": 1}, "out")]
 
 
+EXCEPTION = [("exception", {"exception.type": "agno.exceptions.ModelProviderError"})]
+
+
+def test_a_model_call_with_an_exception_and_no_reply_has_failed_whatever_its_status():
+    call = read(gen_ai("chat", events=EXCEPTION))
+    assert (call.failed, call.error, call.ending.cause) == (True, "ModelProviderError", "error")
+
+
+@pytest.mark.parametrize(
+    "reply", [{"output.value": "yes"}, {"gen_ai.usage.output_tokens": 5}, {"gen_ai.response.finish_reasons": ["stop"]}]
+)
+def test_a_model_call_that_got_over_an_exception_has_not_failed(reply):
+    assert not read(gen_ai("chat", reply, events=EXCEPTION)).failed
+
+
+def test_an_agno_agent_that_gives_its_error_as_its_answer_has_failed():
+    agent = read(SpanView("clerk.run", keys.AGNO, {KIND: "AGENT", "output.value": "Bad request"}))
+    model = read(SpanView("OpenAIChat.invoke", keys.AGNO, {KIND: "LLM"}, EXCEPTION))
+    assert spans.how_it_ended(agent, model.ending).cause == "error"
+
+
+def test_agno_is_at_its_limit_only_if_it_has_just_refused_a_call():
+    def cause(*sent):
+        attributes = {KIND: "LLM", "input.value": json.dumps({"messages": sent})}
+        return read(SpanView("OpenAIChat.invoke", keys.AGNO, attributes)).ending.cause
+
+    words = "Tool call limit reached. Tool call search not executed."
+    refusal, question = {"role": "tool", "tool_call_id": "1", "content": words}, {"role": "user", "content": words}
+    assert cause(refusal) == "step_limit"
+    assert cause(refusal, {"role": "assistant", "content": "An earlier run's answer"}, question) is None
+
+
 def test_no_value_makes_the_mapping_raise():
     pick = random.Random(0)
     part = {"type": "tool_call_response", "id": [], "name": {}}
