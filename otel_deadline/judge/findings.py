@@ -25,7 +25,7 @@ _LOOP_GUARD: Final = "repeated_tool_calls"
 _BY_REASON: Final = {
     "worker_lost": "Find out why its process ended or was cut off; reconcile its effects, then start the work again",
     "no_deadline": "It needs no person. To give it a deadline, pass timeout= to the run, set "
-    "OTEL_DEADLINE_TIMEOUT for an adapter, or put a timeout in the policy",
+    "OTEL_DEADLINE_TIMEOUT in the agent, or put a timeout in the policy",
     "no_estimate": "It needs no person. To be warned earlier, pass estimate= to the run or put one in the policy",
 }
 """The next actions that take the place of the verdict's own."""

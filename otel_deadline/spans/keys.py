@@ -25,6 +25,7 @@ def _gen_ai(key: str) -> str:
 ADK: Final = "gcp.vertex.agent"
 AGENT_FRAMEWORK: Final = "agent_framework"
 AGNO: Final = "openinference.instrumentation.agno"
+AUTOGEN: Final = "openinference.instrumentation.autogen_agentchat"
 CREWAI: Final = "openinference.instrumentation.crewai"
 LANGCHAIN: Final = "openinference.instrumentation.langchain"
 LLAMAINDEX: Final = "openinference.instrumentation.llama_index"

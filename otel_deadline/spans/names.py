@@ -98,7 +98,7 @@ def _in_span_name(span: SpanView) -> str:
         return "" if rest == span.text(*keys.MODEL_NAME) else rest  # For want of a name, Vercel puts the model's.
     if span.text(keys.VERCEL_OPERATION):
         return ""
-    if span.scope in (keys.CREWAI, keys.SMOLAGENTS, keys.LLAMAINDEX):
+    if span.scope in (keys.AUTOGEN, keys.CREWAI, keys.SMOLAGENTS, keys.LLAMAINDEX):
         return span.name.partition(".")[0]  # What follows is a method, and in CrewAI perhaps the text of a task.
     return span.name.rpartition(".")[0] if span.scope == keys.TRACELOOP else span.name
 

@@ -61,7 +61,7 @@ def raised(span: SpanView) -> bool:
 
     The status OK is final, so a library that sets it before the call, as Agno's does, cannot mark a failure any more.
     """
-    if not span.in_event(keys.EXCEPTION_EVENT, "exception.type"):
+    if not span.events or error_class(span) in (None, "GeneratorExit"):  # That only closes a stream.
         return False
     reply = (*keys.OUTPUT, keys.OUTPUT_MESSAGES, *keys.REPLY_TEXT, *keys.FIRST_TOOL_CALL, *keys.OUTPUT_TOKENS)
     return of_reason(span) == endings.UNKNOWN and not any(map(span.attributes.get, reply))

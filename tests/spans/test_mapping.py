@@ -174,6 +174,15 @@ def test_a_model_call_that_got_over_an_exception_has_not_failed(reply):
     assert not read(gen_ai("chat", reply, events=EXCEPTION)).failed
 
 
+def test_a_stream_that_was_closed_has_not_failed():
+    assert not read(gen_ai("chat", events=[("exception", {"exception.type": "GeneratorExit"})])).failed
+
+
+def test_autogens_two_spans_of_one_agent_give_the_same_name():
+    own = read(gen_ai("invoke_agent", {"gen_ai.agent.name": "clerk"}))
+    assert read(SpanView("clerk.on_messages_stream", keys.AUTOGEN, {KIND: "AGENT"})).name == own.name == "clerk"
+
+
 def test_an_agno_agent_that_gives_its_error_as_its_answer_has_failed():
     agent = read(SpanView("clerk.run", keys.AGNO, {KIND: "AGENT", "output.value": "Bad request"}))
     model = read(SpanView("OpenAIChat.invoke", keys.AGNO, {KIND: "LLM"}, EXCEPTION))
