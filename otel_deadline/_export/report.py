@@ -44,7 +44,7 @@ class Report:
         """Warn at the start of an outage, but not twice in ten minutes."""
         if not self._in_outage and now >= self._quiet_until:
             self._in_outage, self._quiet_until = True, now + _QUIET_SECONDS
-            message = "Cannot deliver receipts to %s (%s). They are kept and retried."
+            message = "Cannot deliver receipts to %s (%s). They are kept and retried. Try `otel-deadline doctor`."
             _call_host(logger.warning, message, destination, cause)
 
     def recovery(self, destination: str) -> None:

@@ -24,7 +24,8 @@ def test_no_answer_loses_a_receipt(collector, pipelines, caplog, status):
     until(lambda: pipeline.flush(PATIENCE))
     assert collector.sequences == list(range(6))
     assert warnings(caplog) == [
-        f"Cannot deliver receipts to {collector.url} (HTTP {status}). They are kept and retried."
+        f"Cannot deliver receipts to {collector.url} (HTTP {status}). They are kept and retried. "
+        "Try `otel-deadline doctor`."
     ]
 
 
