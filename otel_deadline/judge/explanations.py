@@ -119,7 +119,8 @@ def _stuck(unit: Facts) -> str:
     if overdue and overdue.usually_quick:
         allowed = f"{_span(QUICK_TOOL_WINDOW)}, as it is usually quick"
     if unit.reason == "silent" and (where := _whereabouts(unit, now)):
-        return f"{where}; allowed {allowed}"
+        # The silence may have begun before the call did, so the call's own time can be under what is allowed.
+        return f"{where}; allowed {allowed}" if overdue else f"{where}; allowed {allowed} since the last movement"
     doing = "only repeats" if unit.reason == "looping" else "no movement"
     return f"{doing} for {_span(now - unit.still_since)}; allowed {allowed}"
 

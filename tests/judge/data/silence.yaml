@@ -94,7 +94,7 @@ a_hang_names_the_call_and_the_function:
       call.function: billing.tools.fetch_rows
     - {at: 700, event: started, by: restart}
   expect:
-    - {at: 601, is: stalled/silent, says: "in tool query_warehouse for 9 min, at billing.tools.fetch_rows; allowed 600 s"}
+    - {at: 601, is: stalled/silent, says: "in tool query_warehouse for 9 min, at billing.tools.fetch_rows; allowed 600 s since the last movement"}
     - {at: 701, is: stalled/silent, says: no movement for 701 s; allowed 600 s}
 
 tokens_that_still_come_are_movement:
