@@ -10,16 +10,16 @@ from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.version import __version__ as sdk_version
-from opentelemetry.trace import INVALID_SPAN, TracerProvider, set_span_in_context
+from opentelemetry.trace import TracerProvider
 
 from otel_deadline import _phoenix
-from otel_deadline._export import Pipeline, Record
+from otel_deadline._export import Pipeline
 from otel_deadline._export.resource import ProviderResource
 from otel_deadline._guard import contain
 from otel_deadline._runtime import backend as _backend
 from otel_deadline._runtime.caller import ids_in_baggage, remember_caller
 from otel_deadline._runtime.clock import Clock
-from otel_deadline._runtime.context import RUN, RunProxy, ambient, still_open, watched_spans
+from otel_deadline._runtime.context import RUN, SPAN, RunProxy, ambient, still_open, watched_spans
 from otel_deadline._runtime.options import reads_spans
 from otel_deadline._runtime.span import OPERATION
 from otel_deadline._runtime.writer import release_held
@@ -32,9 +32,8 @@ if TYPE_CHECKING:
 
 _PROVIDER_STOPS_AT_FALSE = tuple(map(int, sdk_version.split(".")[:2])) < (1, 42)
 """Before SDK 1.42, a provider flushes no further processor once one has returned False."""
-# The context's keys for baggage and for the current span. Asking the context is far cheaper than asking their APIs.
 (_BAGGAGE,) = baggage.set_baggage(OPERATION, "", Context())
-(_SPAN,) = set_span_in_context(INVALID_SPAN, Context())
+"""The context's key for baggage. Asking the context is far cheaper than asking the API."""
 _is_unmarked = MARKER_KEYS.isdisjoint
 
 
@@ -66,7 +65,7 @@ class Stamper(SpanProcessor):
                         may_be_call = names[name] if name in names else is_named_like_a_call(name)
                         if not may_be_call and (attributes := span.attributes):
                             may_be_call = not _is_unmarked(attributes.copy())  # type: ignore[attr-defined]
-                    if may_be_call or watched_spans or (run is None and _SPAN in above and is_marked(above[_SPAN])):
+                    if may_be_call or watched_spans or (run is None and SPAN in above and is_marked(above[SPAN])):
                         run = reader.start(span, parent_context, run, may_be_call)
                 except Exception as error:
                     contain("read a span", error)
@@ -108,12 +107,8 @@ class _ExportingBackend(_backend.Backend):
         super().__init__(provider, secret)
         self._resource = ProviderResource(self.provider)
         self.pipeline = Pipeline(exporter, self._resource.get, lambda: release_held(self))
-
-    def send(self, record: Record) -> None:
-        self.pipeline.send(record)
-
-    def promise_heartbeats(self) -> str | None:
-        return self.pipeline.promise_heartbeats()
+        self.send = self.pipeline.send  # type: ignore[method-assign]
+        self.promise_heartbeats = self.pipeline.promise_heartbeats  # type: ignore[method-assign]
 
     def clock(self) -> Clock:
         # A run asks for its clock before it takes any lock, so this is a safe moment to call the provider.

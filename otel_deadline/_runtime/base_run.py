@@ -304,7 +304,7 @@ class BaseRun(ContextEntry):
         if self._enforce:
             if self._cancelled and shown.cause == "natural_finish":  # The code saw `run.cancelled`, and returned.
                 return Stop("cancelled")
-            if is_asyncio("CancelledError", error) and self._clock.reached(self._cutoff):
+            if error is not None and is_asyncio("CancelledError", error) and self._clock.reached(self._cutoff):
                 return Stop("timeout")  # An outer block with the same budget has cancelled the task.
         return shown
 

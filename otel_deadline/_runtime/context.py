@@ -81,6 +81,8 @@ class WatchedSpan:
 watched_spans: dict[int, Any] = {}
 """Each `WatchedSpan`, by its span's ID."""
 RUN = otel.create_key("otel_deadline.run")
+(SPAN,) = trace.set_span_in_context(trace.INVALID_SPAN, otel.Context())
+"""The context's key for the current span. Asking the context is far cheaper than asking the API."""
 ambient: contextvars.ContextVar[ContextEntry | None] = contextvars.ContextVar("otel_deadline.run", default=None)
 
 

@@ -9,7 +9,7 @@ from otel_deadline._guard import contain
 from otel_deadline._runtime.backend import Backend
 from otel_deadline._runtime.causes import Stop
 from otel_deadline._runtime.clock import Clock
-from otel_deadline._runtime.context import RUN, ContextEntry
+from otel_deadline._runtime.context import RUN, SPAN, ContextEntry
 from otel_deadline._runtime.values import rfc3339
 from otel_deadline.contract.ticket import UnitContext
 from otel_deadline.contract.vocabulary import FAILURES, PREFIX, SECOND
@@ -56,7 +56,7 @@ class RunSpan:
             self.span_context, self.is_adopted = trace.get_current_span(context).get_span_context(), True
             return
         # The span gets its own stamp below. Hide the outer run, or the processor would overwrite that.
-        parent = otel.set_value(RUN, _NO_RUN, context)
+        parent = otel.Context({**context, RUN: _NO_RUN})
         try:
             around = trace.get_current_span(context).get_span_context()
             if not new_trace:
@@ -80,12 +80,12 @@ class RunSpan:
 
         Baggage gets the two IDs and nothing else, because instrumented clients send it to third parties.
         """
-        context = baggage.set_baggage(OPERATION, self._unit.operation, otel.set_value(RUN, run))
+        context = baggage.set_baggage(OPERATION, self._unit.operation, otel.get_current())
         if self._unit.handoff:
             context = baggage.set_baggage(HANDOFF, self._unit.handoff, context)
         elif baggage.get_baggage(HANDOFF, context):
             context = baggage.remove_baggage(HANDOFF, context)
-        return context if self._span is None else trace.set_span_in_context(self._span, context)
+        return otel.Context({**context, RUN: run} if self._span is None else {**context, RUN: run, SPAN: self._span})
 
     def end(self, stop: Stop, error: BaseException | None) -> None:
         """The exception's class is named; its text and traceback stay in the process."""

@@ -107,7 +107,8 @@ def run_chord(send: Call, chord: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def _send(send: Call, app: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     stated = kwargs.pop(_OPTION, None)
-    call = dict(zip(_POSITIONAL, args, strict=False), **kwargs)
+    call = kwargs.copy()
+    call.update(zip(_POSITIONAL, args, strict=False))
     attempt, headers = executing.get(), call.get("headers") or {}
     if attempt:
         attempt.has_sent = True
@@ -204,9 +205,9 @@ def _replaces(attempt: Attempt, call: Mapping[str, Any]) -> bool:
 
 def _queue(app: Any, call: Mapping[str, Any]) -> str | None:
     """The queue that Celery will choose. None if an exchange chooses, or a function, which must not be asked twice."""
-    route = call
+    route, amqp = call, app.amqp
     if not call.get("queue"):
-        for router in (call.get("router") or app.amqp.router).routes:
+        for router in (call.get("router") or amqp.router).routes:
             if not isinstance(router, MapRoute):
                 return None
             if found := router(call.get("route_name") or call.get("name", "")):
@@ -214,7 +215,7 @@ def _queue(app: Any, call: Mapping[str, Any]) -> str | None:
                 break
     queue = route.get("queue")
     if not (queue or route.get("exchange") or route.get("routing_key")):
-        queue = app.amqp.default_queue
+        queue = amqp.default_queue
     name = getattr(queue, "name", queue)
     return name if isinstance(name, str) else None
 

@@ -26,7 +26,7 @@ variables with `-`."""
 _VERSION = "1"
 _LONGEST = 8192
 _IDS = re.compile("[0-9a-f]{32} [0-9a-f]{64} [0-9a-f]{32} [0-9a-f]{16} [0-9a-f]{16}").fullmatch
-_to_json = json.JSONEncoder().encode
+_to_json, _from_json = json.JSONEncoder().encode, json.JSONDecoder().decode
 _NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
 
 
@@ -112,7 +112,7 @@ def _parse(text: str) -> UnitContext:
     body, checksum = rest[:_LONGEST].encode().split(b".")
     if int(checksum, 16) != zlib.crc32(body):
         raise ValueError
-    fields = json.loads(base64.urlsafe_b64decode(body + b"==").decode())
+    fields = _from_json(base64.urlsafe_b64decode(body + b"==").decode())
     operation, key, task, handoff, deadline, margin, stall_after, trace, span = map(fields.get, UnitContext._fields)
     margin = 0 if margin is None else margin
     trace, span = _NO_TRACE if trace is None else trace, _NO_SPAN if span is None else span

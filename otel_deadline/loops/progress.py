@@ -31,6 +31,7 @@ from otel_deadline.loops.polling import Turns
 from otel_deadline.loops.repeats import Recent, Streak, Waits
 
 _FEWEST_RETURNS = 2
+_HOLD = round(HOLD_SECONDS * SECOND)
 
 
 class Shown(IntEnum):
@@ -67,7 +68,7 @@ class Progress:
     ) -> None:
         self._writer = writer
         self._unit = unit
-        self._interval = min(round(HOLD_SECONDS * SECOND), (unit.stall_after or LONGEST) // 4)
+        self._interval = min(_HOLD, unit.stall_after // 4) if unit.stall_after else _HOLD
         self._pace = Pace(fresh)
         self.began = self.reported_at = self.moved_at = began
         self._recent = Recent()
@@ -226,7 +227,7 @@ class Progress:
 
     def everything_reported(self) -> list[str]:
         """All that a remote handoff has shown of its work, or nothing if that cannot tell it from another."""
-        if self._has_counted or self.has_remote_handoffs:
+        if self._has_counted or self.has_remote_handoffs or not (self._recent or self._of_others):
             return []
         return sorted(map(str, [*self._recent, *self._of_others]))
 
