@@ -32,8 +32,10 @@ from otel_deadline.loops.polling import says_it_waits
 from otel_deadline.spans import Call, Missing, Role, SpanView, ToolResult, members_of, merge_models, messages, names
 from otel_deadline.spans.outcomes import STEP_LIMIT
 
+_CALLS = (Role.MODEL, Role.TOOL)
 _MOST_TOOLS = 256
 _own_tool_calls, _repeats_own_report = attrgetter("_own_tool_calls"), attrgetter("_own_report_repeats")
+_own_reports = attrgetter("_own_reports")
 
 
 class SpanCalls(AgentWork):
@@ -88,13 +90,11 @@ class SpanCalls(AgentWork):
         self.begun += 1
 
     def end(self, node: Node, read: Call, view: SpanView) -> None:
-        if node.role is not read.role and (
-            read.role in (Role.MODEL, Role.TOOL) or node.role in (Role.MODEL, Role.TOOL)
-        ):
+        if node.role is not read.role and (read.role in _CALLS or node.role in _CALLS):
             if node.call:  # Only now does the span say what it was.
                 node.call.discard()
             node.role, node.call = read.role, None
-            if read.role in (Role.MODEL, Role.TOOL):
+            if read.role in _CALLS:
                 self.begin(node)
         if read.role is Role.MODEL:
             self._end_model(node, read, view)
@@ -225,7 +225,7 @@ class SpanCalls(AgentWork):
             self.answer = None if isinstance(answer, Missing) else digest(self.run._key, b"output", answer)
         if had_tool_span:
             self._note_answered(self._latest_tool)
-        elif not any(run._own_reports for run in self._runs):
+        elif not any(map(_own_reports, self._runs)):
             self._read_request(view, inner[1] if inner else None, before)
             if read.ending.asks_for_tools and self._answered:
                 self._wants_known_tool = hash(messages.tool_asked_for(view)) in self._answered

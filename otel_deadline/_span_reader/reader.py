@@ -35,7 +35,6 @@ from otel_deadline._span_reader.calls import SpanCalls
 from otel_deadline._span_reader.first_look import is_marked
 from otel_deadline._span_reader.node import Node
 from otel_deadline.contract.vocabulary import FINISHES
-from otel_deadline.loops.repeats import Recent
 from otel_deadline.spans import Call, Role, SpanView, keys, read, role_of, view_of
 from otel_deadline.spans.names import label
 from otel_deadline.spans.roles import is_own_chain
@@ -47,7 +46,8 @@ _UNKNOWN = (Role.PENDING, Role.OTHER)
 _USUAL_NODES = ("model", "agent", "tools", "__start__")
 _NAMED_LIKE_A_MODEL = re.compile(r"(?!.*(Prompt|Template|Parser))\w*Chat\w*").fullmatch
 
-_ended = Recent()
+_FEWEST_KEPT = 1024
+_ended: dict[int, None] = {}
 """The IDs of the latest spans that were read to their end, since each processor and each hook is told of that."""
 
 
@@ -148,7 +148,7 @@ class SpanReader:
         if parent.scope == keys.LANGCHAIN:
             is_node = child.role is Role.PENDING and child.name in _USUAL_NODES
             return is_node and parent.name not in _USUAL_NODES and parent.call is None
-        if child.role not in (*_CALLS, *_AGENTS) or parent.traces_agents or not (view := parent.view()):
+        if parent.traces_agents or child.role in _UNKNOWN or not (view := parent.view()):
             return False
         return role_of(view) in _AGENTS and (child.role is Role.TOOL or not view.text(keys.VERCEL_OPERATION))
 
@@ -210,7 +210,10 @@ class SpanReader:
                 if only_if_watched or self.is_shut_down or key in _ended or not is_marked(span):
                     return
                 node = self._follow_at_end(span)
-            _ended.see(key)
+            _ended[key] = None
+            if len(_ended) > 2 * _FEWEST_KEPT:  # Forgetting many at once is far cheaper than one for each span.
+                for old in list(_ended)[:_FEWEST_KEPT]:
+                    _ended.pop(old, None)
             self._end(node, span)
         except Exception as error:
             contain("read a span", error)

@@ -9,6 +9,7 @@ from otel_deadline.spans import keys, names, outcomes, payloads
 from otel_deadline.spans.roles import Role, role_of
 from otel_deadline.spans.view import Missing, SpanView
 
+_NO_CALLS = Role.OTHER, Role.PENDING
 _NO_CONTENT: tuple[object, object] = Missing.ABSENT, Missing.ABSENT
 _STEPS_AT_DEFAULT_LIMIT: dict[str, int] = {keys.AGENT_FRAMEWORK: 41}
 """By scope. Agent Framework allows 40 rounds of tools, and then asks for an answer in a span like any other. A limit
@@ -63,7 +64,7 @@ def read(
     Pass `role` if other spans have shown what this one is.
     """
     role = role or role_of(span, parent)
-    if role in (Role.OTHER, Role.PENDING):
+    if role in _NO_CALLS:
         return _between_calls(span, role)
     failed = span.failed or bool(span.text(keys.ERROR_TYPE)) or (role is Role.MODEL and outcomes.raised(span))
     error = outcomes.error_class(span) if failed else None

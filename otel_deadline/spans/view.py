@@ -68,12 +68,12 @@ class SpanView(NamedTuple):
 
 def view_of(span: "ReadableSpan") -> SpanView:
     """A view of a span of the OpenTelemetry SDK, open or ended. Raises nothing."""
-    scope, status = span.instrumentation_scope, span.status
+    scope, status, events = span.instrumentation_scope, span.status, span.events
     return SpanView(
         span.name,
         scope.name if scope else "",
         _plain(span.attributes),
-        [(event.name, _plain(event.attributes)) for event in span.events],
+        [(event.name, _plain(event.attributes)) for event in events] if events else [],
         not status.is_ok,
         status.description or "",
         span.end_time is not None,
