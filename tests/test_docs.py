@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +9,7 @@ import pytest
 from docs.tables import NOTES, PAGES, refreshed
 from otel_deadline.judge import FINDINGS
 from otel_deadline.judge.verdicts import ROWS
+from tests.servers import Stage, until
 
 README = Path(__file__).parents[1] / "README.md"
 
@@ -37,3 +41,14 @@ def test_every_reason_and_finding_is_explained():
     outcomes = re.sub(r"\(.*?\)", "", " ".join(ROWS.values()))
     reasons = re.findall(r"`(\w+)`", outcomes)
     assert [name for name in [*reasons, *FINDINGS] if f"`{name}`" not in page] == []
+
+
+def test_the_set_up_for_agent_spans_gets_an_agent_judged():
+    page = (README.parent / "docs/agent-spans.md").read_text(encoding="utf-8")
+    [set_up] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "clerk"}
+    agent = f"trace.get_tracer('app').start_span('invoke_agent clerk', attributes={attributes}).end()"
+    with Stage() as stage:
+        env = os.environ | {"OTEL_DEADLINE_ENDPOINT": stage.url}
+        subprocess.run([sys.executable, "-c", set_up + agent], env=env, check=True, timeout=120)
+        until(lambda: [(unit["task"], unit["verdict"]) for unit in stage.units()] == [("clerk", "unverified")])
