@@ -1,13 +1,14 @@
 """Which workers on this machine are running, as the locks of `presence` show.
 
-The operating system holds those locks, so they need no Python thread. A process that sends no heartbeats, because
-native code holds its GIL or its Collector is stuck, can still be seen to be alive.
+The operating system holds those locks, so they need no Python thread. A process that sends no heartbeats because
+native code holds its GIL can still be seen to be alive. One that tries and fails is cut off, and does not count as
+running: nothing else would tell the operator that its runs are no longer watched.
 """
 
 import contextlib
 from pathlib import Path
 
-from otel_deadline._export import folders
+from otel_deadline._export import folders, presence
 from otel_deadline._export.segment import CAN_LOCK, FileSegment
 
 
@@ -20,8 +21,9 @@ def local_workers() -> dict[str, bool]:
         for path in root.glob("*/*.worker") if root else ():
             # `claim` also gives None for a file that we may not open, which would then look alive for ever.
             with contextlib.suppress(OSError), path.open("r+b"), FileSegment(path).claim() as data:
-                inode = path.stat().st_ino
-                found[path.stem] = data is None and (holders is None or _is_running(holders.get(inode)))
+                status = path.stat()
+                is_alive = data is None and (holders is None or _is_running(holders.get(status.st_ino)))
+                found[path.stem] = is_alive and not presence.is_cut_off(status)
     return found
 
 

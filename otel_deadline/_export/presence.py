@@ -2,6 +2,7 @@
 
 A process that sends heartbeats keeps a file named after its worker ID locked in the spool, and removes the file when it
 shuts down. The operating system releases the lock when a process dies, so a file that can be locked is a dead one's.
+The file is one byte long, or two while the process's requests are failing.
 """
 
 import contextlib
@@ -21,6 +22,15 @@ def mark_alive(directory: Path, worker_id: str) -> FileSegment | None:
     with contextlib.suppress(OSError):
         return FileSegment.create(directory, b"\n", name=worker_id + _SUFFIX)
     return None
+
+
+def mark_cut_off(file: FileSegment, cut_off: bool) -> None:
+    with contextlib.suppress(OSError):
+        os.truncate(file.path, 2 if cut_off else 1)
+
+
+def is_cut_off(status: os.stat_result) -> bool:
+    return status.st_size > 1
 
 
 def find_dead(directory: Path, own_id: str) -> Iterator[str]:

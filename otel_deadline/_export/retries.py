@@ -38,8 +38,8 @@ from otel_deadline._export.transport import Failure, Transport, quieten_librarie
 SCAN_EVERY = 2.0
 """The most seconds between looks for segments that other processes have left.
 
-It is also the longest that `batching` lets a receipt wait. With the second for which progress may be held before
-that, it must stay well under the stage's default `--lateness` of 5 s.
+It is also the longest that routine progress waits. With the second for which progress may be held before that,
+it must stay well under the stage's default `--lateness` of 5 s.
 """
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
 LONGEST_THROTTLE = 20.0
@@ -74,6 +74,7 @@ class Retrier:
         self._clock = clock
         self._heartbeat = heartbeat or Heartbeat(None)
         self._presence: FileSegment | None = None
+        self._marked_cut_off = False
         self._dead: list[str] = []
         self._transport: Transport | None = None
         self._failed: dict[str, _Failed] = {}
@@ -167,9 +168,13 @@ class Retrier:
 
     def _export(self, resource: dict[str, str], records: list[Record]) -> Failure | None:
         try:
-            return self._connected().export(resource, records)
+            failure = self._connected().export(resource, records)
         except Exception as error:
-            return Failure(type(error).__name__)
+            failure = Failure(type(error).__name__)
+        if self._presence and self._marked_cut_off != (failure is not None):
+            self._marked_cut_off = failure is not None
+            presence.mark_cut_off(self._presence, self._marked_cut_off)
+        return failure
 
     def _export_with_heartbeat(self, resource: dict[str, str], records: list[Record]) -> Failure | None:
         if not (self._heartbeat.is_due() and self._owes_heartbeats()):

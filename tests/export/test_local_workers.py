@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -6,7 +5,10 @@ import sys
 import pytest
 
 from otel_deadline._export.local_workers import local_workers
-from tests.servers import free_port, until
+from tests.export.helpers import record
+from tests.servers import until
+
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
 
 HOLDS_THE_GIL = """
 import ctypes, otel_deadline as od
@@ -20,11 +22,8 @@ with od.run("job", expect=None):
 """
 
 
-def test_a_process_that_holds_the_gil_is_running_until_it_is_suspended_or_killed(tmp_path, monkeypatch):
-    monkeypatch.setenv("OTEL_DEADLINE_SPOOL", str(tmp_path))
-    env = os.environ | {"OTEL_DEADLINE_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", HOLDS_THE_GIL], env=env, bufsize=0, **pipes) as process:
+def test_a_process_that_holds_the_gil_is_running_until_it_is_suspended_or_killed(collector):
+    with subprocess.Popen([sys.executable, "-c", HOLDS_THE_GIL], **PIPES) as process:
         try:
             until(lambda: any(local_workers().values()))
             process.stdin.write(b"\n")
@@ -37,6 +36,18 @@ def test_a_process_that_holds_the_gil_is_running_until_it_is_suspended_or_killed
         finally:
             process.kill()
     assert local_workers() == {worker: False}
+
+
+def test_a_process_does_not_count_as_running_while_it_is_cut_off(collector, pipelines):
+    pipeline = pipelines()
+    worker = pipeline.promise_heartbeats()
+    pipeline.send(record(0)._replace(event="started"))
+    until(lambda: local_workers() == {worker: True})
+    for number, (status, running) in enumerate([(503, False), (200, True)], 1):
+        collector.answer = lambda _, status=status: status
+        pipeline.send(record(number))
+        assert pipeline.flush(60) == running
+        assert local_workers() == {worker: running}
 
 
 FORKS_WITHOUT_HOOKS = """
@@ -54,11 +65,8 @@ with od.run("job", expect=None):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says who took a lock")
-def test_a_killed_process_is_not_running_although_its_child_keeps_its_lock(tmp_path, monkeypatch):
-    monkeypatch.setenv("OTEL_DEADLINE_SPOOL", str(tmp_path))
-    env = os.environ | {"OTEL_DEADLINE_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", FORKS_WITHOUT_HOOKS], env=env, bufsize=0, **pipes) as process:
+def test_a_killed_process_is_not_running_although_its_child_keeps_its_lock(collector):
+    with subprocess.Popen([sys.executable, "-c", FORKS_WITHOUT_HOOKS], **PIPES) as process:
         try:
             until(lambda: any(local_workers().values()))
             process.stdin.write(b"\n")
