@@ -91,7 +91,7 @@ GRPC = {"OTEL_DEADLINE_ENDPOINT": "", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
             "write token",
         ),
         ({"OTEL_DEADLINE_SIGNING_KEY": "other-s3cret"}, "does not trust the signing key"),
-        ({"OTEL_DEADLINE_SIGNING_KEY": ""}, "no signing key is set"),
+        ({"OTEL_DEADLINE_SIGNING_KEY": ""}, "there is no signing key"),
         ({"OTEL_DEADLINE_READ_TOKEN": "other-s3cret"}, "OTEL_DEADLINE_READ_TOKEN"),
         ({"OTEL_DEADLINE_URL": "http://{closed}"}, "cannot be asked"),
         ({"OTEL_SDK_DISABLED": "TRUE"}, "OTEL_SDK_DISABLED"),
