@@ -105,6 +105,8 @@ import redis, rq
 queue = rq.Queue(connection=redis.Redis("127.0.0.1", {port}))
 for number in range(2):
     queue.enqueue(jobs.job, number)
-rq.Worker([queue], connection=queue.connection).work(burst=True)
+worker = rq.Worker([queue], connection=queue.connection)
+worker.subscribe = lambda: None  # RQ's thread for commands can take a minute to stop.
+worker.work(burst=True)
 """)
     assert collector.events == ["started", "outcome_checked", "stopped"] * 2
