@@ -18,14 +18,13 @@ HEADER = ("| Module | Path | Ours | Beside | Theirs | Ours ÷ theirs |", "|---|-
 _PUBLISHED = {
     "time_to_alarm": "to the notification",
     "stamp": "BaggageSpanProcessor|the bare SDK",
-    "receipt": "A spooled receipt",
-    "adapters": "Pydantic AI|OpenAI Agents|create_agent",
+    "adapters": "Pydantic AI|OpenAI Agents",
     "celery_task": "",
     "sender": "runs of 20 tool calls",
     "whole_run": "",
     "ingest": "interleaved",
     "read_spans": "a CPU second",
-    "million": "with heartbeats|peak memory|at p99",
+    "million": "with heartbeats|peak memory",
 }
 """The rows that a user would choose by, which the page keeps: for each module, a pattern that they match."""
 
