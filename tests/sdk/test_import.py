@@ -3,11 +3,15 @@ import sys
 
 PROGRAM = """
 import sys
+import opentelemetry.sdk.trace
+
+by_the_sdk = "asyncio" in sys.modules  # Older releases import it.
+
 import otel_deadline as od
 
 with od.run("export", expect=None, timeout=60) as run, run.tool("search", "rows") as call:
     call.result = "took 3 s"
-assert "asyncio" not in sys.modules
+assert ("asyncio" in sys.modules) == by_the_sdk
 
 import asyncio
 
