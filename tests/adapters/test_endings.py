@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import otel_deadline as od
-from otel_deadline import processor as _processor
+from otel_deadline._export import Pipeline
 from otel_deadline.adapters import Tool
 from tests.servers import until
 
@@ -145,10 +145,8 @@ class Play:
 @pytest.fixture
 def receipts(monkeypatch):
     """What is sent to the stage."""
-    sent, send = [], _processor._ExportingBackend.send
-    monkeypatch.setattr(
-        _processor._ExportingBackend, "send", lambda backend, record: (sent.append(record), send(backend, record))
-    )
+    sent, send = [], Pipeline.send
+    monkeypatch.setattr(Pipeline, "send", lambda pipeline, record: (sent.append(record), send(pipeline, record)))
     return sent
 
 

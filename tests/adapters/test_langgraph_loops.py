@@ -278,10 +278,15 @@ def test_a_task_that_the_functional_api_keeps_repeating(watch):
 @pytest.mark.parametrize("mode", ["sync", "async", "sync under async"])
 @pytest.mark.parametrize(("where", "words"), [("tool", "in tool query"), ("node", "in step query")])
 def test_a_hung_tool_or_node_is_named_with_its_function(watch, seen, where, words, mode):
-    began, release, found = threading.Event(), threading.Event(), []
+    began, release, found, loops = threading.Event(), threading.Event(), [], []
+
+    async def invoke():
+        loops.append(asyncio.get_running_loop())
+        await graph.ainvoke(ASK)
 
     def fetch_rows():
-        began.set()
+        # Through the event loop, so that the task which started this thread is waiting for it by then.
+        loops[0].call_soon_threadsafe(began.set) if loops else began.set()
         release.wait()
 
     async def await_rows():
@@ -309,7 +314,7 @@ def test_a_hung_tool_or_node_is_named_with_its_function(watch, seen, where, word
     else:
         graph = chain(query=function).compile()
     (looker := threading.Thread(target=look)).start()
-    graph.invoke(ASK) if mode == "sync" else asyncio.run(graph.ainvoke(ASK))
+    graph.invoke(ASK) if mode == "sync" else asyncio.run(invoke())
     looker.join()
     assert (found[0].verdict, found[0].reason) == ("stalled", "silent")
     assert words in found[0].explain()
